@@ -1,0 +1,3 @@
+from darkcl.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `darkcl` command, in Darknet's own grammar."""

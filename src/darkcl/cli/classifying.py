@@ -1,0 +1,57 @@
+"""`classify` and `classifier predict`."""
+
+import sys
+import time
+from typing import Any
+
+import click
+
+from darkcl.cli.feed import Feed
+from darkcl.cli.grammar import Command, flags, model_flags, picture_flags
+from darkcl.cli.names import implied_names, names_in_data
+from darkcl.cli.reports import timing_line
+from darkcl.cli.terminal import printable
+from darkcl.formats.data import read_data
+from darkcl.network import Network, load
+
+_shared = flags(
+    click.argument("cfg"),
+    click.argument("weights"),
+    click.argument("images", nargs=-1),
+    click.option("-t", "-top", "top", type=click.IntRange(0), default=0, help="How many classes to print."),
+    picture_flags,
+    model_flags,
+)
+
+
+@click.command(cls=Command)
+@click.argument("data")
+@_shared
+def predict(data: str, cfg: str, weights: str, top: int, loading: dict[str, Any], **options: Any) -> None:
+    """Classify pictures or folders, or paths read from stdin. -t defaults to DATA's top=."""
+    net = load(cfg, weights, names_in_data(data), **loading)
+    _classify_all(net, top or read_data(data).integer("top", 1), **options)
+
+
+@click.command(cls=Command)
+@click.option("-names", metavar="FILE", help="Class names. The default is CFG's .names file, else ImageNet's.")
+@_shared
+def classify(cfg: str, weights: str, names: str | None, top: int, loading: dict[str, Any], **options: Any) -> None:
+    """Print the five likeliest classes, with no .data file."""
+    net = load(cfg, weights, names, **loading)
+    if names is None:
+        net._names = implied_names(cfg, weights, "cfg/imagenet1k.data", len(net._names)) or net._names
+    _classify_all(net, top or 5, **options)
+
+
+def _classify_all(net: Network, top: int, images: tuple[str, ...], letter_box: bool, no_exif: bool) -> None:
+    feed = Feed(images, net._shape.c, not no_exif)
+    for count, (name, pixels) in enumerate(feed):
+        if not count:
+            net._prepare()
+        start = time.perf_counter()
+        best = net.classify(pixels, top, letterbox=letter_box or None)
+        lines = [timing_line(name, time.perf_counter() - start), *(f"{printable(label)}: {p:f}" for label, p in best)]
+        print("\n".join(lines), flush=True)
+    if feed.failures:
+        sys.exit(1)

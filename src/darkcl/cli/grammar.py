@@ -1,0 +1,116 @@
+"""Darknet's command grammar on top of click: one-dash flags that may stand anywhere."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import click
+
+from darkcl.device.discovery import find_devices
+from darkcl.errors import DeviceError
+from darkcl.formats.options import suggestion
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FLAG = re.compile(r"--?[A-Za-z]")
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # click would read an unknown -tresh as the five flags -t -r -e -s -h.
+        flags = {name: each for each in self.get_params(ctx) if isinstance(each, click.Option) for name in each.opts}
+        words = iter(args)
+        for word in words:
+            name = word.partition("=")[0]
+            if word == "--":
+                break
+            if name not in flags and _FLAG.match(word):
+                raise click.UsageError(f"there is no flag {name}{suggestion(name, flags)}", ctx)
+            if word in flags and not flags[word].is_flag:
+                next(words, None)
+        return super().parse_args(ctx, args)
+
+
+class Group(click.Group):
+    command_class = Command
+    group_class = type
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        verb = next((index for index, word in enumerate(args) if word in self.commands), 0)
+        if verb and _FLAG.match(args[0]):
+            args = [args[verb], *args[verb + 1 :], *args[:verb]]
+        own = {name for each in self.get_params(ctx) for name in each.opts}
+        if args and _FLAG.match(args[0]) and args[0] not in own:
+            raise click.UsageError(f"there is no flag {args[0]}{suggestion(args[0], own)}", ctx)
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self.commands:
+            raise click.UsageError(f"there is no command {args[0]!r}{suggestion(args[0], self.commands)}", ctx)
+        return super().resolve_command(ctx, args)
+
+
+class Fraction(click.FloatRange):  # type: ignore[misc, unused-ignore]
+    name = "0..1"
+
+    def __init__(self) -> None:
+        super().__init__(0, 1)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail("nan is not a number from 0 to 1.", param, ctx)
+        return number
+
+
+def device_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds -i and -nogpu, and passes the choice as `device`."""
+
+    @click.option("-i", "device", metavar="DEVICE", help="An index from `darkcl devices`, or part of a name.")
+    @click.option("-nogpu", is_flag=True, help="Run on the CPU.")
+    @wraps(command)
+    def with_device(device: int | str | None, nogpu: bool, **arguments: Any) -> None:
+        if nogpu:
+            device = next((index for index, each in enumerate(find_devices()) if each.target.kind == "CPU"), None)
+            if device is None:
+                raise DeviceError("-nogpu needs an OpenCL driver for the CPU, such as PoCL, and none was found")
+        command(device=device, **arguments)
+
+    return with_device
+
+
+def model_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that say how a model is run, and passes them as `loading`, the keywords of `darkcl.load`."""
+
+    @device_flags
+    @click.option("-fp16", is_flag=True, help="Half precision, which is faster on GPUs.")
+    @click.option(
+        "-dialect", type=click.Choice(["alexeyab", "pjreddie"]), default="alexeyab", help="Which Darknet to follow."
+    )
+    @wraps(command)
+    def with_loading(device: int | str | None, fp16: bool, dialect: str, **arguments: Any) -> None:
+        command(loading={"device": device, "precision": "fp16" if fp16 else "fp32", "dialect": dialect}, **arguments)
+
+    return with_loading
+
+
+def flags(*options: Callable[[F], F]) -> Callable[[F], F]:
+    """Several click options as one decorator."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+json_flag = click.option("-json", "as_json", is_flag=True, help="Print JSON.")
+picture_flags = flags(
+    click.option("-letter_box", is_flag=True, help="Keep each picture's proportions, with a grey border."),
+    click.option("-no_exif", is_flag=True, help="Do not turn photos the way that the camera says."),
+    click.option("-dont_show", is_flag=True, expose_value=False, help="Accepted for Darknet's sake; no window opens."),
+)

@@ -1,0 +1,27 @@
+"""Find the class names for a command."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from darkcl.errors import FormatError
+from darkcl.formats.data import read_data, read_names
+
+
+def names_in_data(path: str) -> Path:
+    data = read_data(path)
+    names = data.path("labels" if "labels" in data and "names" not in data else "names")
+    if "classes" in data and data.integer("classes") > (count := len(read_names(names))):
+        data.warn(f"classes={data.integer('classes')}, but {names} has {count} names", "classes")
+    return names
+
+
+def implied_names(cfg: str, weights: str, data: str, count: int) -> list[str] | None:
+    """For the short commands: a .names file beside the model, else Darknet's implied `data` file, if they fit."""
+    for beside in (Path(cfg), Path(weights)):
+        with suppress(FormatError, ValueError):
+            if len(names := read_names(beside.with_suffix(".names"))) == count:
+                return names
+    with suppress(FormatError):
+        if read_data(data).integer("classes", count) == count <= len(names := read_names(names_in_data(data))):
+            return names[:count]
+    return None

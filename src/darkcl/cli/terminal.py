@@ -1,0 +1,102 @@
+"""Everything that the command shows a person. Results go to stdout; progress, warnings and errors to stderr."""
+
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from io import TextIOWrapper
+from typing import TYPE_CHECKING
+
+from darkcl.runtime.engine import compile_progress
+
+if TYPE_CHECKING:  # Importing rich is a tenth of a warm start, so it waits until something is drawn.
+    from rich.progress import Progress
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+
+
+def printable(text: object) -> str:
+    """A user's text on one line, with no character that a terminal would obey."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
+
+
+def tell(message: object) -> None:
+    print("\n".join(map(printable, str(message).split("\n"))), file=sys.stderr, flush=True)
+
+
+def complain(error: object) -> None:
+    tell(f"darkcl: error: {error}")
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    """A column whose heading ends in > is aligned right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    grid = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column in columns:
+        grid.add_column(column.rstrip(">"), justify="right" if column.endswith(">") else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(printable, row))
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 240).print(grid)
+
+
+@cache
+def _bars() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
+
+
+@contextmanager
+def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """A bar on a terminal, and nothing elsewhere. Call what it gives with how much is done."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    bars = _bars()
+    task = bars.add_task(description, total=total)
+    bars.start()
+    try:
+        yield lambda done: bars.update(task, completed=done)
+    finally:
+        bars.remove_task(task)
+        if not bars.tasks:
+            bars.stop()
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"darkcl: warning: {record.getMessage()}")
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show warnings as plain lines, and show that kernels are being compiled."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    with ExitStack() as undo, ExitStack() as bar:
+        updates: list[Callable[[float], None]] = []
+
+        def compiling(done: int, total: int) -> None:
+            if done == 0:
+                if not sys.stderr.isatty():
+                    tell(f"Compiling and checking {total} kernel{'s' * (total > 1)}; later runs reuse them...")
+                updates.append(bar.enter_context(progress("Compiling kernels (first run only)", total)))
+            updates[-1](done)
+            if done == total:
+                bar.close()
+
+        undo.enter_context(warnings.catch_warnings())
+        warnings.showwarning = lambda message, *_, **__: tell(f"darkcl: warning: {message}")
+        logging.getLogger("darkcl").addHandler(handler := _LogHandler(logging.WARNING))
+        undo.callback(logging.getLogger("darkcl").removeHandler, handler)
+        undo.callback(compile_progress.reset, compile_progress.set(compiling))
+        yield

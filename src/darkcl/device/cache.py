@@ -1,0 +1,46 @@
+"""Things worth keeping between runs. A fault here only ever means doing the work again."""
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DARKCL_CACHE") or user_cache_path("darkcl", appauthor=False))
+
+
+def recall(name: str) -> bytes | None:
+    try:
+        data = (cache_folder() / name).read_bytes()
+    except OSError:
+        return None
+    payload = data[_DIGEST_BYTES:]
+    return payload if hashlib.sha256(payload).digest() == data[:_DIGEST_BYTES] else None
+
+
+def remember(name: str, payload: bytes) -> None:
+    with suppress(OSError):
+        write_atomically(cache_folder() / name, hashlib.sha256(payload).digest() + payload)
+
+
+def forget(name: str) -> None:
+    with suppress(OSError):
+        (cache_folder() / name).unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Parallel runs see the old file or the new one, never half of one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".part")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

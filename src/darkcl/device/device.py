@@ -1,0 +1,251 @@
+"""One opened device: a context and an in-order queue, with every driver error turned into one of ours."""
+
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from darkcl.device.discovery import find_devices, missing_linker, pick, require_same_process
+from darkcl.device.profiles import profiled
+from darkcl.device.target import HOPPER_MARK, MIB, Family, Target
+from darkcl.errors import DeviceError
+
+Program = Any
+Event = Any
+
+BUILD_OPTIONS = b""  # No vendor flags and no fast maths. Every driver's default is its newest OpenCL C 1.x.
+
+_PREFERRED_GROUP = {Family.CPU: 1, Family.GPU: 128, Family.VECTOR: 12, Family.PLAIN: 64}
+
+
+class BuildError(DeviceError):
+    """The driver would not compile a source."""
+
+
+class LaunchError(DeviceError):
+    """A launch was refused before it ran, so the device is still sound."""
+
+    def __init__(self, message: str, owner: object = None) -> None:
+        super().__init__(message)
+        self.owner = owner
+
+
+class OutOfMemoryError(DeviceError):
+    """The work needs more device memory than there is."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    handle: Any
+    size: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel with its arguments set, and the arguments of its enqueue."""
+
+    enqueue: tuple[Any, ...]
+    keeps_alive: tuple[object, ...]
+    owner: object
+
+
+class Device:
+    def __init__(self, handle: Any, target: Target, index: int = 0) -> None:
+        if missing_linker(target):
+            raise DeviceError(
+                f"{target.name} needs the linker `ld` on the PATH. Install binutils (`apt install binutils`)."
+            )
+        self.target, self.index, self._handle = target, index, handle
+        self._live: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        self._counting = threading.Lock()
+        with self._errors("cannot be opened"):
+            self._context = cl.Context([handle])
+            self._queue = cl.CommandQueue(self._context)
+
+    @contextmanager
+    def _errors(self, what: str = "failed, and may need a new process or a reset") -> Iterator[None]:
+        require_same_process()
+        try:
+            yield
+        except cl.Error as error:
+            raise DeviceError(f"{self.target.name} {what}: {error}") from None
+
+    def build(self, source: str) -> Program:
+        program = self._finish_build(source)
+        if HOPPER_MARK not in source:
+            return program
+        ptx = re.sub(r"\.target sm_90\b", ".target sm_90a", self.binary(program).decode())
+        return self.load(ptx.replace(HOPPER_MARK, "").encode())
+
+    def load(self, binary: bytes) -> Program:
+        return self._finish_build([self._handle], [binary])
+
+    def _finish_build(self, *content: Any) -> Program:
+        require_same_process()
+        program = None
+        try:
+            # pyopencl's Program adds its own options and cache, and makes a warning of any build log.
+            program = cl._cl._Program(self._context, *content)
+            program._build(options=BUILD_OPTIONS, devices=None)
+        except cl.Error as error:
+            raise BuildError(f"the build failed: {error}\n{self._log(program)}".strip()) from None
+        return program
+
+    def _log(self, program: Program) -> str:
+        try:
+            return str(program.get_build_info(self._handle, cl.program_build_info.LOG)) if program else ""
+        except (cl.Error, UnicodeError):
+            return ""
+
+    def binary(self, program: Program) -> bytes:
+        """Empty if the driver gives none."""
+        try:
+            return bytes(program.get_info(cl.program_info.BINARIES)[0])
+        except cl.Error:
+            return b""
+
+    def allocate(self, size: int, flags: int = 0) -> Buffer:
+        if size > self.target.largest_buffer:
+            raise OutOfMemoryError(
+                f"a buffer of {size / MIB:.1f} MiB is needed, "
+                f"but the largest on {self.target.name} is {self.target.largest_buffer / MIB:.0f} MiB"
+            )
+        with self._errors(f"has no room for {size / MIB:.1f} MiB more"):
+            buffer = Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE | flags, max(size, 4)), size)
+        with self._counting:
+            self._live.add(buffer)
+        return buffer
+
+    @property
+    def free_memory(self) -> int:
+        with self._counting:
+            return self.target.memory - sum(buffer.size for buffer in self._live)
+
+    def upload(self, values: NDArray[Any]) -> Buffer:
+        buffer = self.allocate(values.nbytes)
+        self.write(buffer, values)
+        return buffer
+
+    def staging(self, size: int) -> NDArray[np.uint8]:
+        """Host bytes that the device can copy without the driver's help."""
+        if not self.target.ptx:
+            return np.empty(size, np.uint8)
+        buffer, access = self.allocate(size, cl.mem_flags.ALLOC_HOST_PTR), cl.map_flags.READ | cl.map_flags.WRITE
+        with self._errors():
+            pinned: NDArray[np.uint8] = cl.enqueue_map_buffer(self._queue, buffer.handle, access, 0, (size,), np.uint8)[
+                0
+            ]
+        return pinned
+
+    def write(self, buffer: Buffer, values: NDArray[Any], wait: bool = True) -> Event:
+        """Without `wait`, keep the result and leave `values` alone until a later wait has returned."""
+        with self._errors():
+            return cl._cl._enqueue_write_buffer(self._queue, buffer.handle, np.ascontiguousarray(values), 0, None, wait)
+
+    def read(self, buffer: Buffer, into: NDArray[Any], offset: int = 0, wait: bool = True) -> Event:
+        with self._errors():
+            return cl._cl._enqueue_read_buffer(self._queue, buffer.handle, into, offset, None, wait)
+
+    def bind(
+        self,
+        program: Program,
+        name: str,
+        arguments: Sequence[Buffer | np.generic],
+        items: int,
+        group: int,
+        parts: int,
+        owner: object,
+    ) -> list[Call]:
+        """A one-dimensional launch, in `parts` calls. A `group` of 0 leaves the work-group size to the device."""
+        size = sum(value.nbytes if isinstance(value, np.generic) else 8 for value in arguments)
+        try:
+            kernel = cl.Kernel(program, name)
+            for index, value in enumerate(arguments):
+                kernel.set_arg(index, value.handle if isinstance(value, Buffer) else value)
+        except cl.Error as error:
+            raise LaunchError(f"{name} cannot be set up: {error}", owner) from None
+        limit = min(self.target.largest_group, self._kernel_group_limit(kernel, group))
+        group = group or min(limit, _PREFERRED_GROUP[self.target.family])
+        if group > limit:
+            raise LaunchError(f"{name} needs groups of {group}, and the limit is {limit}", owner)
+        if size > self.target.argument_bytes:
+            raise LaunchError(f"{name} has {size} bytes of arguments; the limit is {self.target.argument_bytes}", owner)
+        groups = -(-items // group)
+        step = -(-groups // parts)
+        return [
+            Call(
+                (
+                    self._queue,
+                    kernel,
+                    (min(step, groups - first) * group,),
+                    (group,),
+                    (first * group,) if first else None,
+                ),
+                tuple(arguments),
+                owner,
+            )
+            for first in range(0, groups, step)
+        ]
+
+    def _kernel_group_limit(self, kernel: Any, wanted: int) -> int:
+        if self.target.ptx and wanted:
+            return wanted  # NVIDIA answers 256 for every kernel, and refuses the launch if it really is too large.
+        try:
+            return max(1, int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)))
+        except cl.Error:
+            return 1
+
+    def run(self, calls: Sequence[Call]) -> None:
+        """Enqueue and return. This loop is the cost of a small network on a fast GPU, so it does nothing else."""
+        require_same_process()
+        enqueue = cl.enqueue_nd_range_kernel
+        try:
+            for call in calls:
+                enqueue(*call.enqueue)
+        except cl.Error as error:
+            raise LaunchError(f"{self.target.name} refused a launch: {error}", call.owner) from None
+
+    def wait(self, event: Event) -> None:
+        with self._errors():
+            event.wait()
+
+    def flush(self) -> None:
+        with self._errors():
+            self._queue.flush()
+
+    def finish(self) -> None:
+        with self._errors():
+            self._queue.finish()
+
+    def time(self, calls: Sequence[Call], repeats: int) -> list[float]:
+        """The median seconds that each of `calls` takes, by the device's own clock."""
+        with self._errors():
+            self._queue.finish()
+            queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+            runs = [[cl.enqueue_nd_range_kernel(queue, *call.enqueue[1:]) for call in calls] for _ in range(repeats)]
+            queue.finish()
+            spans = [[each.profile.end - each.profile.start for each in run] for run in runs]
+        return [float(span) * 1e-9 for span in np.median(spans, axis=0)]
+
+
+_opened: dict[tuple[int, Target], Device] = {}
+_opening = threading.Lock()
+
+
+def open_device(wanted: int | str | None = None) -> Device:
+    """The device that `wanted` or DARKCL_DEVICE names, else the fastest. Networks on one device share its context."""
+    with _opening:
+        devices = find_devices()
+        index = pick(devices, wanted)
+        target = profiled(devices[index].target, os.environ.get("DARKCL_PROFILE", "").strip().lower())
+        if (index, target) not in _opened:
+            _opened[index, target] = Device(devices[index].handle, target, index)
+        return _opened[index, target]

@@ -1,0 +1,144 @@
+"""Find the OpenCL devices, describe them, and pick one."""
+
+import os
+import platform as host
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+
+from darkcl.device.target import MIB, Family, Quirk, Target
+from darkcl.errors import DeviceError
+
+_first_used_by: list[int] = []
+
+
+@dataclass(frozen=True)
+class Found:
+    handle: Any
+    target: Target
+    merit: tuple[float, ...]  # Greater for the likely faster device.
+
+
+def require_same_process() -> None:
+    """Drivers hang in a forked child of a process that has used them."""
+    if not _first_used_by:
+        _first_used_by.append(os.getpid())
+    if _first_used_by[0] != os.getpid():
+        raise DeviceError(
+            "OpenCL was used before this process was forked, and cannot be used in it. "
+            "Use threads, or start workers with multiprocessing's 'spawn' method."
+        )
+
+
+def find_devices() -> list[Found]:
+    """Every device that answers, likely fastest first. `-i N` counts in this order."""
+    require_same_process()
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    # The loader may list one platform twice.
+    distinct = {(_ask(each, "name", ""), _ask(each, "version", "")): each for each in platforms}
+    found = []
+    for platform in distinct.values():
+        try:
+            devices = platform.get_devices()
+        except cl.Error:
+            continue
+        found += [describe(device, platform) for device in devices if _ask(device, "available", True)]
+    return sorted(found, key=lambda each: each.merit, reverse=True)
+
+
+def describe(device: Any, platform: Any) -> Found:
+    platform_name, name = _ask(platform, "name", "").strip(), _ask(device, "name", "unnamed").strip()
+    driver, extensions = _ask(device, "driver_version", "").strip(), _ask(device, "extensions", "").split()
+    types = _ask(device, "type", 0)
+    kind = "CPU" if types & cl.device_type.CPU else "GPU" if types & cl.device_type.GPU else "accelerator"
+    quirks: set[Quirk] = set()
+    family = {"CPU": Family.CPU, "GPU": Family.GPU}.get(kind, Family.PLAIN)
+    if "llvmpipe" in name:
+        family = Family.PLAIN
+        quirks.add(Quirk.LOOPS_CUT_SHORT)
+    if platform_name in ("rusticl", "Clover"):
+        quirks.add(Quirk.COMPILER_MAY_ABORT)
+    if "Portable Computing Language" in platform_name and re.match(r"[0-4]\.", driver):
+        quirks.add(Quirk.NEEDS_LINKER)
+    if not _ask(device, "single_fp_config", 0) & cl.device_fp_config.ROUND_TO_NEAREST:
+        quirks.add(Quirk.ROUNDS_TO_ZERO)
+    ptx = 0
+    if "NVIDIA" in platform_name:
+        ptx = 10 * _ask(device, "compute_capability_major_nv", 0) + _ask(device, "compute_capability_minor_nv", 0)
+    units, clock = max(1, _ask(device, "max_compute_units", 1)), max(100, _ask(device, "max_clock_frequency", 500))
+    target = Target(
+        platform=platform_name,
+        name=name,
+        driver=driver,
+        kind=kind,
+        family=family,
+        quirks=frozenset(quirks),
+        compute_units=units,
+        vector_width=min(16, max(4, _ask(device, "native_vector_width_float", 4))),
+        largest_group=min(_ask(device, "max_work_group_size", 1), _ask(device, "max_work_item_sizes", [1])[0]),
+        local_bytes=_ask(device, "local_mem_size", 1024),
+        argument_bytes=_ask(device, "max_parameter_size", 256),
+        largest_buffer=_ask(device, "max_mem_alloc_size", 32 * MIB),
+        memory=_ask(device, "global_mem_size", 128 * MIB),
+        # About a tenth of a second at four operations a cycle on each unit; NVIDIA's units do sixty times that.
+        launch_operations=1 << 62 if kind == "CPU" else units * clock * 400_000 * (16 if ptx else 1),
+        ptx=ptx,
+        half_arithmetic="cl_khr_fp16" in extensions,
+    )
+    usable = _ask(device, "compiler_available", True) and platform_name != "Oclgrind" and not missing_linker(target)
+    real_gpu = kind == "GPU" and "VideoCore IV" not in name and platform_name != "Clover"
+    discrete = real_gpu and not _ask(device, "host_unified_memory", False)
+    version = [int(part) for part in re.findall(r"\d+", driver)[:2]]
+    return Found(
+        device, target, (usable, real_gpu, discrete, family != Family.PLAIN, units * clock * real_gpu, *version)
+    )
+
+
+def _ask(thing: Any, query: str, default: Any) -> Any:
+    """Some drivers fail optional queries, so each has a cautious default."""
+    try:
+        return getattr(thing, query)
+    except (cl.Error, AttributeError, UnicodeError):
+        return default
+
+
+def missing_linker(target: Target) -> bool:
+    return Quirk.NEEDS_LINKER in target.quirks and shutil.which("ld") is None
+
+
+def pick(devices: list[Found], wanted: int | str | None) -> int:
+    """The index of the device with that index, or with that text in its own or its platform's name."""
+    if not devices:
+        raise DeviceError(no_device_advice())
+    text = str(os.environ.get("DARKCL_DEVICE", "") if wanted is None else wanted).strip()
+    for index, found in enumerate(devices):
+        target = found.target
+        names = f"{target.name}\n{target.platform}\n{target.platform.replace('Portable Computing Language', 'PoCL')}"
+        if text == str(index) if re.fullmatch(r"-?\d+", text) else text.lower() in f"{names} {target.driver}".lower():
+            return index
+    listing = "".join(f"\n  {i}: {each.target.name} ({each.target.platform})" for i, each in enumerate(devices))
+    raise DeviceError(f"no OpenCL device matches {text!r}. The devices are:{listing}")
+
+
+def no_device_advice() -> str:
+    if sys.platform == "darwin":
+        install = "macOS has OpenCL built in; in a virtual machine, use `conda install -c conda-forge pocl`."
+    elif sys.platform == "win32":
+        install = "Install your GPU maker's driver, or Intel's CPU runtime for OpenCL."
+    elif host.machine() == "x86_64":
+        install = "Install your GPU maker's driver, or for the CPU: `pip install pocl-binary-distribution`."
+    else:
+        install = "Install your GPU maker's driver, or for the CPU: `apt install pocl-opencl-icd`."
+    hints = [f"no OpenCL device was found. {install}"]
+    for variable in ("OCL_ICD_VENDORS", "POCL_DEVICES"):
+        if variable in os.environ:
+            hints.append(f"{variable} is set to {os.environ[variable]!r}, which may hide drivers.")
+    hints.append("PoCL also lists no device when it cannot write its cache: set POCL_CACHE_DIR to a writable folder.")
+    return " ".join(hints)

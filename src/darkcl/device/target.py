@@ -1,0 +1,58 @@
+"""What a device can do, as plain data, so that kernels can be chosen and compiled for one that is absent."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+MIB = 1 << 20
+
+# NVIDIA's driver compiles for sm_90, which refuses Hopper's own instructions. Lines with this mark pass
+# through it as PTX comments, and are switched on in the PTX, which is then built for sm_90a.
+HOPPER_MARK = "//HOPPER "
+
+
+class Family(StrEnum):
+    """Which style of kernel suits the device."""
+
+    CPU = "cpu"  # One work-item to a core, explicit vectors, no barriers.
+    GPU = "gpu"  # Many scalar work-items that share local memory.
+    VECTOR = "vector"  # The Raspberry Pi: each work-item is a 16-lane processor.
+    PLAIN = "plain"  # Baseline kernels only.
+
+
+class Quirk(StrEnum):
+    """Every driver fault that changes what we do is named here."""
+
+    COMPILER_MAY_ABORT = "the compiler may abort the process"
+    COMPILER_NOT_REPEATABLE = "the same source compiles differently each time"
+    NO_BARRIERS = "a kernel with a barrier runs only in groups of one"
+    NO_ATOMICS = "atomic functions are missing or slow"
+    ROUNDS_TO_ZERO = "arithmetic rounds toward zero"
+    LOOPS_CUT_SHORT = "a work-item's loops stop after 65,535 turns"
+    NEEDS_LINKER = "kernels are linked with the system's ld"
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: str = ""
+    name: str = ""
+    driver: str = ""
+    kind: str = "GPU"
+    profile: str = "native"
+    family: Family = Family.GPU
+    quirks: frozenset[Quirk] = frozenset()
+    compute_units: int = 1
+    vector_width: int = 4
+    largest_group: int = 1
+    local_bytes: int = 1024
+    argument_bytes: int = 256
+    largest_buffer: int = 32 * MIB
+    memory: int = 128 * MIB
+    launch_operations: int = 1 << 31  # A launch with more is split, to stay far below a display's watchdog.
+    ptx: int = 0  # NVIDIA's compute capability times ten, if inline PTX works.
+    half_arithmetic: bool = False
+    own_maths: frozenset[str] = frozenset()  # Built-ins that our own versions replace.
+
+    @property
+    def loop_turns(self) -> int:
+        """How many loop turns one work-item may take."""
+        return 60_000 if Quirk.LOOPS_CUT_SHORT in self.quirks else 1 << 31

@@ -1,0 +1,1 @@
+"""Darknet's files: cfg, weights, `.data`, names, lists and labels."""

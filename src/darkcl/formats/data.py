@@ -1,0 +1,42 @@
+"""The `.data` file, and the lists of class names and pictures that it points to."""
+
+import re
+from pathlib import Path
+
+from darkcl.errors import FormatError
+from darkcl.formats.options import Options
+from darkcl.formats.text import MIB, StrPath, excerpt, locate, read_lines
+
+
+def read_data(path: StrPath) -> Options:
+    options = Options(str(path))
+    for number, whole in enumerate(read_lines(path, ".data file", limit=MIB), 1):
+        # A path may hold # or ;, so a comment starts only at the line's start or after a blank.
+        line = re.split(r"(?:^|\s)[#;]", whole, maxsplit=1)[0].strip()
+        key, equals, value = line.partition("=")
+        if equals:
+            options.add(key.strip(), value.strip(), number)
+        elif line:
+            raise FormatError(f"{path}, line {number}: a .data file holds key=value lines, not {excerpt(line)}")
+    return options
+
+
+def read_names(path: StrPath) -> list[str]:
+    """One class name a line. Blank lines are not classes."""
+    return [line for line in read_lines(path, "names file") if line]
+
+
+def read_list(path: StrPath) -> list[tuple[int, Path]]:
+    """The pictures of a list file, each with its line number. One that is nowhere keeps its path as written."""
+    return [
+        (number, _listed(line, path))
+        for number, line in enumerate(read_lines(path, "list file", limit=512 * MIB), 1)
+        if line
+    ]
+
+
+def _listed(name: str, list_path: StrPath) -> Path:
+    try:
+        return locate(name, list_path)
+    except FormatError:
+        return Path(name)

@@ -1,0 +1,118 @@
+"""`key=value` lines that remember where they stood and whether anything read them."""
+
+import math
+import re
+import warnings
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+
+from darkcl.errors import DarkclWarning, FormatError
+from darkcl.formats.text import excerpt, locate
+
+LARGEST_INTEGER = 2**31 - 1
+
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """ " (did you mean X?)" if a known word is near, else nothing."""
+    close = get_close_matches(word.lower()[:80], sorted(known), n=1, cutoff=0.7)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+@dataclass
+class Options:
+    """One cfg section, or a whole `.data` file."""
+
+    origin: str
+    name: str = ""
+    line: int = 0
+    _entries: dict[str, tuple[str, int]] = field(default_factory=dict)
+    _asked: set[str] = field(default_factory=set)
+    _warned: set[str] = field(default_factory=set)
+
+    def add(self, key: str, value: str, line: int) -> None:
+        if key in self._entries:
+            self.warn(f"{excerpt(key)} is set again on line {line}; the first value is used", key)
+        else:
+            self._entries[key] = (value, line)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
+
+    def where(self, key: str = "") -> str:
+        line = self._entries[key][1] if key in self._entries else self.line
+        return f"{self.origin}, line {line}" if line else self.origin
+
+    def error(self, message: str, key: str = "") -> FormatError:
+        return FormatError(f"{self.where(key)}: {message}")
+
+    def warn(self, message: str, key: str = "") -> None:
+        """Warn once, though a section is read again for each input size."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(f"{self.where(key)}: {message}", DarkclWarning, stacklevel=2)
+
+    def accept(self, keys: str) -> None:
+        """Mark keys, separated by spaces, that Darknet reads but that do not change this result."""
+        self._asked.update(keys.split())
+
+    def warn_unread(self) -> None:
+        for key in self._entries:
+            if key not in self._asked:
+                self.warn(f"[{self.name}] has no key {excerpt(key)}; it is ignored{suggestion(key, self._asked)}", key)
+
+    def text(self, key: str, default: str | None = None) -> str:
+        """The value of `key`. With no default, the key is required."""
+        self._asked.add(key)
+        if key in self._entries and (value := self._entries[key][0]):
+            return value
+        if default is None:
+            raise self.error(f"{f'[{self.name}]' if self.name else 'this file'} needs a value for {key}=", key)
+        return default
+
+    def choice(self, key: str, default: str, allowed: Collection[str]) -> str:
+        value = self.text(key, default)
+        if value not in allowed:
+            raise self.error(f"{key}={excerpt(value)} must be one of {', '.join(allowed)}", key)
+        return value
+
+    def path(self, key: str) -> Path:
+        return locate(self.text(key), self.origin)
+
+    def numbers(self, key: str, default: list[float] | None = None) -> list[float]:
+        self._asked.add(key)
+        if default is not None and key not in self:
+            return default
+        items = [item.strip() for item in self.text(key).rstrip(", \t").split(",")]
+        for item in items:
+            if not _NUMBER.fullmatch(item) or not math.isfinite(float(item)) or abs(float(item)) > 3e38:
+                raise self.error(f"{key}= holds {excerpt(item)}, which is not a number", key)
+        return [float(item) for item in items]
+
+    def number(self, key: str, default: float | None = None) -> float:
+        values = self.numbers(key, None if default is None else [default])
+        if len(values) != 1:
+            raise self.error(f"{key}={self.text(key)[:60]} must be one number, with a point for decimals", key)
+        return values[0]
+
+    def integers(self, key: str, default: list[int] | None = None) -> list[int]:
+        values = self.numbers(key, None if default is None else [float(value) for value in default])
+        return [self._whole(key, value, -LARGEST_INTEGER, LARGEST_INTEGER) for value in values]
+
+    def integer(self, key: str, default: int | None = None, least: int = 1, most: int = LARGEST_INTEGER) -> int:
+        value = self.number(key, default)
+        return self._whole(key, value, least, most) if key in self else int(value)
+
+    def flag(self, key: str) -> bool:
+        return self.integer(key, 0, least=-LARGEST_INTEGER) != 0
+
+    def _whole(self, key: str, value: float, least: int, most: int) -> int:
+        if value != int(value):
+            raise self.error(f"{key}={value:g} must be a whole number", key)
+        if not least <= value <= most:
+            limit = f"at least {least}" if value < least else f"at most {most}"
+            raise self.error(f"{key}={int(value)} is past the limit: it must be {limit}", key)
+        return int(value)

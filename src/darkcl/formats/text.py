@@ -1,0 +1,61 @@
+"""Text files as people save them: any line ending, UTF-8, UTF-16 or Windows-1252."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from darkcl.errors import FormatError
+
+StrPath = str | os.PathLike[str]
+
+MIB = 1 << 20
+
+
+@contextmanager
+def file_errors(action: str, path: StrPath) -> Iterator[None]:
+    """Turn the system's refusal into "cannot ACTION PATH: why"."""
+    try:
+        yield
+    except FormatError:
+        raise
+    except (OSError, UnicodeError) as error:
+        raise FormatError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def decode_lines(data: bytes, origin: StrPath) -> list[str]:
+    """The lines of `data`, trimmed, so that line N of the file is item N - 1."""
+    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+    if match is None or "\0" in (text := str(match)):
+        raise FormatError(f"{origin} is not a text file in UTF-8, UTF-16 or Windows-1252")
+    return [line.strip().strip("\ufeff\x1a") for line in re.split(r"\r*\n|\r", text)]
+
+
+def read_lines(path: StrPath, kind: str, limit: int = 8 * MIB) -> list[str]:
+    """The trimmed lines of a file. `kind` names it in errors, as in "cfg file"."""
+    with file_errors(f"read the {kind}", path), Path(path).open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise FormatError(f"{path} is larger than {limit // MIB} MiB, the limit for a {kind}")
+    return decode_lines(data, path)
+
+
+def excerpt(text: str) -> str:
+    """A user's text, quoted and short enough for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def locate(name: str, mentioned_in: StrPath) -> Path:
+    """A path written in a file: from the working folder as in Darknet, else from that file's folder or its parent."""
+    name = name.strip('"')
+    folder = Path(mentioned_in).parent
+    spellings = dict.fromkeys([name, name.replace("\\", "/")])
+    for base in (Path(), folder, folder / ".."):
+        for spelling in spellings:
+            if os.path.exists(path := base / os.path.expanduser(spelling)):  # noqa: PTH110, PTH111 (these never raise)
+                return path
+    tried = " or ".join(dict.fromkeys(str((base / name).absolute()) for base in (Path(), folder)))
+    raise FormatError(f"{mentioned_in} names {excerpt(name)}, but there is no {tried}")

@@ -1,0 +1,1 @@
+"""Tensors, the ops between them, each op's NumPy definition, and fusion."""

@@ -1,0 +1,53 @@
+"""Darknet's activations, by their cfg names."""
+
+from collections.abc import Callable
+
+from darkcl.graph.expression import Expr, apply, exp, maximum, minimum, where_positive
+
+# These are all max(x, slope * x), so one compiled kernel serves them with the slope as an argument.
+SLOPES = {"linear": 1.0, "relu": 0.0, "leaky": 0.1, "revleaky": 0.1, "relie": 0.01}
+
+
+def logistic(x: Expr) -> Expr:
+    return 1 / (exp(-x) + 1)
+
+
+def tanh(x: Expr) -> Expr:
+    # The Raspberry Pi's built-in tanh is wrong, so no kernel calls one.
+    return 2 * logistic(2 * x) - 1
+
+
+def _mish(x: Expr) -> Expr:
+    # x * tanh(log(1 + e^x)), with one exp and one division.
+    e = exp(minimum(x, 20))
+    n = e * (e + 2)
+    return x * (n / (n + 2))
+
+
+def _stair(x: Expr) -> Expr:
+    steps = apply("floor", x * 0.5)
+    return steps + maximum(x - 2 * steps - 1, 0)
+
+
+def _rectifier(slope: float) -> Callable[[Expr], Expr]:
+    return lambda x: x if slope == 1 else maximum(x, x * slope if slope else 0)
+
+
+ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
+    **{name: _rectifier(slope) for name, slope in SLOPES.items()},
+    "logistic": logistic,
+    "tanh": tanh,
+    "mish": _mish,
+    "stair": _stair,
+    "swish": lambda x: x * logistic(x),
+    "loggy": lambda x: 2 * logistic(x) - 1,
+    "relu6": lambda x: minimum(maximum(x, 0), 6),
+    "ramp": lambda x: maximum(x, 0) + 0.1 * x,
+    "elu": lambda x: where_positive(x, x, exp(x) - 1),
+    "selu": lambda x: 1.0507 * where_positive(x, x, 1.6732 * (exp(x) - 1)),
+    "gelu": lambda x: x * logistic(2 * (0.797885 * x + 0.035677 * x * x * x)),
+    "hardtan": lambda x: minimum(maximum(x, -1), 1),
+    "hard_mish": lambda x: where_positive(x, x, where_positive(x + 2, x * x * 0.5 + x, 0)),
+    "lhtan": lambda x: minimum(maximum(x, 0.001 * x), 0.001 * (x - 1) + 1),
+    "plse": lambda x: minimum(maximum(0.125 * x + 0.5, 0.01 * (x + 4)), 0.01 * (x - 4) + 1),
+}

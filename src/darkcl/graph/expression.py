@@ -1,0 +1,119 @@
+"""Arithmetic on single values, written once and read both by NumPy and by the kernel generator."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkcl.graph.core import Array, Op, Sampler, Shape
+
+_NUMPY: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "exp": lambda x: np.exp(np.clip(x, -87, 87)),
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "where_positive": lambda test, then, otherwise: np.where(test > 0, then, otherwise),
+}
+
+
+@dataclass(frozen=True)
+class Expr:
+    """An "input" (whose index is `value`), a "constant", or a primitive applied to `terms`."""
+
+    name: str
+    terms: tuple["Expr", ...] = ()
+    value: float = 0.0
+
+    def __add__(self, other: "Expr | float") -> "Expr":
+        return apply("add", self, other)
+
+    def __sub__(self, other: "Expr | float") -> "Expr":
+        return apply("subtract", self, other)
+
+    def __rsub__(self, other: float) -> "Expr":
+        return apply("subtract", other, self)
+
+    def __mul__(self, other: "Expr | float") -> "Expr":
+        return apply("multiply", self, other)
+
+    def __truediv__(self, other: "Expr | float") -> "Expr":
+        return apply("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> "Expr":
+        return apply("divide", other, self)
+
+    def __neg__(self) -> "Expr":
+        return self * -1
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        if self.name == "input":
+            return inputs[int(self.value)]
+        if self.name == "constant":
+            return np.asarray(self.value, np.float32)
+        return _NUMPY[self.name](*(term.evaluate(inputs) for term in self.terms))
+
+    def uses(self, *names: str) -> bool:
+        return self.name in names or any(term.uses(*names) for term in self.terms)
+
+
+def operand(index: int) -> Expr:
+    return Expr("input", value=index)
+
+
+def apply(name: str, *terms: Expr | float) -> Expr:
+    return Expr(name, tuple(term if isinstance(term, Expr) else Expr("constant", value=term) for term in terms))
+
+
+def maximum(a: Expr, b: Expr | float) -> Expr:
+    return apply("maximum", a, b)
+
+
+def minimum(a: Expr, b: Expr | float) -> Expr:
+    return apply("minimum", a, b)
+
+
+def exp(x: Expr) -> Expr:
+    """Clamped to the range of float32, since some devices have no infinity."""
+    return apply("exp", x)
+
+
+def where_positive(test: Expr, then: Expr | float, otherwise: Expr | float) -> Expr:
+    return apply("where_positive", test, then, otherwise)
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    """`expr` at every position. An input's axes of length 1 are broadcast."""
+
+    expr: Expr
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return Shape(*(max(lengths) for lengths in zip(*inputs, strict=True)))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.broadcast_to(self.expr.evaluate(inputs), np.broadcast_shapes(*(x.shape for x in inputs)))
+
+    def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
+        op, arrays = super().sample(inputs, sampler)
+        # Positive values stay inside the domains of these, and away from their poles.
+        divides_by_input = _divides_by_input(self.expr)
+        return op, [abs(x) + 0.5 for x in arrays] if divides_by_input or self.expr.uses("log", "sqrt") else arrays
+
+
+def _divides_by_input(expr: Expr) -> bool:
+    """Whether some divisor could be near zero: any but a constant or one built on exp, as in the activations."""
+    if expr.name == "divide" and expr.terms[1].uses("input") and not expr.terms[1].uses("exp"):
+        return True
+    return any(_divides_by_input(term) for term in expr.terms)
+
+
+COPY = Pointwise(operand(0))

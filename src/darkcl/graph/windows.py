@@ -1,0 +1,127 @@
+"""Ops that slide a window over a picture: convolution and pooling."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from darkcl.graph.activations import ACTIVATIONS
+from darkcl.graph.core import Array, Op, Sampler, Shape
+from darkcl.graph.expression import operand
+
+Pair = tuple[int, int]  # Vertical, then horizontal.
+
+
+@dataclass(frozen=True)
+class Window:
+    size: Pair
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)  # Both sides together; the odd one goes below and to the right.
+    dilation: int = 1
+
+    @property
+    def reach(self) -> Pair:
+        return (self.size[0] - 1) * self.dilation + 1, (self.size[1] - 1) * self.dilation + 1
+
+    @property
+    def lead(self) -> Pair:
+        """The padding above and to the left."""
+        return self.padding[0] // 2, self.padding[1] // 2
+
+    @property
+    def taps(self) -> int:
+        return self.size[0] * self.size[1]
+
+    def output(self, x: Shape) -> Shape:
+        h, w = (
+            (length + padding - reach) // stride + 1
+            for length, padding, reach, stride in zip((x.h, x.w), self.padding, self.reach, self.stride, strict=True)
+        )
+        return x._replace(h=h, w=w)
+
+    def views(self, x: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
+        """For each tap, what it sees from every output position."""
+        out = self.output(Shape(*x.shape))
+        sides = [(lead, both - lead) for lead, both in zip(self.lead, self.padding, strict=True)]
+        padded = np.pad(x, [(0, 0), *sides, (0, 0)], constant_values=fill)
+        for ky, kx in np.ndindex(self.size):
+            seen = padded[:, ky * self.dilation :: self.stride[0], kx * self.dilation :: self.stride[1]]
+            yield ky, kx, seen[:, : out.h, : out.w]
+
+
+def activate(name: str, x: Array) -> Array:
+    return ACTIVATIONS[name](operand(0)).evaluate([x])
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """`upsample(after(activation(x * weights + bias) + residual))`.
+
+    The inputs are x, weights (filters, high, wide, channels per group), bias, and perhaps a residual.
+    """
+
+    window: Window
+    groups: int = 1
+    activation: str = "linear"
+    after: str = "linear"  # One of SLOPES.
+    upsample: int = 1
+
+    def convolved(self, x: Shape, weights: Shape) -> Shape:
+        """The output's shape before it is upsampled."""
+        return self.window.output(x)._replace(c=weights.n)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        out = self.convolved(inputs[0], inputs[1])
+        return out._replace(h=out.h * self.upsample, w=out.w * self.upsample)
+
+    def operations(self, *inputs: Shape) -> int:
+        return 2 * self.convolved(inputs[0], inputs[1]).pixels * inputs[1].size
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, weights, bias, *residual = inputs
+        out = self.convolved(Shape(*x.shape), Shape(*weights.shape))
+        total = np.zeros((self.groups, out.pixels, out.c // self.groups), x.dtype)
+        for ky, kx, seen in self.window.views(x, 0):
+            columns = weights[:, ky, kx].reshape(self.groups, out.c // self.groups, -1).transpose(0, 2, 1)
+            total += seen.reshape(out.pixels, self.groups, -1).transpose(1, 0, 2) @ np.ascontiguousarray(columns)
+        y = activate(self.activation, total.transpose(1, 0, 2).reshape(out) + bias)
+        y = activate(self.after, y + residual[0]) if residual else y
+        return y.repeat(self.upsample, 1).repeat(self.upsample, 2)
+
+    def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
+        x, weights, op = sampler.shrunk(inputs[0], self.window.reach), inputs[1], self
+        if self.groups == 1:
+            weights = weights._replace(n=sampler.fewer(weights.n), c=x.c)
+        else:
+            op = replace(self, groups=sampler.fewer(self.groups))
+            weights = weights._replace(n=weights.n // self.groups * op.groups)
+            x = x._replace(c=weights.c * op.groups)
+        shapes = [Shape(1, 1, 1, weights.n), op.convolved(x, weights)][: len(inputs) - 2]
+        scale = (weights.size / weights.n) ** -0.5
+        return op, [sampler.noise(x), sampler.noise(weights, scale), *(sampler.noise(shape) for shape in shapes)]
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """The largest or the mean of the values under the window. Padding never counts."""
+
+    window: Window
+    kind: Literal["max", "mean"] = "max"
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.window.output(inputs[0])
+
+    def operations(self, *inputs: Shape) -> int:
+        return self.shape(*inputs).size * self.window.taps
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        if self.kind == "max":
+            largest: Array = np.max([seen for *_, seen in self.window.views(x, -np.finfo(np.float32).max)], axis=0)
+            return largest
+        total, count = (sum(seen for *_, seen in self.window.views(a, 0)) for a in (x, np.ones_like(x)))
+        return np.asarray(total / np.maximum(count, 1))
+
+    def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
+        return self, [sampler.noise(sampler.shrunk(inputs[0], self.window.reach))]

@@ -1,0 +1,1 @@
+"""Run a model on a device: arrays to arrays, and pictures to boxes."""

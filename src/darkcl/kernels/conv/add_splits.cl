@@ -1,0 +1,10 @@
+// Finishes a convolution whose depth was split: adds the layers of partial sums, in a fixed order.
+#include "epilogue.h"
+
+kernel void add_splits(READS(x), const int splits, const int pixels, EPILOGUE) {
+    FOR_EACH(pixel, pixels, once, 1, c, filters, WIDTH) {
+        floatv sum = SPLAT(0.0f);
+        for (int split = 0; split < splits; split++) sum += LOAD(x, AT(x, split * pixels + pixel + once, c));
+        FINISH(sum, pixel, c);
+    }
+}

@@ -1,0 +1,80 @@
+"""The register-blocked convolution for CPUs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkcl.device.target import Family, Target
+from darkcl.graph.core import Array, Shape
+from darkcl.graph.windows import Conv
+from darkcl.kernels.conv.common import POINTWISE, conv_launch, convolved, panels, window_arguments, with_wide_groups
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
+
+# (pixels, vectors) that fill the register file: 16 registers with AVX2 and SSE, 32 with AVX-512.
+_BLOCKS = {16: ((6, 4), (8, 2), (8, 1)), 8: ((6, 2), (4, 3), (8, 1)), 4: ((6, 2), (4, 3), (8, 1))}
+_RUN_BYTES = 128 << 10  # A run's input stays in the second-level cache beside a panel of weights.
+_ITEMS_PER_CORE = 8
+
+
+@dataclass(frozen=True)
+class Blocked(Variant[Conv]):
+    width: int
+    pixels: int
+    vectors: int
+
+    @property
+    def tile_n(self) -> int:
+        return self.width * self.vectors
+
+    def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
+        site = with_wide_groups(site, self.tile_n)
+        (x, weights, *_), out, groups = site.inputs, convolved(site), site.op.groups
+        panel_count = ceil_div(out.c // groups, self.tile_n)
+        run = self._run(site, target, panel_count * groups)
+        arguments: dict[str, Argument] = {
+            "x": x,
+            "weights": Pointer(panels(weights, self.tile_n)),
+            "zeros": Pointer(weights.packed(Shape(1, 1, 1, weights.shape.c), _zeros)),
+            **window_arguments(site),
+            **{"run": run, "panels": panel_count},
+        }
+        pointwise = site.op.window == POINTWISE
+        if pointwise:
+            arguments["zeros"] = arguments["weights"]
+        defines: dict[str, int | str] = {"PIXELS": self.pixels, "VECTORS": self.vectors, "POINTWISE": pointwise}
+        defines["DEPTH_LOOP"] = '_Pragma("unroll 2")'
+        items = groups * panel_count * ceil_div(out.pixels, run)
+        turns = ceil_div(run, self.pixels) * site.op.window.taps * (weights.shape.c + 2)
+        return [conv_launch("blocked", site, target, arguments, items, self.width, defines, turns=turns)]
+
+    def _run(self, site: Site[Conv], target: Target, panel_count: int) -> int:
+        """Pixels for one work-item: as many as fit in cache, but few enough to keep every core busy."""
+        pixels, stride = convolved(site).pixels, site.op.window.stride
+        bytes_per_pixel = 4 * max(site.inputs[1].shape.c * stride[0] * stride[1], self.tile_n)
+        in_cache = max(8 * self.pixels, _RUN_BYTES // bytes_per_pixel)
+        runs = max(ceil_div(pixels, in_cache), ceil_div(_ITEMS_PER_CORE * target.compute_units, panel_count))
+        return round_up(ceil_div(pixels, runs), self.pixels)
+
+
+def _zeros(weights: Array) -> Array:
+    return np.zeros(weights.shape[3], np.float32)
+
+
+def blockings(filters: int, target: Target) -> list[Blocked]:
+    """Best first: the fewest cycles on the padded filters. One vector alone is bound by its loads."""
+    choices = [
+        Blocked(width, pixels, vectors)
+        for width in (16, 8, 4)
+        if width == target.vector_width or filters <= width < target.vector_width
+        for pixels, vectors in _BLOCKS[width]
+    ]
+    slowdown = {1: 1.4, 2: 1.0, 3: 1.02, 4: 0.95}
+    return sorted(choices, key=lambda b: (round_up(filters, b.tile_n) / b.width * slowdown[b.vectors], b.width))
+
+
+def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
+    if target.family == Family.CPU and not site.inputs[0].planar and not site.inputs[0].half:
+        filters = convolved(site).c // site.op.groups
+        choices = blockings(filters if site.op.groups == 1 else max(filters, 2 * target.vector_width), target)
+        yield from sorted(choices, key=lambda choice: with_wide_groups(site, choice.tile_n).inputs[1].shape.c)

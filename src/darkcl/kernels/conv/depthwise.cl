@@ -1,0 +1,38 @@
+// One filter for each channel. PIXELS neighbouring outputs share the input columns that their windows overlap on.
+#include "epilogue.h"
+#include "window.h"
+
+#define SPAN ((PIXELS - 1) * STRIDE + SIZE)
+
+// With `guarded`, a column outside the picture reads the nearest one and counts as zero.
+HELPER void add_row(floatv sum[PIXELS], READS(x), READS(weights), const int first_pixel, const int left, const int in_w,
+                    const int ky, const int c, const bool guarded) {
+    floatv taps[SIZE];
+    UNROLL for (int kx = 0; kx < SIZE; kx++) taps[kx] = LOAD(weights, AT(weights, ky * SIZE + kx, c));
+    UNROLL for (int step = 0; step < SPAN; step++) {
+        const int in_x = guarded ? CLAMP(left + step, 0, in_w - 1) : left + step;
+        const floatv loaded = LOAD(x, AT(x, first_pixel + in_x, c));
+        const floatv value = in_x == left + step ? loaded : SPLAT(0.0f);
+        UNROLL for (int i = 0; i < PIXELS; i++)
+            if (WITHIN(step - i * STRIDE, SIZE)) sum[i] = value * taps[step - i * STRIDE] + sum[i];
+    }
+}
+
+kernel void depthwise(READS(x), READS(weights), const int in_h, const int in_w, const int pad, const int out_h,
+                      const int rows, EPILOGUE) {
+    FOR_EACH(row, rows, block, (out_w + PIXELS - 1) / PIXELS, c, filters, WIDTH) {
+        const int n = row / out_h, column = block * PIXELS;
+        const int top = (row - n * out_h) * STRIDE - pad, left = column * STRIDE - pad;
+        // On a GPU both sides of a branch would run, so it always takes the guarded one.
+        const bool clear = ROW_PER_ITEM && left >= 0 && left + SPAN <= in_w;
+        floatv sum[PIXELS];
+        UNROLL for (int i = 0; i < PIXELS; i++) sum[i] = SPLAT(0.0f);
+        for (int ky = MAX(0, -top); ky < MIN(SIZE, in_h - top); ky++) {
+            const int first_pixel = (n * in_h + top + ky) * in_w;
+            if (clear) add_row(sum, READ_ARGUMENTS(x), READ_ARGUMENTS(weights), first_pixel, left, in_w, ky, c, false);
+            else add_row(sum, READ_ARGUMENTS(x), READ_ARGUMENTS(weights), first_pixel, left, in_w, ky, c, true);
+        }
+        UNROLL for (int i = 0; i < PIXELS; i++)
+            if (column + i < out_w) FINISH(sum[i], row * out_w + column + i, c);
+    }
+}

@@ -1,0 +1,24 @@
+// The baseline: one sum for each output value, with no vectors, barriers or local memory.
+// A very deep sum is split by channels, into layers of partial sums.
+#include "epilogue.h"
+#include "window.h"
+
+kernel void plain(READS(x), const int x_pixel, const int x_channel, const int x_picture,
+                  global const float *restrict weights, WINDOW, const int splits, const int share, EPILOGUE) {
+    FOR_EACH(row, splits * (pixels / out_w), column, out_w, filter, filters, 1) {
+        const int split = row / (pixels / out_w), out_row = row - split * (pixels / out_w), n = out_row / out_h;
+        const int top = (out_row - n * out_h) * stride_y - pad_y, left = column * stride_x - pad_x;
+        const int first = split * share, count = MIN(share, channels - first);
+        const int origin = x_offset + n * x_picture + (filter / group_filters * channels + first) * x_channel;
+        float sum = 0.0f;
+        for (int tap = 0; tap < size_y * size_x; tap++) {
+            const int in_y = top + tap / size_x * dilation, in_x = left + tap % size_x * dilation;
+            const int from = origin + (CLAMP(in_y, 0, in_h - 1) * in_w + CLAMP(in_x, 0, in_w - 1)) * x_pixel;
+            const int weight = (tap * channels + first) * filters + filter;
+            float part = 0.0f;
+            for (int c = 0; c < count; c++) part += LOAD(x, from + c * x_channel) * weights[weight + c * filters];
+            sum += WITHIN(in_y, in_h) && WITHIN(in_x, in_w) ? part : 0.0f;
+        }
+        FINISH(sum, row * out_w + column, filter);
+    }
+}

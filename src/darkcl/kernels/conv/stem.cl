@@ -1,0 +1,47 @@
+// A network's first convolution, straight from its planar input. With so few channels there is no depth to tile, so a
+// work-item keeps PIXELS neighbouring outputs x VECTORS vectors of filters in registers.
+#include "epilogue.h"
+#include "window.h"
+
+#define SPAN ((PIXELS - 1) * STRIDE + SIZE)
+#define PANEL (VECTORS * WIDTH)
+
+// With `guarded`, a column outside the picture reads the nearest one and counts as zero.
+HELPER void add_row(floatv sum[PIXELS][VECTORS], global const float *restrict line, READS(weights), const int tap,
+                    const int filter, const int left, const int in_w, const bool guarded) {
+    float values[SPAN];
+    UNROLL for (int step = 0; step < SPAN; step++) {
+        const int in_x = guarded ? CLAMP(left + step, 0, in_w - 1) : left + step;
+        const float loaded = line[in_x];
+        values[step] = in_x == left + step ? loaded : 0.0f;
+    }
+    UNROLL for (int kx = 0; kx < SIZE; kx++) {
+        UNROLL for (int j = 0; j < VECTORS; j++) {
+            const floatv weight = LOAD(weights, AT(weights, tap + kx * CHANNELS, filter + j * WIDTH));
+            UNROLL for (int i = 0; i < PIXELS; i++) sum[i][j] = values[i * STRIDE + kx] * weight + sum[i][j];
+        }
+    }
+}
+
+kernel void stem(global const float *restrict x, READS(weights), const int in_h, const int in_w, const int pad,
+                 const int out_h, const int rows, EPILOGUE) {
+    FOR_EACH(row, rows, block, (out_w + PIXELS - 1) / PIXELS, filter, weights_pitch, PANEL) {
+        const int n = row / out_h, column = block * PIXELS;
+        const int top = (row - n * out_h) * STRIDE - pad, left = column * STRIDE - pad;
+        const bool clear = ROW_PER_ITEM && left >= 0 && left + SPAN <= in_w;
+        floatv sum[PIXELS][VECTORS];
+        UNROLL for (int i = 0; i < PIXELS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = SPLAT(0.0f);
+        for (int ky = MAX(0, -top); ky < MIN(SIZE, in_h - top); ky++) {
+            CHANNEL_LOOP for (int c = 0; c < CHANNELS; c++) {
+                global const float *line = x + ((n * CHANNELS + c) * in_h + top + ky) * in_w;
+                const int tap = ky * SIZE * CHANNELS + c;
+                if (clear) add_row(sum, line, READ_ARGUMENTS(weights), tap, filter, left, in_w, false);
+                else add_row(sum, line, READ_ARGUMENTS(weights), tap, filter, left, in_w, true);
+            }
+        }
+        UNROLL for (int i = 0; i < PIXELS; i++)
+            UNROLL for (int j = 0; j < VECTORS; j++)
+                if (column + i < out_w && filter + j * WIDTH < filters)
+                    FINISH(sum[i][j], row * out_w + column + i, filter + j * WIDTH);
+    }
+}

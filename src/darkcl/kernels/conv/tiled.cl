@@ -1,0 +1,111 @@
+// Convolution for GPUs, as a matrix product whose left side is gathered on the fly. A work-group computes a
+// TILE_M x TILE_N tile of (pixels x filters), and each work-item ITEM_M x ITEM_N of it, in blocks of 4 x 4.
+// While one step of the depth is multiplied from local memory, the next is on its way into registers.
+
+#define ITEMS_M (TILE_M / ITEM_M)
+#define ITEMS_N (TILE_N / ITEM_N)
+#define CHUNK 4
+#define ROW_CHUNKS (TILE_K / CHUNK)
+#define PATCH_ROW_STEP (THREADS / ROW_CHUNKS)
+#define PATCH_ROWS ((TILE_M + PATCH_ROW_STEP - 1) / PATCH_ROW_STEP)
+#define WEIGHT_CHUNKS (TILE_K * TILE_N / 4)
+#define WEIGHT_LOADS ((WEIGHT_CHUNKS + THREADS - 1) / THREADS)
+#define LEFT_PITCH (TILE_M / 4 + 1)  // The padding spreads the transposing stores over the banks.
+
+#include "epilogue.h"
+#include "patches.h"
+
+typedef struct {
+    float4 left[PATCH_ROWS], right[WEIGHT_LOADS];
+} Step;
+
+HELPER void fetch(Step *step, Patches *patches, READS(x), global const float4 *restrict weights, WINDOW) {
+    UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
+        const bool exists = patch_exists(patches, i, WINDOW_ARGUMENTS);
+        const int at = exists ? patch_offset(patches, i, x_pitch, WINDOW_ARGUMENTS) : x_offset;
+        const int count = WHOLE_CHUNKS ? CHUNK : exists ? channels - patches->c : 1;
+        float4 chunk;
+        LOAD_SOME(chunk, x, at, count)
+        step->left[i] = exists ? chunk : SPLAT(0.0f);
+    }
+    UNROLL for (int i = 0; i < WEIGHT_LOADS; i++)
+        step->right[i] = weights[(i * THREADS + (int)get_local_id(0)) % WEIGHT_CHUNKS];
+    advance_patches(patches, TILE_K, WINDOW_ARGUMENTS);
+}
+
+HELPER void share(const Step *step, local float *left, local float4 *right) {
+    const int thread = (int)get_local_id(0);
+    UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
+        const int row = thread / ROW_CHUNKS + i * PATCH_ROW_STEP;
+        if (TILE_M % PATCH_ROW_STEP == 0 || row < TILE_M) {
+            local float *to = left + thread % ROW_CHUNKS * CHUNK * LEFT_PITCH * 4 + row;
+            to[0] = step->left[i].x;
+            to[LEFT_PITCH * 4] = step->left[i].y;
+            to[LEFT_PITCH * 8] = step->left[i].z;
+            to[LEFT_PITCH * 12] = step->left[i].w;
+        }
+    }
+    UNROLL for (int i = 0; i < WEIGHT_LOADS; i++)
+        if (WEIGHT_CHUNKS % THREADS == 0 || i * THREADS + thread < WEIGHT_CHUNKS)
+            right[i * THREADS + thread] = step->right[i];
+}
+
+HELPER void multiply(float4 sum[ITEM_M][ITEM_N / 4], local const float4 *left, local const float4 *right) {
+    UNROLL for (int k = 0; k < TILE_K; k++) {
+        float4 b[ITEM_N / 4];
+        UNROLL for (int j = 0; j < ITEM_N / 4; j++) b[j] = right[k * (TILE_N / 4) + j * ITEMS_N];
+        UNROLL for (int i = 0; i < ITEM_M / 4; i++) {
+            const float4 a = left[k * LEFT_PITCH + i * ITEMS_M];
+            UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
+                sum[4 * i][j] = a.x * b[j] + sum[4 * i][j];
+                sum[4 * i + 1][j] = a.y * b[j] + sum[4 * i + 1][j];
+                sum[4 * i + 2][j] = a.z * b[j] + sum[4 * i + 2][j];
+                sum[4 * i + 3][j] = a.w * b[j] + sum[4 * i + 3][j];
+            }
+        }
+    }
+}
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void tiled(READS(x), global const float4 *restrict weights, WINDOW, const int panels, const int steps,
+           const int steps_per_split, EPILOGUE) {
+    local float4 left[2][TILE_K * LEFT_PITCH], right[2][WEIGHT_CHUNKS];
+
+    // Tiles that run together share their input: a group's panels come first, then the pixels, groups and splits.
+    const int thread = (int)get_local_id(0), tile = ITEM / THREADS;
+    const int row_tiles = (pixels + TILE_M - 1) / TILE_M, groups = filters / group_filters;
+    const int first_pixel = tile / panels % row_tiles * TILE_M;
+    const int group = tile / panels / row_tiles % groups, split = tile / panels / row_tiles / groups;
+    const int panel = group * panels + tile % panels;
+    const int first_step = split * steps_per_split, count = MIN(steps_per_split, steps - first_step);
+    weights += (panel * steps + first_step) * WEIGHT_CHUNKS;
+
+    // Each 32 work-items are 4 x 8 blocks, so that each of their reads of local memory is one transaction.
+    const int across = thread % 8 + thread / 32 % (ITEMS_N / 8) * 8;
+    const int down = thread / 8 % 4 + thread / 32 / (ITEMS_N / 8) * 4;
+
+    float4 sum[ITEM_M][ITEM_N / 4];
+    UNROLL for (int i = 0; i < ITEM_M; i++) UNROLL for (int j = 0; j < ITEM_N / 4; j++) sum[i][j] = SPLAT(0.0f);
+
+    Patches patches;
+    Step step;
+    start_patches(&patches, first_pixel + thread / ROW_CHUNKS, PATCH_ROW_STEP,
+                  first_step * TILE_K + thread % ROW_CHUNKS * CHUNK, x_offset + group * channels, x_pitch, out_w,
+                  WINDOW_ARGUMENTS);
+    if (count > 0) fetch(&step, &patches, READ_ARGUMENTS(x), weights, WINDOW_ARGUMENTS);
+    ROLLED for (int k = 0; k < count; k++) {
+        share(&step, (local float *)left[k & 1], right[k & 1]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        weights += WEIGHT_CHUNKS;
+        if (k + 1 < count) fetch(&step, &patches, READ_ARGUMENTS(x), weights, WINDOW_ARGUMENTS);
+        multiply(sum, left[k & 1] + down, right[k & 1] + across);
+    }
+
+    UNROLL for (int i = 0; i < ITEM_M; i++) {
+        const int pixel = first_pixel + (down + i / 4 * ITEMS_M) * 4 + i % 4;
+        UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
+            const int c = panel * TILE_N + (across + j * ITEMS_N) * 4;
+            if (pixel < pixels && c < filters) FINISH(sum[i][j], split * pixels + pixel, c);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+"""The tiled implicit GEMM for GPUs, in portable OpenCL."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from darkcl.device.target import Family, Target
+from darkcl.graph.windows import Conv
+from darkcl.kernels.conv.common import (
+    POINTWISE,
+    conv_launch,
+    convolved,
+    panels,
+    split_depth,
+    window_arguments,
+    with_wide_groups,
+)
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
+
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+
+
+@dataclass(frozen=True)
+class Tiled(Variant[Conv]):
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    item_m: int
+    item_n: int
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return self.tile_m // self.item_m * (self.tile_n // self.item_n)
+
+    @property
+    def local_bytes(self) -> int:
+        return 2 * 4 * self.tile_k * (self.tile_m + 4 + self.tile_n)
+
+    def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
+        site = with_wide_groups(site, self.tile_n)
+        (x, weights, *_), out, groups = site.inputs, convolved(site), site.op.groups
+        packed = panels(weights, self.tile_n, 4, self.tile_k)
+        steps, panel_count = packed.shape.w // self.tile_k, packed.shape.h // groups
+        summing, finishing = split_depth(site, self.splits, target)
+        arguments: dict[str, Argument] = {
+            **{"x": x, "weights": Pointer(packed)},
+            **window_arguments(site),
+            **{"panels": panel_count, "steps": steps, "steps_per_split": ceil_div(steps, self.splits)},
+        }
+        defines: dict[str, int | str] = {
+            **{"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": self.tile_k},
+            **{"ITEM_M": self.item_m, "ITEM_N": self.item_n, "THREADS": self.threads},
+            **{"POINTWISE": site.op.window == POINTWISE, "WHOLE_CHUNKS": weights.shape.c % 4 == 0},
+        }
+        if groups > 1 and weights.shape.c % 4:
+            defines["x_access"] = "x_type"  # Later groups start at unaligned channels.
+        items = self.splits * groups * ceil_div(out.pixels, self.tile_m) * panel_count * self.threads
+        needs = {"group": self.threads, "local_bytes": self.local_bytes, "turns": 2 * steps + site.op.window.taps}
+        return [conv_launch("tiled", summing, target, arguments, items, 4, defines, **needs), *finishing]
+
+    def cycles(self, site: Site[Conv], target: Target) -> float:
+        """A model of the time, good enough to rank tilings."""
+        site = with_wide_groups(site, self.tile_n)
+        weights, out = site.inputs[1].shape, convolved(site)
+        steps = ceil_div(ceil_div(weights.h * weights.w * round_up(weights.c, 4), self.tile_k), self.splits)
+        tiles = self.splits * ceil_div(out.pixels, self.tile_m) * ceil_div(out.c, self.tile_n)
+        per_unit = ceil_div(tiles, target.compute_units)
+        efficiency = {64: 0.70, 32: 0.60, 16: 0.42}[self.item_m * self.item_n]
+        work = self.tile_m * self.tile_n * (steps * self.tile_k + 16) / 128 / efficiency
+        latency = steps * 500 + 2000
+        total = max(per_unit * work, latency + 0.6 * per_unit * work)
+        return total + (self.splits > 1) * (6000 + self.splits * out.size * 8 / (12 * target.compute_units))
+
+
+TILES = (
+    Tiled(128, 128, 16, 8, 8),
+    Tiled(128, 128, 8, 8, 8),
+    Tiled(128, 64, 16, 8, 8),
+    Tiled(128, 64, 8, 8, 8),
+    Tiled(64, 128, 16, 8, 8),
+    Tiled(64, 128, 8, 8, 8),
+    Tiled(128, 32, 16, 8, 4),
+    Tiled(64, 64, 16, 8, 4),
+    Tiled(64, 64, 16, 4, 4),
+    Tiled(32, 64, 16, 4, 4),
+    Tiled(64, 32, 16, 4, 4),
+    Tiled(32, 32, 16, 4, 4),
+    Tiled(16, 64, 16, 4, 4),
+)
+
+
+def tilings(site: Site[Conv], target: Target) -> list[Tiled]:
+    """The tilings within the device's limits, best first."""
+    weights, out = site.inputs[1].shape, convolved(site)
+    choices = [
+        replace(tile, splits=splits)
+        for tile in TILES
+        if tile.threads <= target.largest_group and tile.local_bytes <= target.local_bytes
+        for splits in _SPLITS
+        if splits == 1
+        or (
+            weights.size // weights.n >= 64 * splits
+            and splits * out.size <= 4 * target.compute_units * tile.tile_m * tile.tile_n
+        )
+    ]
+    return sorted(choices, key=lambda choice: choice.cycles(site, target))
+
+
+def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
+    if target.family == Family.GPU and not site.inputs[0].planar:
+        yield from tilings(site, target)

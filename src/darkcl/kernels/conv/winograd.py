@@ -1,0 +1,135 @@
+"""3x3 convolutions by Winograd's method: transform, one matrix product for each point, transform back.
+
+The products together are a 1x1 convolution with a group for each point, so the ordinary kernels compute them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkcl.device.target import MIB, Family, Target
+from darkcl.graph.core import Array, Shape
+from darkcl.graph.windows import Conv
+from darkcl.kernels.conv.blocked import Blocked, blockings
+from darkcl.kernels.conv.common import POINTWISE, conv_launch, convolved, pad_axis
+from darkcl.kernels.conv.tiled import Tiled, tilings
+from darkcl.kernels.launch import Argument, Launch, Operand, Site, Variant, ceil_div, grid_items, launch, round_up
+
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}  # As in winograd.h; infinity is the last.
+_CPU_WORKSPACE = 4 * MIB  # Transformed tiles should still be in cache when they are multiplied.
+_GPU_WORKSPACE = 1024 * MIB
+
+
+@dataclass(frozen=True)
+class Winograd(Variant[Conv]):
+    tile: int
+    width: int
+    product: Blocked | Tiled
+
+    def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
+        x, out, window = site.inputs[0], convolved(site), site.op.window
+        grid = {"tiles_y": ceil_div(out.h, self.tile), "tiles_x": ceil_div(out.w, self.tile)}
+        total, step = _tile_count(site, self.tile), _tiles_at_once(site, self.tile, target)
+        launches = []
+        for first in range(0, total, step):
+            tiles = min(step, total - first)
+            products = _products(site, self.tile, tiles, self.product.tile_n)
+            span = {**grid, "first_tile": first, "tiles": tiles}
+            before: dict[str, Argument] = {
+                **{"x": x, "y": products.inputs[0], "in_h": x.shape.h, "in_w": x.shape.w, "channels": x.shape.c},
+                **{"pad_y": window.lead[0], "pad_x": window.lead[1], **span},
+            }
+            after: dict[str, Argument] = {
+                **{"x": products.output, "point_pitch": round_up(out.c, self.product.tile_n), "out_h": out.h},
+                **span,
+            }
+            reading, writing = (grid_items(target, tiles, 1, c // self.width) for c in (x.shape.c, out.c))
+            launches += [
+                launch("conv/winograd_input", target, before, reading, self.width, {"TILE": self.tile}),
+                *self.product.launches(products, target),
+                conv_launch(
+                    "winograd_output", site, target, after, writing, self.width, {"TILE": self.tile, "RAGGED": 0}
+                ),
+            ]
+        return launches
+
+
+def _tile_count(site: Site[Conv], tile: int) -> int:
+    out = convolved(site)
+    return out.n * ceil_div(out.h, tile) * ceil_div(out.w, tile)
+
+
+def _tiles_at_once(site: Site[Conv], tile: int, target: Target) -> int:
+    filters, _, _, channels = site.inputs[1].shape
+    workspace = min(_GPU_WORKSPACE, target.largest_buffer // 2, target.memory // 16)
+    if target.family == Family.CPU:
+        # Each round reads all the weights again, so a round is never much smaller than they are.
+        workspace = min(
+            workspace, max(_CPU_WORKSPACE * target.compute_units // 2, 16 * (tile + 2) ** 2 * filters * channels)
+        )
+    total = _tile_count(site, tile)
+    rounds = ceil_div(total * 4 * (tile + 2) ** 2 * (filters + channels), workspace)
+    return round_up(ceil_div(total, rounds), 12)
+
+
+def _products(site: Site[Conv], tile: int, tiles: int, panel: int) -> Site[Conv]:
+    points, weights = (tile + 2) ** 2, site.inputs[1]
+    filters, channels = points * round_up(weights.shape.n, panel), weights.shape.c
+    # The 16 extra values keep the rows from all falling into the same cache sets.
+    patches = Operand("patches", Shape(1, 1, tiles, points * channels), points * channels + 16)
+    sums = Operand("sums", Shape(1, 1, tiles, filters), filters + 16)
+    transformed = weights.packed(Shape(filters, 1, 1, channels), _transform_weights, tile, panel)
+    return Site(Conv(POINTWISE, points), (patches, transformed), sums)
+
+
+def _transform_weights(weights: Array, tile: int, panel: int) -> Array:
+    points = _POINTS[tile]
+    rows = [np.array([1, p, p * p]) / np.prod([p - q for q in points if q != p]) for p in points]
+    matrix = np.array([*rows, [0, 0, 1]])
+    taps = pad_axis(weights, 0, panel).transpose(1, 2, 0, 3).reshape(9, -1)
+    transformed: Array = np.kron(matrix, matrix).astype(np.float32) @ taps
+    return transformed.reshape(-1, 1, 1, weights.shape[3])
+
+
+def _offer_cpu(site: Site[Conv], target: Target) -> Iterator[Winograd]:
+    filters, _, _, channels = site.inputs[1].shape
+    if min(filters, channels) < 2 * target.vector_width:
+        return
+
+    def cost(tile: int) -> float:
+        # In multiplies for each weight. Reading a weight from memory costs about as much as 24 of them.
+        tiles = round_up(_tile_count(site, tile), 6)
+        return (tile + 2) ** 2 * (max(tiles, 24) + 8 + tiles * 24 * (1 / filters + 1 / channels))
+
+    for tile in sorted(_POINTS, key=cost):
+        if cost(tile) < 9 * (convolved(site).pixels + 8):
+            yield from (Winograd(tile, target.vector_width, product) for product in blockings(filters, target)[:2])
+
+
+def _offer_gpu(site: Site[Conv], target: Target) -> Iterator[Winograd]:
+    filters, _, _, channels = site.inputs[1].shape
+    if filters % 4 or channels % 4 or min(filters, channels) < 32:
+        return
+    timed = []
+    for tile in _POINTS:
+        tiles = _tile_count(site, tile)
+        moved = 4 * ((tile + 2) ** 2 * tiles * (filters + channels) + site.inputs[0].shape.size + convolved(site).size)
+        for product in tilings(_products(site, tile, tiles, 128), target):
+            if product.splits == 1:
+                cycles = product.cycles(_products(site, tile, tiles, product.tile_n), target)
+                timed.append((cycles + moved / (12 * target.compute_units) + 14_000, Winograd(tile, 2, product)))
+    direct = [choice.cycles(site, target) for choice in tilings(site, target)[:1]]
+    yield from (choice for cycles, choice in sorted(timed, key=lambda pair: pair[0]) if cycles < min(direct) * SLACK)
+
+
+SLACK = 1.0
+
+
+def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
+    x, window = site.inputs[0], site.op.window
+    if (window.size, window.stride, window.dilation, site.op.groups) == ((3, 3), (1, 1), 1, 1) and not x.planar:
+        if target.family == Family.CPU:
+            yield from _offer_cpu(site, target)
+        elif target.family == Family.GPU:
+            yield from _offer_gpu(site, target)

@@ -1,0 +1,8 @@
+// Each pixel repeated `factor` times down and across. The name `upsample` belongs to a built-in.
+
+kernel void enlarge(READS(x), WRITES_Y, const int factor, const int rows, const int out_w, const int channels) {
+    FOR_EACH(row, rows, column, out_w, c, channels, WIDTH) {
+        const int pixel = row / factor * (out_w / factor) + column / factor;
+        STORE(LOAD(x, AT(x, pixel, c)), AT(y, row * out_w + column, c))
+    }
+}

@@ -1,0 +1,43 @@
+// What every convolution does with a finished sum: bias, activation, residual, and the store, perhaps upsampled.
+
+#if RESIDUAL
+#define RESIDUAL_PARAMETERS READS(residual), const float after_slope,
+#define RESIDUAL_ARGUMENTS READ_ARGUMENTS(residual), after_slope,
+#else
+#define RESIDUAL_PARAMETERS
+#define RESIDUAL_ARGUMENTS
+#endif
+
+#define EPILOGUE READS(bias), const float slope, RESIDUAL_PARAMETERS WRITES_Y, const int out_w, const int filters
+
+// `pixel` counts through the whole batch, and `c` is the first of the sum's WIDTH filters.
+#define FINISH(sum, pixel, c) \
+    finish(sum, pixel, c, READ_ARGUMENTS(bias), slope, RESIDUAL_ARGUMENTS Y_ARGUMENTS, out_w, filters)
+
+HELPER floatv rectify(const floatv v, const float slope) {
+    const floatv scaled = v * slope;
+    return MAX(v, scaled);
+}
+
+HELPER void finish(floatv v, const int pixel, const int c, EPILOGUE) {
+    const int count = RAGGED ? filters - c : WIDTH;
+#if !BARE
+    v += LOAD(bias, c);
+#if RECTIFIER
+    v = rectify(v, slope);
+#else
+    v = formula(&v);
+#endif
+#endif
+#if RESIDUAL
+    floatv added;
+    LOAD_SOME(added, residual, AT(residual, pixel, c), count)
+    v = rectify(v + added, after_slope);
+#endif
+    const int row = UPSAMPLE == 1 ? 0 : pixel / out_w;
+    const int corner = (pixel + row * out_w * (UPSAMPLE - 1)) * UPSAMPLE;
+    UNROLL for (int copy = 0; copy < UPSAMPLE * UPSAMPLE; copy++) {
+        const int at = AT(y, corner + copy / UPSAMPLE * out_w * UPSAMPLE + copy % UPSAMPLE, c);
+        if (count >= WIDTH) STORE(v, at) else STORE_LANES(v, at, count, 1)
+    }
+}

@@ -1,0 +1,25 @@
+// NVIDIA's vloada_half reads one value at a time, so whole vectors move as integers and are converted in registers.
+#include "halves_common.h"
+
+#if WIDTH == 4
+HELPER float4 load_aligned_half(global const half *p) {
+    const uint2 bits = *(global const uint2 *)p;
+    return (float4)(unpack_halves(bits.x), unpack_halves(bits.y));
+}
+
+HELPER void store_aligned_half(const float4 v, global half *p) {
+    *(global uint2 *)p = (uint2)(pack_halves(v.lo), pack_halves(v.hi));
+}
+#elif WIDTH == 8
+HELPER float8 load_aligned_half(global const half *p) {
+    const uint4 bits = *(global const uint4 *)p;
+    return (float8)(unpack_halves(bits.x), unpack_halves(bits.y), unpack_halves(bits.z), unpack_halves(bits.w));
+}
+
+HELPER void store_aligned_half(const float8 v, global half *p) {
+    *(global uint4 *)p = (uint4)(pack_halves(v.s01), pack_halves(v.s23), pack_halves(v.s45), pack_halves(v.s67));
+}
+#else
+#define load_aligned_half load_half
+#define store_aligned_half store_half
+#endif

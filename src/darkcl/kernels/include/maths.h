@@ -1,0 +1,64 @@
+// exp, log and sqrt: the driver's, or our own from multiplies and adds where the driver's are wrong or slow.
+
+#define SPLAT(x) ((floatv)(x))
+#define as_floatv VECTOR_OF(as_float)
+#define as_intv VECTOR_OF(as_int)
+
+// e^x = 2^n * e^r with |r| <= ln(2) / 2. The conversion truncates, so no rounding mode is assumed.
+HELPER floatv own_exp(const floatv x) {
+    const intv biased = VECTOR_OF(convert_int)(x * 1.44269504f + 127.5f);
+    const floatv n = VECTOR_OF(convert_float)(biased - 127);
+    const floatv r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    const floatv high = 0.041666795f + r * (0.008369148f + r * 0.001388889f);
+    const floatv series = 1.0f + r * (1.0f + r * (0.5f + r * (0.16666505f + r * high)));
+    return series * as_floatv(biased << 23);
+}
+
+// For positive x = 2^n * m with m near 1: log(m) = 2 * atanh((m - 1) / (m + 1)).
+HELPER floatv own_log(const floatv x) {
+    const intv n = (as_intv(x) - 0x3f3504f3) >> 23;
+    const floatv m = as_floatv(as_intv(x) - n * 0x800000);
+    const floatv s = (m - 1.0f) / (m + 1.0f), s2 = s * s;
+    const floatv series = 2.0f + s2 * (0.66666667f + s2 * (0.4f + s2 * (0.28571429f + s2 * 0.22222222f)));
+    return s * series + VECTOR_OF(convert_float)(n) * 0.69314718f;
+}
+
+// Newton's method on 1 / sqrt(x), from a first guess made by halving the exponent.
+HELPER floatv own_sqrt(const floatv x) {
+    floatv r = as_floatv(0x5f375a86 - (as_intv(x) >> 1));
+    UNROLL for (int step = 0; step < 3; step++) r = r * (1.5f - 0.5f * x * r * r);
+    return x * r;
+}
+
+#if OWN_EXP
+#define EXP own_exp
+#elif ROUGH_MATHS
+#define EXP native_exp
+#else
+#define EXP exp
+#endif
+
+#if OWN_LOG
+#define LOG own_log
+#else
+#define LOG log
+#endif
+
+#if OWN_SQRT
+#define SQRT own_sqrt
+#else
+#define SQRT sqrt
+#endif
+
+// Rough maths is for results that are about to be rounded to 11 bits anyway.
+#if ROUGH_MATHS
+#define DIVIDE native_divide
+#else
+#define DIVIDE(a, b) ((a) / (b))
+#endif
+
+// Some devices have no infinity, so nothing may overflow.
+HELPER floatv clamped_exp(const floatv x) {
+    const floatv above = MAX(x, SPLAT(-87.0f));
+    return EXP(MIN(above, SPLAT(87.0f)));
+}

@@ -1,0 +1,54 @@
+// The left matrix of an implicit GEMM: a row for each output pixel, and along it every tap's channels in turn, padded
+// to whole chunks of CHUNK. A work-item follows one column of chunks through PATCH_ROWS rows, TILE_K at a step.
+#include "window.h"
+
+typedef struct {
+    int corner[PATCH_ROWS];  // Where the window's top left corner would be in x.
+    int top[PATCH_ROWS], left[PATCH_ROWS];
+    int c, ky, kx;
+} Patches;
+
+HELPER void advance_patches(Patches *patches, const int by, WINDOW) {
+    patches->c += by;
+#if !POINTWISE
+    const int padded = (channels + CHUNK - 1) / CHUNK * CHUNK;
+    ROLLED while (patches->c >= padded) {
+        patches->c -= padded;
+        const int wraps = patches->kx + 1 == size_x;
+        patches->kx = wraps ? 0 : patches->kx + 1;
+        patches->ky += wraps;
+    }
+#endif
+}
+
+// Rows past the last pixel repeat it, and are never stored.
+HELPER void start_patches(Patches *patches, const int first_pixel, const int row_step, const int depth,
+                          const int origin, const int pitch, const int out_w, WINDOW) {
+    UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
+        const uint pixel = (uint)MIN(first_pixel + i * row_step, pixels - 1);
+#if POINTWISE
+        patches->corner[i] = origin + (int)pixel * pitch;
+#else
+        const uint row = pixel / (uint)out_w, picture = row / (uint)out_h;
+        patches->top[i] = (int)(row - picture * (uint)out_h) * stride_y - pad_y;
+        patches->left[i] = (int)(pixel - row * (uint)out_w) * stride_x - pad_x;
+        patches->corner[i] = origin + (((int)picture * in_h + patches->top[i]) * in_w + patches->left[i]) * pitch;
+#endif
+    }
+    patches->c = patches->ky = patches->kx = 0;
+    advance_patches(patches, depth, WINDOW_ARGUMENTS);
+}
+
+// Whether row i's chunk is real, not padding. If so, it is at patch_offset().
+HELPER bool patch_exists(const Patches *patches, const int i, WINDOW) {
+#if POINTWISE
+    return patches->c < channels;
+#else
+    return (patches->ky < size_y) & WITHIN(patches->top[i] + patches->ky * dilation, in_h) &
+           WITHIN(patches->left[i] + patches->kx * dilation, in_w);
+#endif
+}
+
+HELPER int patch_offset(const Patches *patches, const int i, const int pitch, WINDOW) {
+    return patches->corner[i] + (patches->ky * in_w + patches->kx) * dilation * pitch + patches->c;
+}

@@ -1,0 +1,89 @@
+// Every PTX instruction that we use, each in a small wrapper. Shared memory is addressed by 32-bit integers.
+
+#define STRING_EXPANDED(x) #x
+#define STRING(x) STRING_EXPANDED(x)
+
+HELPER uint pack_halves(const float2 v) {
+    uint bits;
+    __asm__("{ .reg .b16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high}; }"
+            : "=r"(bits) : "f"(v.x), "f"(v.y));
+    return bits;
+}
+
+HELPER float2 unpack_halves(const uint bits) {
+    float low, high;
+    __asm__("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+            : "=f"(low), "=f"(high) : "r"(bits));
+    return (float2)(low, high);
+}
+
+// A `local` array would do, but its unknown alignment costs a third of the speed.
+#define DECLARE_SHARED(address, bytes) \
+    __asm__ volatile("{ .shared .align 128 .b8 tiles[" STRING(bytes) "]; mov.u32 %0, tiles; }" : "=r"(address))
+
+#if PTX >= 80
+// Starts to copy 16 bytes, of which only the first `bytes` are read; the rest become zero.
+#define COPY_ASYNC(to, from, bytes) \
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes))
+#define COPY_ASYNC_THROUGH_L1(to, from, bytes) \
+    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes))
+#define COMMIT_COPIES() __asm__ volatile("cp.async.commit_group;")
+#define AWAIT_COPIES(pending) __asm__ volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
+
+// sum (16x8) += a (16x16) * b (16x8)
+#define MULTIPLY_FRAGMENTS(sum, a, b0, b1)                                                                      \
+    __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}," \
+                     "{%0,%1,%2,%3};"                                                                           \
+                     : "+f"((sum)[0]), "+f"((sum)[1]), "+f"((sum)[2]), "+f"((sum)[3])                           \
+                     : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "r"(b0), "r"(b1))
+#else
+// Turing has no asynchronous copy, and multiplies half the depth at a time.
+HELPER void COPY_ASYNC(const uint to, global const void *from, const int bytes) {
+    const uint4 kept = convert_uint4(clamp(bytes - (int4)(0, 4, 8, 12), 0, 4));
+    const uint4 bits = *(global const uint4 *)from & select(((uint4)(1) << kept * 8) - 1, (uint4)(~0u), kept == 4);
+    __asm__ volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};"
+                     :: "r"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w) : "memory");
+}
+#define COPY_ASYNC_THROUGH_L1 COPY_ASYNC
+#define COMMIT_COPIES()
+#define AWAIT_COPIES(pending)
+
+#define MULTIPLY_SHALLOW(sum, a0, a1, b)                                                                          \
+    __asm__ volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};" \
+                     : "+f"((sum)[0]), "+f"((sum)[1]), "+f"((sum)[2]), "+f"((sum)[3]) : "r"(a0), "r"(a1), "r"(b))
+#define MULTIPLY_FRAGMENTS(sum, a, b0, b1)         \
+    {                                              \
+        MULTIPLY_SHALLOW(sum, (a)[0], (a)[1], b0); \
+        MULTIPLY_SHALLOW(sum, (a)[2], (a)[3], b1); \
+    }
+#endif
+
+// Four 8x8 matrices; each lane names one row.
+#define LOAD_FRAGMENTS(into, address)                                                 \
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"  \
+                     : "=r"((into)[0]), "=r"((into)[1]), "=r"((into)[2]), "=r"((into)[3]) : "r"(address))
+
+// Hopper's own instructions. The preamble defines HOPPER as the mark that darkcl.device switches on.
+#ifdef HOPPER
+// Only sm_90a may declare more than 48 KiB.
+#define DECLARE_LARGE_SHARED(address, bytes)                                                               \
+    __asm__ volatile("mov.u32 %0, 0;\n" HOPPER "{ .shared .align 1024 .b8 tiles[" STRING(bytes) "]; mov.u32 %0, tiles; }" \
+                     : "=r"(address))
+#define SHOW_COPIES_TO_WGMMA() __asm__ volatile(HOPPER "fence.proxy.async.shared::cta;" ::: "memory")
+#define BEGIN_WGMMA() __asm__ volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory")
+#define COMMIT_WGMMA() __asm__ volatile(HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory")
+#define AWAIT_WGMMA(pending) __asm__ volatile(HOPPER "wgmma.wait_group.sync.aligned " STRING(pending) ";" ::: "memory")
+// Keeps the compiler from reading the sums before the wait that precedes this.
+#define PIN_SUMS(sum) __asm__ volatile("" : SUM_OPERANDS(sum) :: "memory")
+
+// sum (64 x TILE_N) += a (64x16) * b (16 x TILE_N), both in shared memory.
+#define WGMMA(sum, a, b)                                                                                       \
+    __asm__ volatile(HOPPER "wgmma.mma_async.sync.aligned.m64n" STRING(TILE_N) "k16.f32.f16.f16 " WGMMA_SLOTS \
+                     ", 1, 1, 1, 0, 0;" : SUM_OPERANDS(sum) : "l"(a), "l"(b))
+
+// Describes a swizzled tile whose rows are `row_bytes` long, 64 or 128.
+HELPER ulong tile_descriptor(const uint address, const int row_bytes) {
+    const uint high = (uint)(row_bytes / 2) | (row_bytes == 128 ? 1u : 2u) << 30;
+    return upsample(high, address >> 4 | 1u << 16);
+}
+#endif

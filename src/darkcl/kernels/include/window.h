@@ -1,0 +1,13 @@
+// A convolution's geometry, as kernel arguments. `channels` is the number that one filter reads, and
+// `group_filters` the number of filters that read the same ones.
+
+#define WINDOW                                                                                                    \
+    const int in_h, const int in_w, const int channels, const int size_y, const int size_x, const int stride_y,   \
+    const int stride_x, const int pad_y, const int pad_x, const int dilation, const int out_h, const int pixels,  \
+    const int group_filters
+
+#define WINDOW_ARGUMENTS \
+    in_h, in_w, channels, size_y, size_x, stride_y, stride_x, pad_y, pad_x, dilation, out_h, pixels, group_filters
+
+// One comparison tests both ends, since a negative number is a huge unsigned one.
+#define WITHIN(i, length) ((uint)(i) < (uint)(length))

@@ -1,0 +1,69 @@
+"""Kernels that turn pixels into a network's input, and its heads into candidate boxes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkcl.device.target import Family, Quirk, Target
+from darkcl.graph.pictures import Decode, Resize
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Table, Variant, ceil_div, grid_items, launch
+
+_SIZE_POWER = {"exp": 0, "plain": 1, "square": 2}
+_CLASSES_PER_ITEM = 16
+
+
+@dataclass(frozen=True)
+class TapResize(Variant[Resize]):
+    def launches(self, site: Site[Resize], target: Target) -> list[Launch]:
+        n, h, w, c = site.output.shape
+        arguments: dict[str, Argument] = {
+            "taps": Pointer(site.inputs[0]),
+            "y": site.output,
+            "rows": n * h,
+            "h": h,
+            "w": w,
+        }
+        return [launch("resize", target, arguments, grid_items(target, n * h, w, 1), defines={"CHANNELS": c})]
+
+
+@dataclass(frozen=True)
+class AppendCandidates(Variant[Decode]):
+    atomic: bool
+
+    def launches(self, site: Site[Decode], target: Target) -> list[Launch]:
+        found = Pointer(site.output)
+        launches = [launch("clear_count", target, {"count": found}, 1)]
+        first_box = 0
+        for coding, head in zip(site.op.codings, site.inputs[1:], strict=True):
+            n, h, w, _ = head.shape
+            share = _CLASSES_PER_ITEM if self.atomic else coding.classes
+            shares = ceil_div(coding.classes, share)
+            anchor_bits = Table(tuple(np.array(coding.anchors, np.float32).view(np.int32).ravel().tolist()))
+            arguments: dict[str, Argument] = {
+                **{"limit": Pointer(site.inputs[0]), "x": head, "anchor_bits": anchor_bits, "found": found},
+                **{"capacity": site.op.capacity, "h": h, "w": w},
+                **{"anchors": len(coding.anchors), "classes": coding.classes},
+                **{"raw_centres": coding.raw_centres, "raw_scores": coding.raw_scores},
+                **{"centre_scale": float(coding.centre_scale), "size_power": _SIZE_POWER[coding.sizes]},
+                **{"gate_only": coding.gate_only, "first_box": first_box, "share": share, "shares": shares},
+            }
+            tasks = n * h * w * len(coding.anchors) * shares
+            step = tasks if self.atomic else max(1, target.loop_turns // (share + 2))
+            for first in range(0, tasks, step):
+                span = {"first": first, "end": min(first + step, tasks)}
+                items, group = (tasks, 0) if self.atomic else (1, 1)
+                defines = {"ATOMIC": self.atomic}
+                launches.append(launch("decode", target, arguments | span, items, 1, defines, group=group, turns=share))
+            first_box += h * w * len(coding.anchors)
+        return launches
+
+
+def offer_resize(site: Site[Resize], target: Target) -> Iterator[Variant[Resize]]:
+    yield TapResize()
+
+
+def offer_decode(site: Site[Decode], target: Target) -> Iterator[Variant[Decode]]:
+    if target.family == Family.GPU and Quirk.NO_ATOMICS not in target.quirks:
+        yield AppendCandidates(atomic=True)
+    yield AppendCandidates(atomic=False)

@@ -1,0 +1,50 @@
+"""Which variants can run a site, best first."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from darkcl.device.target import Quirk, Target
+from darkcl.graph.core import Op
+from darkcl.graph.expression import Pointwise
+from darkcl.graph.movement import Gather, Upsample
+from darkcl.graph.pictures import Decode, Resize
+from darkcl.graph.softmax import Softmax
+from darkcl.graph.windows import Conv, Pool
+from darkcl.kernels import movement, pictures, pointwise, pool, softmax
+from darkcl.kernels.conv import blocked, plain, sliding, tensor_cores, tiled, videocore, winograd
+from darkcl.kernels.launch import Launch, Site, Variant
+
+Offer = Callable[[Site[Any], Target], Iterator[Variant[Any]]]
+
+# Each op's last offer ends with its baseline, which runs anywhere.
+OFFERS: dict[type[Op], tuple[Offer, ...]] = {
+    Conv: (sliding.offer, tensor_cores.offer, winograd.offer, blocked.offer, tiled.offer, videocore.offer, plain.offer),
+    Pointwise: (pointwise.offer,),
+    Pool: (pool.offer,),
+    Upsample: (movement.offer_upsample,),
+    Gather: (movement.offer_gather,),
+    Softmax: (softmax.offer,),
+    Resize: (pictures.offer_resize,),
+    Decode: (pictures.offer_decode,),
+}
+
+
+def variants(site: Site[Any], target: Target) -> Iterator[tuple[Variant[Any], list[Launch]]]:
+    """Each variant that applies to the site and keeps within the device's limits, with its launches."""
+    for offer in OFFERS[type(site.op)]:
+        for variant in offer(site, target):
+            launches = variant.launches(site, target)
+            if all(_fits(each, target) for each in launches):
+                yield variant, launches
+
+
+def _fits(launch: Launch, target: Target) -> bool:
+    # What a variant adds must fit in a buffer. The tensors themselves are the planner's concern.
+    added = [each for each in launch.operands if isinstance(each.slot, str) or each.packing]
+    return (
+        launch.group <= target.largest_group
+        and launch.local_bytes <= target.local_bytes
+        and not (launch.local_bytes and Quirk.NO_BARRIERS in target.quirks)
+        and launch.turns <= target.loop_turns
+        and all(each.bytes <= target.largest_buffer and each.shape.size < 1 << 31 for each in added)
+    )

@@ -1,0 +1,19 @@
+// Bytes to planar floats in 0..1. The host has worked out, in Darknet's own arithmetic, which two rows and which two
+// columns each output reads and how much of each, so stretching, letterboxing and cropping are all this one kernel.
+
+kernel void resize(global const int *restrict taps, WRITES_Y, const int rows, const int h, const int w) {
+    global const uchar *bytes = (global const uchar *)taps;
+    FOR_EACH(row, rows, column, w, once, 1, 1) {
+        const int n = row / h, in_row = row - n * h;
+        const int4 down = vload4(n * (h + w) + in_row, taps), across = vload4(n * (h + w) + h + column, taps);
+        const int upper = MAX(down.x, 0), left = MAX(across.x, 0);
+        UNROLL for (int c = 0; c < CHANNELS; c++) {
+            const float above = as_float(across.z) * (float)bytes[upper + left + c] +
+                                as_float(across.w) * (float)bytes[upper + across.y + c];
+            const float below = as_float(across.z) * (float)bytes[down.y + left + c] +
+                                as_float(across.w) * (float)bytes[down.y + across.y + c];
+            const float value = (as_float(down.z) * above + as_float(down.w) * below) * (1.0f / 255.0f);
+            STORE((down.x | across.x) < 0 ? 0.5f : value, ((n * CHANNELS + c) * h + in_row) * w + column + once)
+        }
+    }
+}

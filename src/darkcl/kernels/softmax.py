@@ -1,0 +1,35 @@
+"""Softmax, in two launches: each run's totals, then each value's share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from darkcl.device.target import Target
+from darkcl.graph.core import Shape
+from darkcl.graph.softmax import Softmax
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Table, Variant, dense, grid_items, launch
+
+
+@dataclass(frozen=True)
+class TwoPassSoftmax(Variant[Softmax]):
+    def launches(self, site: Site[Softmax], target: Target) -> list[Launch]:
+        x, runs = site.inputs[0], site.op.runs
+        pixels, channels = x.shape.pixels, x.shape.c
+        run_of = [-1] * channels
+        for run, (start, length) in enumerate(runs):
+            run_of[start : start + length] = [run] * length
+        totals = Pointer(dense("totals", Shape(1, pixels, len(runs), 2)))
+        sizes = {"sharpness": 1 / site.op.temperature, "pixels": pixels, "runs": len(runs)}
+        bounds = Table(tuple(number for run in runs for number in run))
+        summing: dict[str, Argument] = {"x": x, "bounds": bounds, "totals": totals, **sizes}
+        sharing: dict[str, Argument] = {"x": x, "run_of": Table(tuple(run_of)), "totals": totals, "y": site.output}
+        longest = max(length for _, length in runs)
+        return [
+            launch("softmax_totals", target, summing, grid_items(target, pixels, len(runs), 1), turns=longest),
+            launch(
+                "softmax", target, {**sharing, **sizes, "channels": channels}, grid_items(target, pixels, 1, channels)
+            ),
+        ]
+
+
+def offer(site: Site[Softmax], target: Target) -> Iterator[Variant[Softmax]]:
+    yield TwoPassSoftmax()

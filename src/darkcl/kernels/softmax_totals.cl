@@ -1,0 +1,18 @@
+// For each pixel and run of channels: the largest value, and the sum of exponentials measured from it.
+// One pass finds both, rescaling the sum whenever the largest value grows.
+
+kernel void softmax_totals(READS(x), global const int *restrict bounds, global float *restrict totals,
+                           const float sharpness, const int pixels, const int runs) {
+    FOR_EACH(pixel, pixels, run, runs, once, 1, 1) {
+        const int start = AT(x, pixel, bounds[2 * run + once]), length = bounds[2 * run + 1];
+        float largest = LOAD(x, start), total = 1.0f;
+        for (int i = 1; i < length; i++) {
+            const float value = LOAD(x, start + i);
+            const float smaller = clamped_exp(-fabs(value - largest) * sharpness);
+            total = value > largest ? total * smaller + 1.0f : total + smaller;
+            largest = MAX(largest, value);
+        }
+        totals[2 * (pixel * runs + run)] = largest;
+        totals[2 * (pixel * runs + run) + 1] = total;
+    }
+}

@@ -1,0 +1,97 @@
+"""Assemble one self-contained OpenCL source from a `.cl` file, its headers and a generated preamble."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib.resources import files
+
+import numpy as np
+
+from darkcl.device.target import Family, Target
+from darkcl.graph.expression import Expr
+
+# The built-ins that kernels call and that maths.h can replace.
+BUILT_INS = ("exp", "log", "sqrt")
+
+_PRIMITIVES = {
+    "add": "{} + {}",
+    "subtract": "{} - {}",
+    "multiply": "{} * {}",
+    "divide": "DIVIDE({}, {})",
+    "maximum": "MAX({}, {})",
+    "minimum": "MIN({}, {})",
+    "exp": "clamped_exp({})",
+    "log": "LOG({})",
+    "sqrt": "SQRT({})",
+    "floor": "floor({})",
+    "where_positive": "{} > (floatv)(0.0f) ? {} : {}",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # The kernel's, which is also its file's.
+    digest: str
+    text: str = field(compare=False, repr=False)
+
+
+def make_source(
+    file: str, defines: Mapping[str, int | str], function: Expr | None, target: Target, rough_maths: bool
+) -> Source:
+    # A CPU driver's built-ins are calls into a library; ours are inlined and vectorised.
+    own = BUILT_INS if target.family == Family.CPU else target.own_maths
+    maths = {f"OWN_{name.upper()}": name in own for name in BUILT_INS} | {"ROUGH_MATHS": rough_maths}
+    ptx = target.ptx if "half" in defines.values() else 0
+    return _assemble(file, tuple({**defines, **maths, "PTX": ptx}.items()), function)
+
+
+@lru_cache(maxsize=4096)
+def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], function: Expr | None) -> Source:
+    lines = [f"#define {name} {value if isinstance(value, str) else int(value)}" for name, value in defines]
+    headers = ["vectors.h", "tensors.h", "maths.h"]
+    if any(value == "half" for _, value in defines):
+        headers += ["ptx.h", "halves_ptx.h"] if dict(defines)["PTX"] else ["halves.h"]
+    lines += [f'#include "{header}"' for header in headers]
+    if function:
+        lines.append(_function(function))
+    text = _expand("\n".join([*lines, _read(f"{file}.cl")]), set())
+    return Source(file.rpartition("/")[2], hashlib.sha256(text.encode()).hexdigest(), text)
+
+
+@cache
+def _read(name: str) -> str:
+    return files("darkcl.kernels").joinpath(name).read_text(encoding="utf-8")
+
+
+def _expand(text: str, seen: set[str]) -> str:
+    """Paste each header in once, since not every driver can open an included file."""
+
+    def paste(match: re.Match[str]) -> str:
+        if match[1] in seen:
+            return ""
+        seen.add(match[1])
+        return _expand(_read(f"include/{match[1]}"), seen)
+
+    return re.sub(r'^#include "(.+)"$', paste, text, flags=re.MULTILINE)
+
+
+def _function(expr: Expr) -> str:
+    """`expr` as the C function `formula`, which takes an array of its inputs."""
+    names: dict[Expr, str] = {}
+    lines = ["HELPER floatv formula(const floatv *x) {"]
+
+    def emit(term: Expr) -> str:
+        if term.name == "input":
+            return f"x[{int(term.value)}]"
+        if term.name == "constant":
+            return f"(floatv)({np.format_float_scientific(np.float32(term.value), trim='0')}f)"
+        if term not in names:
+            value = _PRIMITIVES[term.name].format(*map(emit, term.terms))
+            names[term] = f"t{len(names)}"
+            lines.append(f"    const floatv {names[term]} = {value};")
+        return names[term]
+
+    result = emit(expr)
+    return "\n".join([*lines, f"    return {result};", "}"])

@@ -1,0 +1,1 @@
+"""Choose and check kernel variants, plan memory, and replay."""

@@ -1,0 +1,57 @@
+"""Measure the driver's built-in maths, so that our own versions can replace what is wrong."""
+
+import hashlib
+import json
+from dataclasses import replace
+
+import numpy as np
+
+from darkcl.device import cache
+from darkcl.device.device import Device
+from darkcl.device.target import Family
+from darkcl.errors import DeviceError
+from darkcl.graph.core import Shape
+from darkcl.graph.expression import Pointwise, apply, operand, where_positive
+from darkcl.kernels.launch import OUTPUT, Site, dense
+from darkcl.kernels.pointwise import Elementwise
+from darkcl.kernels.source import BUILT_INS
+from darkcl.runtime.trial import Trial, sources
+
+LARGEST_ERROR = 1e-5  # Relative. The embedded profile allows about 5e-7, and NVIDIA's exp drifts to 4e-6 near 87.
+
+_POINTS = 512
+
+
+def maths_errors(device: Device, own: bool = False) -> dict[str, float]:
+    """The largest relative error of each of BUILT_INS: the driver's, or with `own`, ours."""
+    target = replace(device.target, family=Family.PLAIN, own_maths=frozenset(BUILT_INS if own else ()))
+    # One program measures all three; its last input says which.
+    power, positive, which = operand(0), operand(1), operand(2)
+    not_exp = where_positive(which - 1.5, apply("sqrt", positive), apply("log", positive))
+    op = Pointwise(where_positive(which - 0.5, not_exp, apply("exp", power)))
+    exponents = np.concatenate([np.linspace(-80, 80, _POINTS // 2), np.linspace(-3, 3, _POINTS // 2)])
+    arrays = [exponents, np.exp(exponents), np.arange(3)[:, None]]
+    arrays = [np.array(array, np.float32, ndmin=4) for array in arrays]
+    inputs = tuple(dense(slot, Shape(*array.shape)) for slot, array in enumerate(arrays))
+    site = Site(op, inputs, dense(OUTPUT, Shape(1, 1, 3, _POINTS)))
+    launches = Elementwise(1).launches(site, target)
+    trial = Trial(device, site, arrays)
+    try:
+        programs = {digest: device.build(text) for digest, text in sources(launches).items()}
+        got = trial.output(trial.calls(launches, programs, single_items=True))
+    except DeviceError:
+        return dict.fromkeys(BUILT_INS, 1.0)
+    expected = op.evaluate(*(array.astype(np.float64) for array in arrays))
+    errors = np.nan_to_num(abs(got / expected - 1), nan=1, posinf=1).max(axis=3).ravel()
+    return dict(zip(BUILT_INS, errors.tolist(), strict=True))
+
+
+def wrong_built_ins(device: Device) -> frozenset[str]:
+    target = device.target
+    if target.family == Family.CPU:
+        return frozenset()  # Kernels for CPUs never call them.
+    name = "maths-1/" + hashlib.sha256(f"{target.platform}\n{target.name}\n{target.driver}".encode()).hexdigest()[:40]
+    if (known := cache.recall(name)) is None:
+        known = json.dumps(maths_errors(device)).encode()
+        cache.remember(name, known)
+    return frozenset(function for function, error in json.loads(known).items() if error > LARGEST_ERROR)

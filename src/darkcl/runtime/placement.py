@@ -1,0 +1,73 @@
+"""Decide where each tensor lies and in what precision, so that slices and concatenations cost nothing."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from darkcl.graph.core import DType, Node, Tensor
+from darkcl.graph.expression import COPY
+from darkcl.graph.movement import Concat, Slice
+from darkcl.graph.windows import Conv
+from darkcl.kernels.launch import OUTPUT, Operand, Site, round_up
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node that needs launches. `homes` maps each of the site's slots to the tensor whose buffer holds it."""
+
+    site: Site[Any]
+    homes: dict[int | str, Tensor]
+    label: str
+
+
+def place(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> list[Step]:
+    dtypes = _precisions(nodes, outputs, half)
+    inside: dict[Tensor, tuple[Tensor, int]] = {}  # The wider tensor that holds this one, and from which channel.
+    working: list[Node] = []
+    for node in nodes:
+        if isinstance(node.op, Slice):
+            inside[node.output] = node.inputs[0], node.op.start
+        elif isinstance(node.op, Concat):
+            start = 0
+            for part in node.inputs:
+                movable = part in dtypes and part not in inside and part not in outputs and not part.planar
+                if not movable or dtypes[part] != dtypes[node.output]:
+                    working.append(Node(COPY, (part,), Tensor(part.shape), node.label))
+                    part = working[-1].output
+                    dtypes[part] = dtypes[node.output]
+                inside[part] = node.output, start
+                start += part.shape.c
+        else:
+            working.append(node)
+
+    def locate(slot: int, tensor: Tensor) -> tuple[Operand, Tensor]:
+        home, offset = tensor, 0
+        while home in inside:
+            home, start = inside[home]
+            offset += start
+        dtype, pitch = dtypes.get(home, home.dtype), home.shape.c
+        if home in dtypes and home not in outputs:
+            pitch = round_up(pitch, 8 if dtype == "float16" else 4)  # Every pixel starts on 16 bytes.
+        return Operand(slot, tensor.shape, pitch, offset, dtype, home.planar), home
+
+    steps = []
+    for node in working:
+        located = [locate(slot, tensor) for slot, tensor in [*enumerate(node.inputs), (OUTPUT, node.output)]]
+        operands = [operand for operand, _ in located]
+        homes = {operand.slot: home for operand, home in located}
+        steps.append(Step(Site(node.op, tuple(operands[:-1]), operands[-1]), homes, node.label))
+    return steps
+
+
+def _precisions(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> dict[Tensor, DType]:
+    """In half precision, everything from the last convolutions onward stays in float."""
+    exact = set(outputs)
+    for node in reversed(nodes):
+        if node.output in exact and not isinstance(node.op, Conv):
+            exact.update(node.inputs)
+    dtypes: dict[Tensor, DType] = {}
+    for node in nodes:
+        dtypes[node.output] = "float16" if half and node.output not in exact and not node.output.planar else "float32"
+        if isinstance(node.op, Slice):
+            dtypes[node.output] = dtypes.get(node.inputs[0], "float32")
+    return dtypes

@@ -1,0 +1,151 @@
+"""A graph made ready to run: kernels chosen, buffers assigned, and every argument set once."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from darkcl.device.device import Buffer, Call, OutOfMemoryError
+from darkcl.device.target import MIB
+from darkcl.graph.core import Node, Tensor
+from darkcl.graph.fusion import fuse
+from darkcl.kernels.launch import OUTPUT, Operand, Site
+from darkcl.runtime import memory
+from darkcl.runtime.binding import bind
+from darkcl.runtime.engine import Choice, Engine
+from darkcl.runtime.placement import Step, place
+
+# A model's constants on the device, by value and layout. Each lives while some plan uses it.
+Constants = WeakValueDictionary[Hashable, Buffer]
+
+MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with 32-bit ints, and look a little past their last element.
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a plan, as it will run."""
+
+    step: Step
+    choice: Choice
+    calls: list[Call]
+
+
+def footprint(steps: Sequence[Step]) -> tuple[int, int]:
+    """The bytes of all the activations that are alive at once, and of the largest."""
+    uses = [
+        (step.homes[operand.slot], operand.bytes, index)
+        for index, step in enumerate(steps)
+        for operand in (*step.site.inputs, step.site.output)
+        if not step.homes[operand.slot].constant
+    ]
+    sizes = [pool.size for pool in memory.share(uses)]
+    return sum(sizes), max(sizes)
+
+
+class Plan:
+    """Inputs and outputs have buffers of their own, or the ones in `given`. Everything between shares a few."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        nodes: Sequence[Node],
+        outputs: Sequence[Tensor],
+        constants: Constants,
+        half: bool = False,
+        given: Mapping[Tensor, Buffer] | None = None,
+        tuned: Callable[[Site[Any]], str | None] = lambda site: None,
+    ) -> None:
+        self._device, self._constants = engine.device, constants
+        steps = place(fuse(nodes, outputs), outputs, half)
+        self._require_indexable(steps)
+        choices = engine.choose(dict.fromkeys(step.site for step in steps), tuned)
+        self._buffers: dict[Hashable, Buffer] = dict((given or {}).items())
+        self._allocate(steps, choices, outputs)
+        self.overflow = self._device.upload(np.zeros(1, np.int32))  # Set by a value too large for half precision.
+        self.stages = [self._stage(index, step, choices[step.site]) for index, step in enumerate(steps)]
+        self._calls = [call for stage in self.stages for call in stage.calls]
+
+    def buffer(self, tensor: Tensor) -> Buffer:
+        return self._buffers[tensor]
+
+    def run(self) -> None:
+        """Enqueue everything, without waiting."""
+        self._device.run(self._calls)
+
+    def _require_indexable(self, steps: Sequence[Step]) -> None:
+        target = self._device.target
+        for step in steps:
+            for operand in (*step.site.inputs, step.site.output):
+                limit = min(target.largest_buffer, MOST_ELEMENTS * np.dtype(operand.dtype).itemsize)
+                if operand.bytes > limit:
+                    raise OutOfMemoryError(
+                        f"{step.label} needs a buffer of {operand.bytes / MIB:.1f} MiB, "
+                        f"but the largest on {target.name} is {limit / MIB:.0f} MiB"
+                    )
+
+    def _allocate(
+        self, steps: Sequence[Step], choices: Mapping[Site[Any], Choice], outputs: Collection[Tensor]
+    ) -> None:
+        pooled = {step.homes[OUTPUT] for step in steps}.difference(outputs)
+        uses, own, uploads = [], {}, {}
+        for index, step, operand in _operands(steps, choices):
+            user = _user(index, step, operand)
+            if isinstance(operand.slot, str) or user in pooled:
+                uses.append((user, operand.bytes, index))
+            elif isinstance(user, Tensor):
+                own[user] = 0 if user in self._buffers else operand.bytes
+            elif shared := self._constants.get(user):
+                self._buffers[user] = shared
+            else:
+                uploads[user] = operand.bytes
+        pools = memory.share(uses)
+        needed = sum(pool.size for pool in pools) + sum(own.values()) + sum(uploads.values())
+        if needed > (free := self._device.free_memory):
+            raise OutOfMemoryError(
+                f"this network needs {needed / MIB:.0f} MiB of device memory, of which {sum(uploads.values()) / MIB:.0f}"
+                f" MiB are weights, but {self._device.target.name} has {free / MIB:.0f} MiB free"
+            )
+        self._buffers |= {tensor: self._device.allocate(size) for tensor, size in own.items() if size}
+        for pool in pools:
+            self._buffers |= dict.fromkeys(pool.lives, self._device.allocate(pool.size))
+
+    def _stage(self, index: int, step: Step, choice: Choice) -> Stage:
+        buffer_of, checked = partial(self._buffer_of, index, step), choice.checked
+        calls = bind(
+            self._device,
+            choice.launches,
+            checked.programs,
+            buffer_of,
+            self.overflow,
+            step.site.operations,
+            choice,
+            checked.single_items,
+        )
+        return Stage(step, choice, calls)
+
+    def _buffer_of(self, index: int, step: Step, operand: Operand) -> Buffer:
+        user = _user(index, step, operand)
+        if user not in self._buffers:
+            # Weights go up one layer at a time, so the host never holds the whole model.
+            constant = step.homes[operand.slot].constant
+            assert constant
+            self._buffers[user] = self._constants[user] = self._device.upload(operand.pack(constant.load()))
+        return self._buffers[user]
+
+
+def _operands(steps: Sequence[Step], choices: Mapping[Site[Any], Choice]) -> Iterator[tuple[int, Step, Operand]]:
+    for index, step in enumerate(steps):
+        for launch in choices[step.site].launches:
+            for operand in launch.operands:
+                yield index, step, operand
+
+
+def _user(index: int, step: Step, operand: Operand) -> Hashable:
+    """What needs a buffer for this operand: a step's scratch, one layout of a constant, or a tensor."""
+    if isinstance(operand.slot, str):
+        return index, operand.slot
+    home = step.homes[operand.slot]
+    return (home.constant.key, operand.packing) if home.constant else home

@@ -1,0 +1,107 @@
+"""Run one variant by itself on given values, in guarded buffers, and compare it with NumPy."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from darkcl.device.device import Buffer, Call, Device
+from darkcl.device.target import Target
+from darkcl.errors import DeviceError
+from darkcl.graph.core import Array, Sampler, Shape
+from darkcl.kernels.launch import OUTPUT, Launch, Operand, Site, Variant
+from darkcl.runtime.binding import Programs, bind
+
+TOLERANCE = 5e-5  # Of each value plus the output's root mean square.
+HALF_TOLERANCE = 4e-3  # Half precision rounds by up to 5e-4, and both the weights and the output are rounded.
+
+_GUARD = 64
+_POISON = 0xFF  # Every byte set makes a NaN in either precision.
+
+
+class WrongResultError(DeviceError):
+    """A kernel ran, and its output is not what NumPy gives."""
+
+
+def sources(launches: Sequence[Launch]) -> dict[str, str]:
+    return {launch.source.digest: launch.source.text for launch in launches}
+
+
+def small_case(site: Site[Any], variant: Variant[Any], target: Target) -> tuple[Site[Any], list[Array]]:
+    """The smallest case like `site` that runs the very same programs."""
+    wanted = sources(variant.launches(site, target)).keys()
+    shapes = tuple(operand.shape for operand in site.inputs)
+    for period in (32, 256, 1 << 30):
+        op, arrays = site.op.sample(shapes, Sampler(period))
+        inputs = tuple(_resized(old, Shape(*array.shape)) for old, array in zip(site.inputs, arrays, strict=True))
+        small = Site(op, inputs, _resized(site.output, op.shape(*(operand.shape for operand in inputs))))
+        if sources(variant.launches(small, target)).keys() == wanted:
+            return small, arrays
+    raise DeviceError(f"no small case runs the same programs as {variant}")
+
+
+def _resized(operand: Operand, shape: Shape) -> Operand:
+    """With the same alignment, and with other channels beside it if it had any."""
+    offset = operand.offset % 16
+    return replace(
+        operand, shape=shape, offset=offset, pitch=offset + shape.c + (operand.pitch - operand.shape.c - offset) % 16
+    )
+
+
+class Trial:
+    """One site's buffers. Whatever is not an input's value is poison, and must stay so unless it is the output."""
+
+    def __init__(self, device: Device, site: Site[Any], arrays: Sequence[Array]) -> None:
+        self._device, self._site = device, site
+        self._arrays = [array.astype(operand.dtype) for operand, array in zip(site.inputs, arrays, strict=True)]
+        self._buffers: dict[Operand | str, Buffer] = {}
+        self._overflow = device.upload(np.zeros(1, np.int32))
+        self._expected: Array | None = None
+
+    def calls(self, launches: Sequence[Launch], programs: Programs, single_items: bool = False) -> list[Call]:
+        self._buffers = {key: buffer for key, buffer in self._buffers.items() if key in self._site.inputs}
+        return bind(self._device, launches, programs, self._buffer, self._overflow, single_items=single_items)
+
+    def _buffer(self, operand: Operand) -> Buffer:
+        key = operand.slot if isinstance(operand.slot, str) else operand
+        if key not in self._buffers:
+            storage = _poisoned(operand)
+            if isinstance(operand.slot, int) and operand.slot != OUTPUT:
+                _values(storage, operand)[:] = operand.pack(self._arrays[operand.slot])
+            self._buffers[key] = self._device.upload(storage)
+        return self._buffers[key]
+
+    def output(self, calls: Sequence[Call]) -> Array:
+        operand = self._site.output
+        storage = _poisoned(operand)
+        self._device.run(calls)
+        self._device.read(self._buffer(operand), storage)
+        values = _values(storage, operand)
+        result = values.astype(np.float32)
+        values[:] = _poisoned(operand)[0]
+        if (storage.view(np.uint8) != _POISON).any():
+            raise WrongResultError("it wrote outside its output")
+        return result
+
+    def verify(self, calls: Sequence[Call]) -> None:
+        op, operands = self._site.op, (*self._site.inputs, self._site.output)
+        if self._expected is None:
+            arrays = [array.astype(np.float32) if array.dtype == np.float16 else array for array in self._arrays]
+            self._expected = op.comparable(op.evaluate(*arrays))
+        got, expected = op.comparable(self.output(calls)), self._expected
+        if got.shape != expected.shape:
+            raise WrongResultError(f"it gave {len(got)} results where NumPy gives {len(expected)}")
+        scale = abs(expected) + np.sqrt(np.mean(np.square(expected, dtype=np.float64)) if expected.size else 0) + 1e-30
+        error = float((abs(got - expected) / scale).max(initial=0))
+        if not error <= (HALF_TOLERANCE if any(operand.half for operand in operands) else TOLERANCE):
+            raise WrongResultError(f"its result differs from NumPy's by {error:.1e}")
+
+
+def _poisoned(operand: Operand) -> Array:
+    return np.full(operand.bytes + _GUARD, _POISON, np.uint8).view(operand.dtype)
+
+
+def _values(storage: Array, operand: Operand) -> Array:
+    strides = [stride * storage.itemsize for stride in operand.strides]
+    return np.lib.stride_tricks.as_strided(storage[operand.offset :], operand.shape, strides)

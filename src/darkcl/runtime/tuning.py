@@ -1,0 +1,2 @@
+def stored_choices(target):
+    return lambda site: None

@@ -1,0 +1,93 @@
+"""Any picture a user has, as uint8 rows of the network's channels."""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from darkcl.errors import ImageError, UsageError
+from darkcl.formats.text import StrPath, file_errors
+
+Pixels = NDArray[np.uint8]
+Picture = StrPath | Image.Image | NDArray[Any]
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}
+MOST_PIXELS = 1 << 27
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+# We refuse large pictures ourselves, so Pillow need not warn of them.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def to_pixels(picture: Picture, channels: int = 3, exif: bool = True) -> Pixels:
+    """An array of (height, width, channels). With `exif`, a photo is turned the way that its camera says."""
+    if isinstance(picture, np.ndarray):
+        return _from_array(picture, channels)
+    if not isinstance(picture, str | os.PathLike | Image.Image):
+        raise UsageError(f"a picture is a path, a PIL image or an RGB uint8 array, not {type(picture).__name__}")
+    if channels not in _MODES:
+        raise UsageError(f"this network takes {channels} channels, which no picture file has")
+    try:
+        if isinstance(picture, Image.Image):
+            return _from_image(picture, channels, exif)
+        with Image.open(picture) as image:
+            return _from_image(image, channels, exif)
+    except UnidentifiedImageError:
+        reason = "it is not a picture in a known format"
+    except Exception as error:  # Pillow's decoders raise all sorts of things on damaged files.
+        reason = getattr(error, "strerror", None) or str(error)
+    name = getattr(picture, "filename", "") if isinstance(picture, Image.Image) else picture
+    raise ImageError(f"cannot read the picture {name}: {reason}")
+
+
+def _from_image(image: Image.Image, channels: int, exif: bool) -> Pixels:
+    if not 0 < image.width * image.height <= MOST_PIXELS:
+        raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MOST_PIXELS} pixels")
+    if exif and image.getexif().get(0x0112, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips 16 bits at 255.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        values = np.nan_to_num(np.asarray(image))
+        image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).clip(0, 255).round().astype(np.uint8))
+    elif image.mode == "P":
+        image = image.convert("RGBA")
+    converted = image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
+    return np.asarray(converted).reshape(image.height, image.width, channels)
+
+
+def _from_array(array: NDArray[Any], channels: int) -> Pixels:
+    given = array[..., None] if array.ndim == 2 else array
+    if given.dtype != np.uint8 or given.ndim != 3 or not given.size or given.shape[2] not in (channels, *_MODES):
+        raise UsageError(f"a picture array is uint8 with the shape (height, width, 3), not {array.dtype} {array.shape}")
+    if given.shape[2] == channels:
+        return given
+    return to_pixels(Image.fromarray(given[..., 0] if given.shape[2] == 1 else given), channels)
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    with file_errors("read the folder", folder):
+        return sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+
+
+def ahead(work: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[tuple[T, Future[R]]]:
+    """Each item with the future of its work, in order. Threads keep up to `depth` items ahead of the reader."""
+    pending: deque[tuple[T, Future[R]]] = deque()
+    with ThreadPoolExecutor(max(1, min(depth, os.cpu_count() or 1))) as threads:
+        for item in items:
+            pending.append((item, threads.submit(work, item)))
+            if len(pending) > depth:
+                yield pending.popleft()
+        yield from pending

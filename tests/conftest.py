@@ -1,0 +1,35 @@
+import logging
+
+import pytest
+from PIL import Image
+from support import CLASSIFIER, DETECTOR, random_picture, write_model
+
+
+@pytest.fixture(autouse=True)
+def step_downs(caplog):
+    """A kernel that steps down fails the test, unless the test takes the messages from this fixture."""
+    expected = []
+
+    def take():
+        found = [record for record in caplog.get_records("call") if record.name == "darkcl" and record not in expected]
+        expected.extend(found)
+        return [record.getMessage() for record in found if record.levelno >= logging.WARNING]
+
+    yield take
+    assert take() == []
+
+
+@pytest.fixture
+def detector(tmp_path):
+    return write_model(tmp_path, DETECTOR, "detector")
+
+
+@pytest.fixture
+def classifier(tmp_path):
+    return write_model(tmp_path, CLASSIFIER, "classifier")
+
+
+@pytest.fixture
+def photo(tmp_path):
+    Image.fromarray(random_picture()).save(tmp_path / "photo.png")
+    return tmp_path / "photo.png"

@@ -1,0 +1,113 @@
+"""One list of awkward sites. It drives the value tests on every driver, and the compile-only checks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from darkcl.graph.activations import ACTIVATIONS
+from darkcl.graph.core import Sampler, Shape
+from darkcl.graph.expression import COPY, Pointwise, apply, operand
+from darkcl.graph.movement import Gather, Upsample
+from darkcl.graph.pictures import BoxCoding, Decode, Resize
+from darkcl.graph.softmax import Softmax
+from darkcl.graph.windows import Conv, Pool, Window
+from darkcl.kernels.launch import OUTPUT, Site, dense, round_up
+
+
+def view(slot, shape, offset=0, planar=False):
+    """Activations lie among other channels, as they do in a concatenation."""
+    operand = dense(slot, Shape(*shape))
+    return (
+        replace(operand, planar=True)
+        if planar
+        else replace(operand, offset=offset, pitch=round_up(offset + shape[3], 8))
+    )
+
+
+def site(op, *inputs, offset=0, planar=False):
+    return Site(op, inputs, view(OUTPUT, op.shape(*(each.shape for each in inputs)), offset, planar))
+
+
+def conv(x, filters, size=3, stride=1, pad=None, dilation=1, residual=False, offset=0, planar=False, **options):
+    pad = size // 2 * dilation if pad is None else pad
+    op = Conv(Window((size, size), (stride, stride), (2 * pad, 2 * pad), dilation), **options)
+    inputs = [
+        view(0, x, offset, planar),
+        dense(1, Shape(filters, size, size, x[3] // op.groups)),
+        dense(2, Shape(1, 1, 1, filters)),
+    ]
+    if residual:
+        inputs.append(view(3, op.convolved(inputs[0].shape, inputs[1].shape), offset))
+    return site(op, *inputs, offset=offset)
+
+
+def pool(x, size, stride, kind="max", padding=None):
+    padding = size - 1 if padding is None else padding
+    return site(Pool(Window((size, size), (stride, stride), (padding, padding)), kind), view(0, x))
+
+
+_A, _B = operand(0), operand(1)
+_EVERY_ACTIVATION = sum((function(_A) for function in ACTIVATIONS.values()), start=_B)
+_CODINGS = (
+    BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3, centre_scale=1.2),
+    BoxCoding(((0.5, 0.6),), 3, False, False, 2.0, "square"),
+    BoxCoding(((1, 1),), 3, False, False, sizes="plain", gate_only=True),
+)
+_TABLE = Shape(1, 3, 4, 5)
+
+CASES = {
+    "conv 3x3": conv((2, 5, 9, 32), 32, activation="leaky"),
+    "conv 3x3 ragged, unaligned, residual": conv(
+        (1, 7, 6, 35), 37, residual=True, offset=3, activation="mish", after="leaky"
+    ),
+    "conv 3x3 ragged, aligned": conv((1, 4, 5, 13), 19, offset=8),
+    "conv 3x3 unpadded, upsampled": conv((1, 6, 7, 32), 36, pad=0, upsample=2, residual=True),
+    "conv 3x3 stride 2": conv((2, 7, 9, 8), 16, stride=2, activation="relu"),
+    "conv dilated": conv((1, 6, 7, 4), 8, dilation=2),
+    "conv 1x1": conv((2, 3, 11, 40), 24, 1, activation="logistic"),
+    "conv 1x1 narrow": conv((1, 5, 5, 8), 4, 1),
+    "conv 1x1 deep": conv((1, 1, 2, 264), 33, 1, residual=True),
+    "conv grouped": conv((1, 4, 5, 64), 64, groups=16),
+    "conv in odd groups": conv((1, 3, 4, 6), 64, groups=2),
+    "conv depthwise 3x3": conv((2, 6, 17, 24), 24, groups=24, activation="leaky"),
+    "conv depthwise 5x5 stride 2 ragged": conv((1, 7, 19, 10), 10, 5, 2, groups=10, residual=True),
+    "conv first": conv((2, 6, 21, 3), 16, planar=True, activation="mish"),
+    "conv first 5x5 stride 2": conv((1, 7, 23, 1), 6, 5, 2, planar=True),
+    "activations": site(Pointwise(_EVERY_ACTIVATION), view(0, (2, 3, 4, 16)), view(1, (2, 3, 4, 16), 8)),
+    "powers": site(Pointwise(apply("log", _A) + apply("sqrt", _A) / _B), view(0, (1, 2, 3, 11)), view(1, (1, 2, 3, 1))),
+    "scale channels": site(Pointwise(_A * _B), view(0, (2, 3, 4, 12), 1), view(1, (2, 1, 1, 12))),
+    "from planar": site(COPY, view(0, (2, 3, 4, 5), planar=True)),
+    "to planar": site(Pointwise(_A * _B), view(0, (2, 3, 5, 21)), dense(1, Shape(1, 1, 1, 21)), planar=True),
+    "maxpool 2x2": pool((2, 5, 7, 16), 2, 2),
+    "maxpool 7x7": pool((1, 4, 5, 9), 7, 1),
+    "maxpool past the edge": pool((1, 3, 3, 4), 2, 1, padding=6),
+    "mean pool": pool((1, 5, 6, 16), 3, 2, "mean"),
+    "upsample": site(Upsample(3), view(0, (2, 2, 3, 16)), offset=8),
+    "gather": site(Gather(), view(0, (2, 4, 3, 6)), dense(1, _TABLE, "int32"), dense(2, _TABLE, "int32")),
+    "softmax": site(Softmax(((1, 1), (2, 7), (11, 5)), 2.0), view(0, (2, 2, 3, 17))),
+    "resize": site(Resize(Shape(2, 5, 7, 3)), dense(0, Shape(1, 1, 1, 487), "uint8"), planar=True),
+    "decode": site(
+        Decode(_CODINGS, 540),
+        dense(0, Shape(1, 1, 1, 1)),
+        *(view(slot, (2, 3, 5, 8 * len(coding.anchors))) for slot, coding in enumerate(_CODINGS, 1)),
+    ),
+}
+
+
+def in_half(site):
+    """The site with its activations stored as halves, or None if they never are."""
+    if isinstance(site.op, Resize | Decode) or site.output.planar:
+        return None
+    constants = {Conv: (1, 2), Gather: (1, 2)}.get(type(site.op), ())
+    inputs = [each if each.slot in constants or each.planar else replace(each, dtype="float16") for each in site.inputs]
+    return Site(site.op, tuple(inputs), replace(site.output, dtype="float16"))
+
+
+def inputs_for(site):
+    shapes = tuple(each.shape for each in site.inputs)
+    sampler = Sampler(1 << 30)
+    sampler.shrunk = lambda shape, reach=None: shape
+    op, arrays = site.op.sample(shapes, sampler)
+    assert op == site.op
+    assert tuple(np.shape(array) for array in arrays) == shapes
+    return arrays

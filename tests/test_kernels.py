@@ -1,0 +1,74 @@
+"""Every kind of kernel that the device is offered gives NumPy's answer, twice alike, and touches nothing else."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from kernel_cases import CASES, in_half, inputs_for
+
+from darkcl.device.device import open_device
+from darkcl.device.target import Family, Quirk
+from darkcl.kernels.registry import variants
+from darkcl.runtime.trial import Trial, small_case, sources
+
+EVERY_TILING = bool(os.environ.get("DARKCL_TEST_EVERY_TILING"))
+
+
+def distinct(offers):
+    """The best of each kernel, each width, and with and without split depth."""
+    seen = set()
+    for variant, launches in offers:
+        kind = tuple(
+            (launch.source.name, getattr(variant, "width", 0), getattr(variant, "tile", 0)) for launch in launches
+        )
+        if EVERY_TILING or kind not in seen:
+            seen.add(kind)
+            yield variant, launches
+
+
+def check_variants(site, target):
+    device, arrays = open_device(), inputs_for(site)
+    offers = list(distinct(variants(site, target)))
+    assert offers
+    for variant, launches in offers:
+        print(variant)  # Shown if it fails.
+        trial = Trial(device, site, arrays)
+        calls = trial.calls(launches, {digest: device.build(text) for digest, text in sources(launches).items()})
+        trial.verify(calls)
+        np.testing.assert_array_equal(*(site.op.comparable(trial.output(calls)) for _ in range(2)))
+        small_case(site, variant, target)
+
+
+def posing_as(family):
+    target = open_device().target
+    if Quirk.LOOPS_CUT_SHORT in target.quirks and family == Family.CPU:
+        pytest.skip("a CPU's kernels loop over whole rows, which this driver cuts short")
+    return replace(target, family=family, vector_width=target.vector_width if target.family == family else 8)
+
+
+@pytest.mark.parametrize("family", [Family.CPU, Family.GPU, Family.VECTOR])
+@pytest.mark.parametrize("name", CASES)
+def test_variants(name, family):
+    check_variants(CASES[name], posing_as(family))
+
+
+@pytest.mark.parametrize("name", [name for name, site in CASES.items() if in_half(site)])
+def test_variants_on_halves(name):
+    check_variants(in_half(CASES[name]), posing_as(Family.GPU))
+
+
+@pytest.mark.parametrize("width", [4, 16])
+@pytest.mark.parametrize(
+    "name", ["conv 3x3 ragged, unaligned, residual", "conv depthwise 3x3", "conv first", "to planar"]
+)
+def test_other_processors_vector_widths(name, width):
+    check_variants(CASES[name], replace(posing_as(Family.CPU), vector_width=width))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("conv")])
+def test_turings_instructions(name):
+    target = open_device().target
+    if not target.ptx:
+        pytest.skip("this needs an NVIDIA GPU")
+    check_variants(in_half(CASES[name]), replace(target, ptx=75))
