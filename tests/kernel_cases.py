@@ -98,6 +98,8 @@ def in_half(site):
     """The site with its activations stored as halves, or None if they never are."""
     if isinstance(site.op, Resize | Decode) or site.output.planar:
         return None
+    if isinstance(site.op, Pool) and site.op.window.lead[0] >= site.op.window.size[0]:
+        return None  # A window that sees nothing gives -FLT_MAX, which sends the whole network back to FP32.
     constants = {Conv: (1, 2), Gather: (1, 2)}.get(type(site.op), ())
     inputs = [each if each.slot in constants or each.planar else replace(each, dtype="float16") for each in site.inputs]
     return Site(site.op, tuple(inputs), replace(site.output, dtype="float16"))

@@ -169,7 +169,7 @@ class Network:
     def classify(
         self, image: Picture | Pictures, top: int = 5, *, letterbox: bool | None = None, exif: bool = True
     ) -> Classification | list[Classification]:
-        """The `top` likeliest classes of a picture, from its centre or, with `letterbox`, all of it. A list gives a list."""
+        """The `top` likeliest classes of a picture's centre or, with `letterbox`, all of it. A list gives a list."""
         if self._runner.model.native.heads:
             raise UsageError(f"{self._runner.model.origin} is a detector, not a classifier")
         if not isinstance(top, numbers.Integral) or top < 1:

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 import click
@@ -37,8 +38,21 @@ class Group(click.Group):
     command_class = Command
     group_class = type
 
+    def __init__(self, verbs: Mapping[str, str], **options: Any) -> None:
+        super().__init__(**options)
+        self._verbs = verbs
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*self._verbs, *self.commands])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._verbs:
+            return super().get_command(ctx, cmd_name)
+        command: click.Command = resolve_name(f"{__package__}." + self._verbs[cmd_name].replace(".", ":"))
+        return command
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        verb = next((index for index, word in enumerate(args) if word in self.commands), 0)
+        verb = next((index for index, word in enumerate(args) if word in self.list_commands(ctx)), 0)
         if verb and _FLAG.match(args[0]):
             args = [args[verb], *args[verb + 1 :], *args[:verb]]
         own = {name for each in self.get_params(ctx) for name in each.opts}
@@ -49,8 +63,8 @@ class Group(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in self.commands:
-            raise click.UsageError(f"there is no command {args[0]!r}{suggestion(args[0], self.commands)}", ctx)
+        if args[0] not in (known := self.list_commands(ctx)):
+            raise click.UsageError(f"there is no command {args[0]!r}{suggestion(args[0], known)}", ctx)
         return super().resolve_command(ctx, args)
 
 

@@ -6,35 +6,33 @@ from collections.abc import Sequence
 import click
 
 from darkcl import __version__
-from darkcl.cli import classifying, describing, detecting, measuring
 from darkcl.cli.grammar import Group
+from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, RNN_VERBS, VERBS
 from darkcl.cli.terminal import complain, reporting, tell
 from darkcl.errors import DarkclError
 
 
-@click.group(cls=Group, context_settings={"help_option_names": ["--help", "-help", "-h"], "max_content_width": 100})
+@click.group(
+    cls=Group, verbs=VERBS, context_settings={"help_option_names": ["--help", "-help", "-h"], "max_content_width": 100}
+)
 @click.version_option(__version__, "--version", "-version", prog_name="darkcl", message="%(prog)s %(version)s")
 def darkcl() -> None:
     """Darknet on any OpenCL device. Commands and one-dash flags are Darknet's own."""
 
 
-@darkcl.group()
+@darkcl.group(verbs=DETECTOR_VERBS)
 def detector() -> None:
     """Work with a detector and its .data file."""
 
 
-@darkcl.group()
+@darkcl.group(verbs=CLASSIFIER_VERBS)
 def classifier() -> None:
     """Work with a classifier and its .data file."""
 
 
-detector.add_command(detecting.test)
-classifier.add_command(classifying.predict)
-darkcl.add_command(detecting.detect)
-darkcl.add_command(classifying.classify)
-darkcl.add_command(describing.devices)
-darkcl.add_command(describing.info)
-darkcl.add_command(measuring.bench)
+@darkcl.group(verbs=RNN_VERBS)
+def rnn() -> None:
+    """Work with a network that predicts text."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

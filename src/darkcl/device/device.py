@@ -138,11 +138,10 @@ class Device:
         """Host bytes that the device can copy without the driver's help."""
         if not self.target.ptx:
             return np.empty(size, np.uint8)
-        buffer, access = self.allocate(size, cl.mem_flags.ALLOC_HOST_PTR), cl.map_flags.READ | cl.map_flags.WRITE
+        buffer = self.allocate(size, cl.mem_flags.ALLOC_HOST_PTR)
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
         with self._errors():
-            pinned: NDArray[np.uint8] = cl.enqueue_map_buffer(self._queue, buffer.handle, access, 0, (size,), np.uint8)[
-                0
-            ]
+            pinned, _ = cl.enqueue_map_buffer(self._queue, buffer.handle, access, 0, (size,), np.dtype(np.uint8))
         return pinned
 
     def write(self, buffer: Buffer, values: NDArray[Any], wait: bool = True) -> Event:

@@ -18,7 +18,7 @@ _NUMPY: dict[str, Callable[..., Array]] = {
     "log": np.log,
     "sqrt": np.sqrt,
     "floor": np.floor,
-    "where_positive": lambda test, then, otherwise: np.where(test > 0, then, otherwise),
+    "where_positive": lambda test, then, otherwise: np.asarray(np.where(test > 0, then, otherwise)),
 }
 
 

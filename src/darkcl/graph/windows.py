@@ -12,6 +12,8 @@ from darkcl.graph.expression import operand
 
 Pair = tuple[int, int]  # Vertical, then horizontal.
 
+_LOWEST = -float(np.finfo(np.float32).max)
+
 
 @dataclass(frozen=True)
 class Window:
@@ -118,7 +120,7 @@ class Pool(Op):
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
         if self.kind == "max":
-            largest: Array = np.max([seen for *_, seen in self.window.views(x, -np.finfo(np.float32).max)], axis=0)
+            largest: Array = np.max([seen for *_, seen in self.window.views(x, _LOWEST)], axis=0)
             return largest
         total, count = (sum(seen for *_, seen in self.window.views(a, 0)) for a in (x, np.ones_like(x)))
         return np.asarray(total / np.maximum(count, 1))

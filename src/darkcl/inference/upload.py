@@ -59,7 +59,8 @@ def _layout(fit: Fit, channels: int) -> tuple[Array, tuple[Array | None, Array |
         indices, weights = fit.taps(axis)
         border, used = indices[:, 0] < 0, None
         if fit.picture[axis] > excess * fit.canvas[axis]:
-            used, indices = np.unique(indices.clip(0), return_inverse=True)
+            used = np.unique(indices.clip(0))
+            indices = np.searchsorted(used, indices).astype(np.int32)
         taps = np.zeros(len(weights), TAP)
         taps["offset"], taps["weight"] = indices.reshape(-1, 2) * step, weights
         taps["offset"][border, 0] = _BORDER

@@ -129,7 +129,7 @@ class Variant(ABC, Generic[OpT]):
     risky: ClassVar[bool] = False  # Whether a fault in it could kill the process.
 
     @abstractmethod
-    def launches(self, site: Site[OpT], target: Target) -> list[Launch]:  # type: ignore[misc]
+    def launches(self, site: Site[OpT], target: Target) -> list[Launch]:
         """The launches that compute the site, in order."""
 
 

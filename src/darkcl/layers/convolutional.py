@@ -42,7 +42,7 @@ def take_batch_norm(section: Options, net: Builder, channels: int) -> BatchNorm 
 def folded(
     weights: Blob, bias: Blob, norm: BatchNorm | None, shape: Shape, arrange: Callable[[Array], Array]
 ) -> tuple[Tensor, Tensor]:
-    """A convolution's weights and bias with batch norm folded in. `arrange` gives Darknet's (filters, c, h, w) order."""
+    """Weights and bias with batch norm folded in. `arrange` gives Darknet's (filters, c, h, w) order."""
 
     def load_weights() -> Array:
         values = arrange(weights.read()).reshape(shape.n, shape.c, shape.h, shape.w).transpose(0, 2, 3, 1)

@@ -51,8 +51,8 @@ ALIASES = {
 }
 
 _NET_TRAINING_KEYS = (
-    "batch subdivisions time_steps max_batches learning_rate learning_rate_min momentum decay policy burn_in power step "
-    "scale steps scales seq_scales gamma sgdr_cycle sgdr_mult adam B1 B2 eps ema_alpha loss_scale angle aspect "
+    "batch subdivisions time_steps max_batches learning_rate learning_rate_min momentum decay policy burn_in power "
+    "step scale steps scales seq_scales gamma sgdr_cycle sgdr_mult adam B1 B2 eps ema_alpha loss_scale angle aspect "
     "saturation exposure hue flip blur gaussian_noise mixup cutmix mosaic mosaic_bound max_crop min_crop max_ratio "
     "min_ratio center clip random notruth resize_step label_smooth_eps track augment_speed sequential_subdivisions "
     "try_fix_nan weights_reject_freq equidistant_point badlabels_rejection_percentage num_sigmas_reject_badlabels "

@@ -104,9 +104,10 @@ class Plan:
         pools = memory.share(uses)
         needed = sum(pool.size for pool in pools) + sum(own.values()) + sum(uploads.values())
         if needed > (free := self._device.free_memory):
+            name = self._device.target.name
             raise OutOfMemoryError(
-                f"this network needs {needed / MIB:.0f} MiB of device memory, of which {sum(uploads.values()) / MIB:.0f}"
-                f" MiB are weights, but {self._device.target.name} has {free / MIB:.0f} MiB free"
+                f"this network needs {needed / MIB:.0f} MiB of device memory, of which "
+                f"{sum(uploads.values()) / MIB:.0f} MiB are weights, but {name} has {free / MIB:.0f} MiB free"
             )
         self._buffers |= {tensor: self._device.allocate(size) for tensor, size in own.items() if size}
         for pool in pools:

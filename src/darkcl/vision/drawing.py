@@ -16,7 +16,7 @@ def class_colour(class_id: int) -> tuple[int, int, int]:
 
 
 def by_box(found: Detections) -> list[list[int]]:
-    """The entries of each distinct box, best first. A class whose name starts with dont_show is hidden, as in Darknet."""
+    """Each distinct box's entries, best first. A class whose name starts with dont_show is hidden, as in Darknet."""
     boxes: dict[bytes, list[int]] = {}
     for index, box in enumerate(found.relative):
         if not found.names[index].startswith("dont_show"):

@@ -24,7 +24,7 @@ class Fit:
         if self.resized == self.canvas:
             return boxes
         ratio = np.array(self.resized * 2, np.float32) / np.array(self.canvas * 2, np.float32)
-        return (boxes - (1 - ratio) * np.array([0.5, 0.5, 0, 0], np.float32)) / ratio
+        return np.asarray((boxes - (1 - ratio) * np.array([0.5, 0.5, 0, 0], np.float32)) / ratio, np.float32)
 
     def taps(self, axis: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """For each column (axis 0) or row (axis 1) of the canvas: two of the picture's, or -1, and their weights."""

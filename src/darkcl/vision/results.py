@@ -24,7 +24,7 @@ class Detections:
     def xyxy(self) -> NDArray[np.float32]:
         """(N, 4): left, top, right and bottom, in pixels of the picture."""
         centre, half = self.relative[:, :2], self.relative[:, 2:] / 2
-        return np.hstack([centre - half, centre + half]) * np.array(self.image_size * 2, np.float32)
+        return np.hstack([centre - half, centre + half], dtype=np.float32) * np.array(self.image_size * 2, np.float32)
 
     def __len__(self) -> int:
         return len(self.confidence)
