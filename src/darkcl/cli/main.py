@@ -7,8 +7,8 @@ import click
 
 from darkcl import __version__
 from darkcl.cli.grammar import Group
-from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, RNN_VERBS, VERBS
 from darkcl.cli.terminal import complain, reporting, tell
+from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, RNN_VERBS, VERBS
 from darkcl.errors import DarkclError
 
 

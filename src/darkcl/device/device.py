@@ -142,7 +142,7 @@ class Device:
         access: Any = cl.map_flags.READ | cl.map_flags.WRITE
         with self._errors():
             pinned, _ = cl.enqueue_map_buffer(self._queue, buffer.handle, access, 0, (size,), np.dtype(np.uint8))
-        return pinned
+        return np.asarray(pinned)
 
     def write(self, buffer: Buffer, values: NDArray[Any], wait: bool = True) -> Event:
         """Without `wait`, keep the result and leave `values` alone until a later wait has returned."""
