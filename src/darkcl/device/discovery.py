@@ -23,6 +23,14 @@ class Found:
     merit: tuple[float, ...]  # Greater for the likely faster device.
 
 
+@dataclass(frozen=True)
+class Platform:
+    name: str
+    version: str
+    devices: list[Found]
+    fault: str = ""  # Why it would not list its devices.
+
+
 def require_same_process() -> None:
     """Drivers hang in a forked child of a process that has used them."""
     if not _first_used_by:
@@ -34,22 +42,30 @@ def require_same_process() -> None:
         )
 
 
-def find_devices() -> list[Found]:
-    """Every device that answers, likely fastest first. `-i N` counts in this order."""
+def find_platforms() -> list[Platform]:
+    """Every driver that the loader lists, with or without devices."""
     require_same_process()
     try:
-        platforms = cl.get_platforms()
+        listed = cl.get_platforms()
     except cl.Error:
         return []
     # The loader may list one platform twice.
-    distinct = {(_ask(each, "name", ""), _ask(each, "version", "")): each for each in platforms}
-    found = []
-    for platform in distinct.values():
+    distinct = {(_ask(each, "name", "").strip(), _ask(each, "version", "").strip()): each for each in listed}
+    platforms = []
+    for (name, version), platform in distinct.items():
         try:
             devices = platform.get_devices()
-        except cl.Error:
-            continue
-        found += [describe(device, platform) for device in devices if _ask(device, "available", True)]
+        except cl.Error as error:
+            platforms.append(Platform(name, version, [], str(error)))
+        else:
+            found = [describe(device, platform) for device in devices if _ask(device, "available", True)]
+            platforms.append(Platform(name, version, found))
+    return platforms
+
+
+def find_devices() -> list[Found]:
+    """Every device that answers, likely fastest first. `-i N` counts in this order."""
+    found = [device for platform in find_platforms() for device in platform.devices]
     return sorted(found, key=lambda each: each.merit, reverse=True)
 
 

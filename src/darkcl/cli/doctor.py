@@ -1,0 +1,142 @@
+"""`doctor`."""
+
+import json
+import os
+import platform as host
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import click
+
+from darkcl import __version__
+from darkcl.cli.grammar import Command, device_flags, json_flag
+from darkcl.cli.terminal import printable, table
+from darkcl.device.cache import cache_folder
+from darkcl.device.device import open_device
+from darkcl.device.discovery import find_devices, find_platforms
+from darkcl.device.profiles import profiled
+from darkcl.device.target import MIB, Target
+from darkcl.diagnosis.examination import examine
+from darkcl.errors import DeviceError
+
+_FORMAT = 1
+_SETTINGS = ("DARKCL_", "OCL_ICD_", "POCL_", "RUSTICL_")
+
+
+@click.command(cls=Command)
+@json_flag
+@device_flags
+def doctor(as_json: bool, device: int | str | None) -> None:
+    """Check that a device gives right answers, kernel by kernel. Attach -json to a bug report.
+
+    It fails only when right answers cannot be had: a faulty kernel that has a working stand-in is shown, and passes.
+    """
+    report = _surroundings()
+    try:
+        opened = open_device(device)
+        target = opened.target
+        report |= {"platform": target.platform, "device": target.name, "profile": target.profile, "index": opened.index}
+        report |= {"limits": _limits(target), "quirks": sorted(quirk.value for quirk in target.quirks)}
+        found = examine(opened)
+        report |= {**asdict(found), "problems": found.problems, "impossible_in_fp16": found.impossible("fp16")}
+    except DeviceError as error:
+        report["problems"] = [str(error)]
+    report["ok"] = not report["problems"]
+    if as_json:
+        print(json.dumps(report, indent=1))
+    else:
+        _show(report)
+    if report["problems"]:
+        raise DeviceError("; ".join(report["problems"]))
+
+
+def _surroundings() -> dict[str, Any]:
+    """All that can be said without opening a device."""
+    return {
+        **{"format": _FORMAT, "platform": None, "device": None, "profile": None, "index": None},
+        "versions": {
+            **{"darkcl": __version__, "python": host.python_version(), "system": host.platform()},
+            **{name: version(name) for name in ("numpy", "pyopencl")},
+        },
+        "environment": {name: value for name, value in sorted(os.environ.items()) if name.startswith(_SETTINGS)},
+        "cache": str(cache_folder()),
+        "platforms": [
+            {"name": each.name, "version": each.version, "devices": len(each.devices), "fault": each.fault}
+            for each in find_platforms()
+        ],
+        "devices": [
+            {"name": each.name, "type": each.kind, "platform": each.platform, "driver": each.driver}
+            | {"profile": profiled(each).profile}
+            for each in (found.target for found in find_devices())
+        ],
+    }
+
+
+def _limits(target: Target) -> dict[str, int | str]:
+    return {
+        "kernel_family": target.family.value,
+        "compute_units": target.compute_units,
+        "vector_width": target.vector_width,
+        "largest_work_group": target.largest_group,
+        "local_memory_bytes": target.local_bytes,
+        "argument_bytes": target.argument_bytes,
+        "largest_buffer_mib": target.largest_buffer // MIB,
+        "memory_mib": target.memory // MIB,
+    }
+
+
+def _verdict(fault: str) -> str:
+    return f"FAILS: {fault.splitlines()[0]}" if fault else "right"
+
+
+def _show(report: dict[str, Any]) -> None:
+    def section(title: str, columns: list[str], rows: list[list[object]]) -> None:
+        if rows:
+            print()
+            table(columns, rows, title)
+
+    print(printable(", ".join(f"{name} {value}" for name, value in report["versions"].items())))
+    for name, value in {**report["environment"], "cache": report["cache"]}.items():
+        print(printable(f"{name}: {value}"))
+    section(
+        "Platforms",
+        ["Name", "Version", "Devices"],
+        [[each["name"], each["version"][:60], each["fault"] or each["devices"]] for each in report["platforms"]],
+    )
+    section(
+        "Devices",
+        ["-i>", "", "Device", "Type", "Platform", "Driver", "Profile"],
+        [[index, "*" * (index == report["index"]), *each.values()] for index, each in enumerate(report["devices"])],
+    )
+    if "kernels" not in report:
+        return
+    limits = {"profile": report["profile"], **report["limits"]}
+    section("Limits", ["Limit", "Value>"], [[name.replace("_", " "), value] for name, value in limits.items()])
+    section("Quirks", ["Allowed for"], [[quirk] for quirk in report["quirks"]])
+    section(
+        "Maths (largest relative error)",
+        ["Function", "The driver's>", "Our own>", "In use"],
+        [
+            [each["function"], f"{each['driver_error']:.1e}", f"{each['own_error']:.1e}", each["in_use"]]
+            for each in report["maths"]
+        ],
+    )
+    section(
+        "Kernels (against NumPy)",
+        ["Work", "Precision", "Kernels", "Role", "Verdict"],
+        [
+            [each["work"], each["precision"], ", ".join(each["kernels"]), each["role"], _verdict(each["fault"])]
+            for each in report["kernels"]
+        ],
+    )
+    print()
+    faulty = sum(bool(each["fault"]) for each in report["kernels"])
+    if faulty:
+        print(
+            f"{faulty} of {len(report['kernels'])} checks failed, and those kernels are not used. -json has the logs."
+        )
+    if report["impossible_in_fp16"]:
+        print(f"Do not ask for FP16: no kernel for {', '.join(report['impossible_in_fp16'])} works in it.")
+    if report["ok"]:
+        print(printable(f"{report['device']} gives right answers."))

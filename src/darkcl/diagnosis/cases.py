@@ -1,0 +1,49 @@
+"""Work of the kinds and sizes that real networks have, so that a device is offered each of its kernels."""
+
+from darkcl.graph.activations import ACTIVATIONS
+from darkcl.graph.core import DType, Op, Shape
+from darkcl.graph.expression import Pointwise, operand
+from darkcl.graph.movement import Gather, Upsample
+from darkcl.graph.pictures import BoxCoding, Decode, Resize
+from darkcl.graph.softmax import Softmax
+from darkcl.graph.windows import Conv, Pool, Window
+from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
+
+
+def cases(half: bool) -> dict[str, Site[Op]]:
+    """By name. With `half`, those whose activations a network may store in half precision."""
+    stored: DType = "float16" if half else "float32"
+    features, picture = dense(0, Shape(1, 26, 26, 64), stored), Operand(0, Shape(1, 64, 64, 3), 3, planar=True)
+
+    def site(op: Op, *inputs: Operand, planar: bool = False) -> Site[Op]:
+        shape = op.shape(*(each.shape for each in inputs))
+        return Site(op, inputs, Operand(OUTPUT, shape, shape.c, dtype="float32" if planar else stored, planar=planar))
+
+    def conv(x: Operand, filters: int, size: int, groups: int = 1) -> Site[Op]:
+        op = Conv(Window((size, size), padding=(size - 1, size - 1)), groups, "leaky")
+        return site(op, x, dense(1, Shape(filters, size, size, x.shape.c // groups)), dense(2, Shape(1, 1, 1, filters)))
+
+    activations = ACTIVATIONS["mish"](operand(0)) + ACTIVATIONS["logistic"](operand(0))
+    table = Shape(1, 13, 13, 256)
+    layers = {
+        "first convolution": conv(picture, 32, 3),
+        "3x3 convolution": conv(dense(0, Shape(16, 26, 26, 256), stored), 256, 3),
+        "1x1 convolution": conv(dense(0, Shape(1, 4, 4, 1024), stored), 64, 1),
+        "depthwise convolution": conv(features, 64, 3, groups=64),
+        "activation": site(Pointwise(activations), features),
+        "output layout": site(Pointwise(operand(0)), features, planar=True),
+        "maxpool": site(Pool(Window((2, 2), (2, 2), (1, 1))), features),
+        "upsample": site(Upsample(2), features),
+        "rearrangement": site(Gather(), features, dense(1, table, "int32"), dense(2, table, "int32")),
+        "softmax": site(Softmax(((0, 64),)), features),
+    }
+    if half:
+        return layers
+    return layers | {
+        "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
+        "boxes": site(
+            Decode((BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3),), 1024),
+            dense(0, Shape(1, 1, 1, 1)),
+            dense(1, Shape(1, 13, 13, 16)),
+        ),
+    }

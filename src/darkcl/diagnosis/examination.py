@@ -1,0 +1,90 @@
+"""Measure a device's maths and check its kernels, trusting nothing that an earlier run remembered."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from darkcl.device.device import Device
+from darkcl.device.target import Family
+from darkcl.diagnosis.cases import cases
+from darkcl.kernels.launch import Site
+from darkcl.runtime.engine import Engine, engine_for
+from darkcl.runtime.maths import LARGEST_ERROR, maths_errors
+from darkcl.runtime.verdicts import Job
+
+
+@dataclass(frozen=True)
+class MathsFinding:
+    function: str
+    driver_error: float
+    own_error: float
+    in_use: str  # "driver" or "own"
+
+    @property
+    def right(self) -> bool:
+        return (self.own_error if self.in_use == "own" else self.driver_error) <= LARGEST_ERROR
+
+
+@dataclass(frozen=True)
+class KernelFinding:
+    work: str
+    precision: str
+    kernels: tuple[str, ...]
+    role: str  # "tuned" or "baseline"
+    variant: str
+    fault: str  # Empty if it is right.
+
+
+@dataclass(frozen=True)
+class Examination:
+    maths: list[MathsFinding]
+    kernels: list[KernelFinding]
+
+    def impossible(self, precision: str) -> list[str]:
+        """The work that no kernel gets right."""
+        own = [each for each in self.kernels if each.precision == precision]
+        possible = {each.work for each in own if not each.fault}
+        return list(dict.fromkeys(each.work for each in own if each.work not in possible))
+
+    @property
+    def problems(self) -> list[str]:
+        """Why right answers cannot be had. A faulty kernel that has a working stand-in is no such reason."""
+        return [
+            *(f"neither the driver's {each.function} nor ours is right" for each in self.maths if not each.right),
+            *(f"no kernel for {work} works" for work in self.impossible("fp32")),
+        ]
+
+
+def examine(device: Device) -> Examination:
+    drivers, ours = maths_errors(device), maths_errors(device, own=True)
+    engine = engine_for(device)
+    target = engine.target
+    maths = [
+        MathsFinding(
+            name, error, ours[name], "own" if target.family == Family.CPU or name in target.own_maths else "driver"
+        )
+        for name, error in drivers.items()
+    ]
+    offered = [
+        (work, precision, kernels, role, job)
+        for precision in (("fp32", "fp16") if target.family == Family.GPU else ("fp32",))
+        for work, site in cases(half=precision == "fp16").items()
+        for kernels, role, job in _best_of_each_kernel(engine, site)
+    ]
+    checked = engine.check([job for *_, job in offered], afresh=True)
+    findings = [
+        KernelFinding(work, precision, kernels, role, repr(job.variant), checked[job.key].fault)
+        for work, precision, kernels, role, job in offered
+    ]
+    return Examination(maths, findings)
+
+
+def _best_of_each_kernel(engine: Engine, site: Site[Any]) -> list[tuple[tuple[str, ...], str, Job]]:
+    """Then the baseline, even where it is one of these kernels at another width."""
+    offers = [
+        (tuple(dict.fromkeys(launch.source.name for launch in launches)), job) for job, launches in engine.offers(site)
+    ]
+    best: dict[tuple[str, ...], Job] = {}
+    for kernels, job in offers[:-1]:
+        best.setdefault(kernels, job)
+    tuned = [(kernels, "tuned", job) for kernels, job in best.items()]
+    return tuned + [(kernels, "baseline", job) for kernels, job in offers[-1:]]
