@@ -1,10 +1,14 @@
-"""Find the class names for a command."""
+"""The names that a command works with: those of its classes, and of its files."""
 
+import os
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
-from darkcl.errors import FormatError
+from darkcl.errors import FormatError, UsageError
 from darkcl.formats.data import read_data, read_names
+from darkcl.formats.text import StrPath
 
 
 def names_in_data(path: str) -> Path:
@@ -25,3 +29,9 @@ def implied_names(cfg: str, weights: str, data: str, count: int) -> list[str] | 
         if read_data(data).integer("classes", count) == count <= len(names := read_names(names_in_data(data))):
             return names[:count]
     return None
+
+
+def refuse_overwriting(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
+    for output, given in product(filter(None, outputs), filter(None, inputs)):
+        if os.path.exists(output) and os.path.exists(given) and os.path.samefile(output, given):  # noqa: PTH110, PTH121
+            raise UsageError(f"{output} is one of the inputs, so it cannot also be written")

@@ -1,0 +1,84 @@
+"""A whole model as ONNX."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+
+from darkcl import __version__
+from darkcl.errors import FormatError
+from darkcl.export.boxes import box_count, write_rows
+from darkcl.export.ops import write_op
+from darkcl.export.writer import Writer
+from darkcl.graph.core import Node, needed
+from darkcl.layers.model import Lowered, Model
+
+OPSET = 13
+FORMAT_VERSION = 1  # Of the inputs, outputs and metadata.
+
+_IR_VERSION = 7  # The oldest that holds the opset, so that old runtimes read the file.
+_MOST_PARAMETERS = 500_000_000  # A protocol buffer ends at 2 GiB.
+
+
+def to_onnx(model: Model, names: Sequence[str] | None) -> ModelProto:
+    lowered, out = model.native, Writer()
+    if lowered.parameter_count > _MOST_PARAMETERS:
+        raise FormatError(
+            f"{model.origin} has {lowered.parameter_count} weights; one ONNX file holds at most {_MOST_PARAMETERS}"
+        )
+    _, h, w, c = lowered.input.shape
+    out.values[lowered.input] = out.reshape("images", c, 1, 1) if h * w == 1 else "images"
+    sources = [head.source for head in lowered.heads] or [lowered.results[0].tensor]
+    for node in needed(lowered.graph.nodes, sources):
+        out.scope = "_".join(re.findall(r"\w+", node.label))
+        try:
+            out.values[node.output] = _write_node(out, node)
+        except NotImplementedError:
+            raise FormatError(f"{model.origin}: {node.label} cannot be exported to ONNX") from None
+
+    out.scope = "output"
+    result, shape = _detector_output(out, model) if lowered.heads else _last_output(out, lowered)
+    out.nodes.append(helper.make_node("Identity", [result], ["output"], "output"))
+    ends = [_batched("images", [c] if h * w == 1 else [c, h, w])], [_batched("output", shape)]
+    title = Path(model.origin).stem.encode(errors="replace").decode()
+    exported = helper.make_model(
+        helper.make_graph(out.nodes, title, *ends, out.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="darkcl",
+        producer_version=__version__,
+    )
+    metadata = {"format_version": FORMAT_VERSION, "letterbox": model.letterbox, "names": names}
+    helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items() if value is not None})
+    return exported
+
+
+def _write_node(out: Writer, node: Node) -> str:
+    if not all(tensor.constant or tensor in out.values for tensor in node.inputs):
+        raise NotImplementedError  # It reads state that an earlier call left.
+    return write_op(node.op, out, *node.inputs)
+
+
+def _detector_output(out: Writer, model: Model) -> tuple[str, list[int]]:
+    heads = model.native.heads
+    classes = heads[0].coding.classes
+    for index, layer in enumerate(model.native.layers):
+        if layer.head and layer.head.coding.classes != classes:
+            raise FormatError(
+                f"{model.origin}: layer {index} [{layer.type}] cannot be exported to ONNX: "
+                f"it has {layer.head.coding.classes} classes, and the first head has {classes}"
+            )
+    return out.concat([write_rows(out, head) for head in heads], axis=1), [sum(map(box_count, heads)), 5 + classes]
+
+
+def _last_output(out: Writer, lowered: Lowered) -> tuple[str, list[int]]:
+    last = lowered.results[0]
+    _, h, w, c = last.tensor.shape
+    result = out.value(last.tensor)
+    return (out.reshape(result, c * h * w), [c * h * w]) if last.flat else (result, [c, h, w])
+
+
+def _batched(name: str, shape: list[int]) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
