@@ -1,9 +1,9 @@
 """What a kernel variant is given, and what it hands back. Nothing here needs a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -135,6 +135,10 @@ class Variant(ABC, Generic[OpT]):
     def stand_in(self, site: Site[OpT]) -> Site[OpT]:
         """The site that this variant's programs are checked on, after it has been made small."""
         return site
+
+
+# The variants of one kind that apply to a site, best first.
+Offer = Callable[[Site[Any], Target], Iterator[Variant[Any]]]
 
 
 def launch(
