@@ -25,7 +25,7 @@ _PRIMITIVES = {
     "exp": "clamped_exp({})",
     "log": "LOG({})",
     "sqrt": "SQRT({})",
-    "floor": "floor({})",
+    "floor": "own_floor({})",
     "where_positive": "{} > (floatv)(0.0f) ? {} : {}",
 }
 
@@ -57,6 +57,7 @@ def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], function: E
     if function:
         lines.append(_function(function))
     text = _expand("\n".join([*lines, _read(f"{file}.cl")]), set())
+    text = text.replace("\nkernel ", "\n#undef RESTRICT\n#define RESTRICT restrict\nkernel ")
     return Source(file.rpartition("/")[2], hashlib.sha256(text.encode()).hexdigest(), text)
 
 

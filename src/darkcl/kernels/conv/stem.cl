@@ -7,7 +7,7 @@
 #define PANEL (VECTORS * WIDTH)
 
 // With `guarded`, a column outside the picture reads the nearest one and counts as zero.
-HELPER void add_row(floatv sum[PIXELS][VECTORS], global const float *restrict line, READS(weights), const int tap,
+HELPER void add_row(floatv sum[PIXELS][VECTORS], global const float *line, READS(weights), const int tap,
                     const int filter, const int left, const int in_w, const bool guarded) {
     float values[SPAN];
     UNROLL for (int step = 0; step < SPAN; step++) {

@@ -19,7 +19,7 @@ typedef struct {
     float4 left[PATCH_ROWS], right[WEIGHT_LOADS];
 } Step;
 
-HELPER void fetch(Step *step, Patches *patches, READS(x), global const float4 *restrict weights, WINDOW) {
+HELPER void fetch(Step *step, Patches *patches, READS(x), global const float4 *weights, WINDOW) {
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
         const bool exists = patch_exists(patches, i, WINDOW_ARGUMENTS);
         const int at = exists ? patch_offset(patches, i, x_pitch, WINDOW_ARGUMENTS) : x_offset;

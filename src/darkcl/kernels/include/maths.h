@@ -30,6 +30,13 @@ HELPER floatv own_sqrt(const floatv x) {
     return x * r;
 }
 
+// From 2^23 up, every float is whole.
+HELPER floatv own_floor(const floatv x) {
+    const floatv near = CLAMP(x, SPLAT(-8388608.0f), SPLAT(8388608.0f));
+    const floatv cut = VECTOR_OF(convert_float)(VECTOR_OF(convert_int)(near));
+    return near != x ? x : cut > x ? cut - 1.0f : cut;
+}
+
 #if OWN_EXP
 #define EXP own_exp
 #elif ROUGH_MATHS

@@ -1,10 +1,14 @@
 // A tensor `t` is a buffer, an offset and a pitch. The preamble says how it is stored: t_type and t_access.
 
-#define READS(t) global const t##_type *restrict t, const int t##_offset, const int t##_pitch
+// This becomes `restrict` where the kernel starts. A helper's restrict parameter would leave an LLVM intrinsic behind
+// that Oclgrind and the Raspberry Pi's compiler refuse.
+#define RESTRICT
+
+#define READS(t) global const t##_type *RESTRICT t, const int t##_offset, const int t##_pitch
 #define READ_ARGUMENTS(t) t, t##_offset, t##_pitch
 
 // A kernel's output is always called y. Storing it in a narrower type brings one more argument.
-#define WRITES_Y global y_type *restrict y, const int y_offset, const int y_pitch PASTE(guard_parameter_, y_type)
+#define WRITES_Y global y_type *RESTRICT y, const int y_offset, const int y_pitch PASTE(guard_parameter_, y_type)
 #define Y_ARGUMENTS y, y_offset, y_pitch PASTE(guard_argument_, y_type)
 #define guard_parameter_float
 #define guard_argument_float
