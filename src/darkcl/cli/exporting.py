@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from darkcl import __version__
 from darkcl.cli.grammar import Command
 from darkcl.cli.names import implied_names, refuse_overwriting
 from darkcl.cli.terminal import tell
@@ -34,7 +35,7 @@ def export(cfg: str, weights: str, out: str, names: str | None, dialect: Dialect
     labels = _class_names(model, names)
     data = "cfg/coco.data" if model.native.heads else "cfg/imagenet1k.data"
     known = list(labels) if names else implied_names(cfg, weights, data, len(labels))
-    exported = to_onnx(model, known or (list(labels) if model.native.heads else None)).SerializeToString()
+    exported = to_onnx(model, known or (list(labels) if model.native.heads else None), __version__).SerializeToString()
     with file_errors("write", out):
         Path(out).write_bytes(exported)
     tell(f"Saved {out}")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
-from darkcl import __version__
 from darkcl.errors import FormatError
 from darkcl.export.boxes import box_count, write_rows
 from darkcl.export.ops import write_op
@@ -22,7 +21,7 @@ _IR_VERSION = 7  # The oldest that holds the opset, so that old runtimes read th
 _MOST_PARAMETERS = 500_000_000  # A protocol buffer ends at 2 GiB.
 
 
-def to_onnx(model: Model, names: Sequence[str] | None) -> ModelProto:
+def to_onnx(model: Model, names: Sequence[str] | None, version: str = "") -> ModelProto:
     lowered, out = model.native, Writer()
     if lowered.parameter_count > _MOST_PARAMETERS:
         raise FormatError(
@@ -48,7 +47,7 @@ def to_onnx(model: Model, names: Sequence[str] | None) -> ModelProto:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="darkcl",
-        producer_version=__version__,
+        producer_version=version,
     )
     metadata = {"format_version": FORMAT_VERSION, "letterbox": model.letterbox, "names": names}
     helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items() if value is not None})

@@ -1,0 +1,1 @@
+"""Video: read it, detect in it, write it, and show it live."""

@@ -1,0 +1,85 @@
+"""Detect in each frame, while the next ones are decoded."""
+
+import numbers
+import os
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from darkcl.errors import UsageError
+from darkcl.extras import require
+from darkcl.formats.text import StrPath
+from darkcl.network import Network
+from darkcl.video.stages import Items, threaded
+from darkcl.vision.images import Picture, Pixels, to_pixels
+from darkcl.vision.results import Detections
+
+_STALLED_SECONDS = 1  # How long to wait at the end for a source that gives nothing.
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One picture of a video, with what is in it."""
+
+    index: int
+    """Its place in the source, from 0. Gaps show what a live source dropped."""
+    time: float | None
+    """Seconds from the first frame. Pictures from an iterable have none."""
+    pixels: Pixels
+    """(height, width, 3): RGB, and upright."""
+    found: Detections
+
+
+def detect_video(
+    net: Network,
+    source: StrPath | int | Iterable[Picture],
+    thresh: float = 0.25,
+    nms: float = 0.45,
+    *,
+    letterbox: bool | None = None,
+) -> Generator[Frame, None, None]:
+    """Each frame of a video file, stream URL, camera (by its number) or iterable of pictures, with its detections.
+
+    Decoding and detection run ahead of the caller, in threads. A file or iterable loses no frame; a live source
+    gives the newest. The other arguments are those of `Network.detect`.
+    """
+    if not isinstance(net, Network):
+        raise UsageError(f"detect_video takes the network from darkcl.load first, not {type(net).__name__}")
+    detect = partial(net.detect, thresh=thresh, nms=nms, letterbox=letterbox)
+    if isinstance(source, str | os.PathLike | numbers.Integral):
+        require("av", "video", "darkcl[video]")
+        from darkcl.video.source import Source
+
+        video = Source(int(source) if isinstance(source, numbers.Integral) else source)
+        return detected(video.pictures(), video.live, detect)
+    if not isinstance(source, Iterable):
+        raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
+    # A copy, since capture loops often fill one array again and again.
+    return detected(((None, to_pixels(picture).copy()) for picture in source), False, detect)
+
+
+def detected(
+    pictures: Items[tuple[float | None, Pixels]],
+    live: bool,
+    detect: Callable[[Pixels], Detections],
+    stop: Callable[[], bool] = lambda: False,
+) -> Items[Frame]:
+    """Once `stop` says so, no more pictures are taken, and the frames that are under way still come."""
+    abandoned = False
+
+    def numbered() -> Items[tuple[int, tuple[float | None, Pixels]]]:
+        with closing(pictures):
+            yield from enumerate(pictures)
+
+    def frames() -> Items[Frame]:
+        with closing(threaded(numbered(), live, lambda: abandoned or stop(), _STALLED_SECONDS)) as decoded:
+            for index, (time, pixels) in decoded:
+                yield Frame(index, time, pixels, detect(pixels))
+
+    with closing(threaded(frames(), live)) as ready:
+        try:
+            for frame in ready:  # noqa: UP028 (`yield from` would close it before `finally` has run)
+                yield frame
+        finally:
+            abandoned = True
