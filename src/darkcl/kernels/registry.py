@@ -1,6 +1,6 @@
 """Which variants can run a site, best first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from darkcl.device.target import Quirk, Target
@@ -9,16 +9,14 @@ from darkcl.graph.expression import Pointwise
 from darkcl.graph.movement import Gather, Upsample
 from darkcl.graph.pictures import Decode, Resize
 from darkcl.graph.softmax import Softmax
-from darkcl.graph.windows import Conv, Pool
+from darkcl.graph.windows import Pool
 from darkcl.kernels import movement, pictures, pointwise, pool, softmax
-from darkcl.kernels.conv import blocked, plain, sliding, tensor_cores, tiled, videocore, winograd
-from darkcl.kernels.launch import Launch, Site, Variant
-
-Offer = Callable[[Site[Any], Target], Iterator[Variant[Any]]]
+from darkcl.kernels.conv.offers import CONV_OFFERS
+from darkcl.kernels.launch import Launch, Offer, Site, Variant
 
 # Each op's last offer ends with its baseline, which runs anywhere.
 OFFERS: dict[type[Op], tuple[Offer, ...]] = {
-    Conv: (sliding.offer, tensor_cores.offer, winograd.offer, blocked.offer, tiled.offer, videocore.offer, plain.offer),
+    **CONV_OFFERS,
     Pointwise: (pointwise.offer,),
     Pool: (pool.offer,),
     Upsample: (movement.offer_upsample,),
