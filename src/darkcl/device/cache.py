@@ -15,6 +15,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DARKCL_CACHE") or user_cache_path("darkcl", appauthor=False))
 
 
+def digest(*parts: str) -> str:
+    """A file name that stands for these."""
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:40]
+
+
 def recall(name: str) -> bytes | None:
     try:
         data = (cache_folder() / name).read_bytes()

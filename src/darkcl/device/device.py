@@ -1,5 +1,6 @@
 """One opened device: a context and an in-order queue, with every driver error turned into one of ours."""
 
+import gc
 import os
 import re
 import threading
@@ -14,8 +15,9 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from darkcl.device.discovery import find_devices, missing_linker, pick, require_same_process
+from darkcl.device.foreign_caches import keep_invokers_in_memory
 from darkcl.device.profiles import profiled
-from darkcl.device.target import HOPPER_MARK, MIB, Family, Target
+from darkcl.device.target import HOPPER_MARK, MIB, Family, Quirk, Target
 from darkcl.errors import DeviceError
 
 Program = Any
@@ -24,6 +26,8 @@ Event = Any
 BUILD_OPTIONS = b""  # No vendor flags and no fast maths. Every driver's default is its newest OpenCL C 1.x.
 
 _PREFERRED_GROUP = {Family.CPU: 1, Family.GPU: 128, Family.VECTOR: 12, Family.PLAIN: 64}
+_CALLS_PER_FLUSH = 8  # A watchdog times all the launches that a driver has gathered into one submission.
+_NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
 class BuildError(DeviceError):
@@ -64,8 +68,10 @@ class Device:
                 f"{target.name} needs the linker `ld` on the PATH. Install binutils (`apt install binutils`)."
             )
         self.target, self.index, self._handle = target, index, handle
-        self._live: weakref.WeakSet[Buffer] = weakref.WeakSet()
-        self._counting = threading.Lock()
+        self._sizes: dict[int, int] = {}  # Of the buffers that are alive.
+        # Whether a display's watchdog may time our launches. NVIDIA's GPUs interrupt long work by themselves.
+        self.watched = target.launch_operations < 1 << 62 and not target.ptx
+        keep_invokers_in_memory()
         with self._errors("cannot be opened"):
             self._context = cl.Context([handle])
             self._queue = cl.CommandQueue(self._context)
@@ -76,7 +82,13 @@ class Device:
         try:
             yield
         except cl.Error as error:
+            self._raise_if_memory(error)
             raise DeviceError(f"{self.target.name} {what}: {error}") from None
+
+    def _raise_if_memory(self, error: cl.Error) -> None:
+        """Most drivers allocate a buffer only at its first use, so any call may be the one that finds no room."""
+        if _code(error) in _NO_MEMORY:
+            raise OutOfMemoryError(f"{self.target.name} ran out of memory: {error}") from None
 
     def build(self, source: str) -> Program:
         program = self._finish_build(source)
@@ -118,16 +130,21 @@ class Device:
                 f"a buffer of {size / MIB:.1f} MiB is needed, "
                 f"but the largest on {self.target.name} is {self.target.largest_buffer / MIB:.0f} MiB"
             )
+        if size > self.free_memory:
+            gc.collect()  # A network that was dropped may wait in a reference cycle.
+            if size > (free := self.free_memory):
+                raise OutOfMemoryError(
+                    f"a buffer of {size / MIB:.1f} MiB is needed, but {self.target.name} has {free / MIB:.1f} MiB free"
+                )
         with self._errors(f"has no room for {size / MIB:.1f} MiB more"):
             buffer = Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE | flags, max(size, 4)), size)
-        with self._counting:
-            self._live.add(buffer)
+        self._sizes[id(buffer)] = size
+        weakref.finalize(buffer, self._sizes.pop, id(buffer)).atexit = False
         return buffer
 
     @property
     def free_memory(self) -> int:
-        with self._counting:
-            return self.target.memory - sum(buffer.size for buffer in self._live)
+        return self.target.memory - sum(self._sizes.copy().values())
 
     def upload(self, values: NDArray[Any]) -> Buffer:
         buffer = self.allocate(values.nbytes)
@@ -164,6 +181,7 @@ class Device:
         owner: object,
     ) -> list[Call]:
         """A one-dimensional launch, in `parts` calls. A `group` of 0 leaves the work-group size to the device."""
+        require_same_process()
         size = sum(value.nbytes if isinstance(value, np.generic) else 8 for value in arguments)
         try:
             kernel = cl.Kernel(program, name)
@@ -177,8 +195,10 @@ class Device:
             raise LaunchError(f"{name} needs groups of {group}, and the limit is {limit}", owner)
         if size > self.target.argument_bytes:
             raise LaunchError(f"{name} has {size} bytes of arguments; the limit is {self.target.argument_bytes}", owner)
+        if self.target.profile != "native":
+            self._require_local_memory(kernel, name, owner)
         groups = -(-items // group)
-        step = -(-groups // parts)
+        step = max(1, -(-groups // parts))
         return [
             Call(
                 (
@@ -195,21 +215,40 @@ class Device:
         ]
 
     def _kernel_group_limit(self, kernel: Any, wanted: int) -> int:
-        if self.target.ptx and wanted:
-            return wanted  # NVIDIA answers 256 for every kernel, and refuses the launch if it really is too large.
+        if wanted and Quirk.GROUP_LIMIT_UNDERSTATED in self.target.quirks:
+            return wanted  # The launch is refused if it really is too large.
+        return max(1, self._ask_kernel(kernel, cl.kernel_work_group_info.WORK_GROUP_SIZE))
+
+    def _require_local_memory(self, kernel: Any, name: str, owner: object) -> None:
+        """A driver checks this itself, but not against a profile's limits."""
+        size, limit = self._ask_kernel(kernel, cl.kernel_work_group_info.LOCAL_MEM_SIZE), self.target.local_bytes
+        if size > limit:
+            raise LaunchError(f"{name} needs {size} bytes of local memory; the limit is {limit}", owner)
+
+    def _ask_kernel(self, kernel: Any, query: Any) -> int:
         try:
-            return max(1, int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)))
+            return int(kernel.get_work_group_info(query, self._handle))
         except cl.Error:
-            return 1
+            return 0
 
     def run(self, calls: Sequence[Call]) -> None:
-        """Enqueue and return. This loop is the cost of a small network on a fast GPU, so it does nothing else."""
+        """Enqueue and return."""
+        if not self.watched:
+            self._enqueue(calls)
+            return
+        for first in range(0, len(calls), _CALLS_PER_FLUSH):
+            self._enqueue(calls[first : first + _CALLS_PER_FLUSH])
+            self.flush()
+
+    def _enqueue(self, calls: Sequence[Call]) -> None:
+        """This loop is the cost of a small network on a fast GPU, so it does nothing else."""
         require_same_process()
         enqueue = cl.enqueue_nd_range_kernel
         try:
             for call in calls:
                 enqueue(*call.enqueue)
         except cl.Error as error:
+            self._raise_if_memory(error)
             raise LaunchError(f"{self.target.name} refused a launch: {error}", call.owner) from None
 
     def wait(self, event: Event) -> None:
@@ -235,12 +274,21 @@ class Device:
         return [float(span) * 1e-9 for span in np.median(spans, axis=0)]
 
 
+def _code(error: cl.Error) -> int | None:
+    """None for the errors that pyopencl raises with a plain message."""
+    try:
+        return int(error.code)
+    except AttributeError:
+        return None
+
+
 _opened: dict[tuple[int, Target], Device] = {}
 _opening = threading.Lock()
 
 
 def open_device(wanted: int | str | None = None) -> Device:
     """The device that `wanted` or DARKCL_DEVICE names, else the fastest. Networks on one device share its context."""
+    require_same_process()  # A forked child may have inherited the lock while it was held.
     with _opening:
         devices = find_devices()
         index = pick(devices, wanted)
@@ -248,3 +296,11 @@ def open_device(wanted: int | str | None = None) -> Device:
         if (index, target) not in _opened:
             _opened[index, target] = Device(devices[index].handle, target, index)
         return _opened[index, target]
+
+
+def reopen_device(index: int, target: Target) -> Device:
+    """The device that another process has open, with the same limits."""
+    found = find_devices()[index]
+    if found.target.identity != target.identity:
+        raise DeviceError(f"device {index} is no longer {target.title}")
+    return Device(found.handle, target, index)

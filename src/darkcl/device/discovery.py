@@ -5,15 +5,18 @@ import platform as host
 import re
 import shutil
 import sys
+import threading
 from dataclasses import dataclass
 from typing import Any
 
 import pyopencl as cl
 
+from darkcl.device.foreign_caches import pocl_settings
 from darkcl.device.target import MIB, Family, Quirk, Target
 from darkcl.errors import DeviceError
 
 _first_used_by: list[int] = []
+_listing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ def require_same_process() -> None:
 def find_platforms() -> list[Platform]:
     """Every driver that the loader lists, with or without devices."""
     require_same_process()
+    with _listing, pocl_settings():
+        return _list_platforms()
+
+
+def _list_platforms() -> list[Platform]:
     try:
         listed = cl.get_platforms()
     except cl.Error:
@@ -56,7 +64,7 @@ def find_platforms() -> list[Platform]:
         try:
             devices = platform.get_devices()
         except cl.Error as error:
-            platforms.append(Platform(name, version, [], str(error)))
+            platforms.append(Platform(name, version, [], f"fails with {error}"))
         else:
             found = [describe(device, platform) for device in devices if _ask(device, "available", True)]
             platforms.append(Platform(name, version, found))
@@ -85,6 +93,8 @@ def describe(device: Any, platform: Any) -> Found:
         quirks.add(Quirk.NEEDS_LINKER)
     if not _ask(device, "single_fp_config", 0) & cl.device_fp_config.ROUND_TO_NEAREST:
         quirks.add(Quirk.ROUNDS_TO_ZERO)
+    if "NVIDIA" in platform_name or (platform_name == "rusticl" and re.match(r"22\.|23\.[01]\b", driver)):
+        quirks.add(Quirk.GROUP_LIMIT_UNDERSTATED)
     ptx = 0
     if "NVIDIA" in platform_name:
         ptx = 10 * _ask(device, "compute_capability_major_nv", 0) + _ask(device, "compute_capability_minor_nv", 0)
@@ -136,11 +146,19 @@ def pick(devices: list[Found], wanted: int | str | None) -> int:
     text = str(os.environ.get("DARKCL_DEVICE", "") if wanted is None else wanted).strip()
     for index, found in enumerate(devices):
         target = found.target
-        names = f"{target.name}\n{target.platform}\n{target.platform.replace('Portable Computing Language', 'PoCL')}"
-        if text == str(index) if re.fullmatch(r"-?\d+", text) else text.lower() in f"{names} {target.driver}".lower():
+        short = target.platform.replace("Portable Computing Language", "PoCL")
+        names = f"{target.name}\n{target.platform} {target.driver}\n{short} {target.driver}"
+        if text == str(index) if re.fullmatch(r"-?\d+", text) else text.lower() in names.lower():
             return index
-    listing = "".join(f"\n  {i}: {each.target.name} ({each.target.platform})" for i, each in enumerate(devices))
+    listing = "".join(f"\n  {index}: {each.target.title}" for index, each in enumerate(devices))
     raise DeviceError(f"no OpenCL device matches {text!r}. The devices are:{listing}")
+
+
+_WHY_EMPTY = {
+    "Portable Computing Language": "It needs a folder for its cache: set POCL_CACHE_DIR to one that is writable.",
+    "rusticl": "It uses only the Mesa drivers that RUSTICL_ENABLE names, such as radeonsi, iris or llvmpipe.",
+    "VideoCore IV": "It needs root or the `video` group.",
+}
 
 
 def no_device_advice() -> str:
@@ -153,8 +171,10 @@ def no_device_advice() -> str:
     else:
         install = "Install your GPU maker's driver, or for the CPU: `apt install pocl-opencl-icd`."
     hints = [f"no OpenCL device was found. {install}"]
+    for platform in find_platforms():
+        hints.append(f"The driver {platform.name!r} is installed, but {platform.fault or 'lists no device'}.")
+        hints += [hint for name, hint in _WHY_EMPTY.items() if name in platform.name]
     for variable in ("OCL_ICD_VENDORS", "POCL_DEVICES"):
         if variable in os.environ:
             hints.append(f"{variable} is set to {os.environ[variable]!r}, which may hide drivers.")
-    hints.append("PoCL also lists no device when it cannot write its cache: set POCL_CACHE_DIR to a writable folder.")
     return " ".join(hints)

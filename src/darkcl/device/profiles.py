@@ -56,10 +56,11 @@ def profiled(target: Target, forced: str = "") -> Target:
     if not (name := forced or "".join(own[:1])):
         return target
     profile, simulated = PROFILES[name], name not in own
+    rows_too_long = profile.family == Family.CPU and Quirk.LOOPS_CUT_SHORT in target.quirks
     return replace(
         target,
         profile=name,
-        family=profile.family,
+        family=Family.PLAIN if rows_too_long else profile.family,
         quirks=target.quirks | profile.quirks,
         largest_group=min(target.largest_group, profile.largest_group),
         local_bytes=min(target.local_bytes, profile.local_bytes),
@@ -67,7 +68,7 @@ def profiled(target: Target, forced: str = "") -> Target:
         # Real hardware knows its own memory best.
         largest_buffer=min(target.largest_buffer, profile.largest_buffer) if simulated else target.largest_buffer,
         memory=min(target.memory, profile.memory or target.memory) if simulated else target.memory,
-        launch_operations=profile.launch_operations,
+        launch_operations=min(target.launch_operations, profile.launch_operations),
         ptx=0,
         half_arithmetic=target.half_arithmetic and name == "mali",
     )

@@ -28,6 +28,7 @@ class Quirk(StrEnum):
     NO_ATOMICS = "atomic functions are missing or slow"
     ROUNDS_TO_ZERO = "arithmetic rounds toward zero"
     LOOPS_CUT_SHORT = "a work-item's loops stop after 65,535 turns"
+    GROUP_LIMIT_UNDERSTATED = "every kernel reports the same small work-group limit"
     NEEDS_LINKER = "kernels are linked with the system's ld"
 
 
@@ -51,6 +52,15 @@ class Target:
     ptx: int = 0  # NVIDIA's compute capability times ten, if inline PTX works.
     half_arithmetic: bool = False
     own_maths: frozenset[str] = frozenset()  # Built-ins that our own versions replace.
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.platform} {self.driver})"
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Devices with one identity run the same binaries."""
+        return self.platform, self.name, self.driver, str(self.vector_width)
 
     @property
     def loop_turns(self) -> int:

@@ -3,14 +3,16 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 from darkcl.device.device import BuildError, Device, LaunchError
-from darkcl.device.target import Quirk
+from darkcl.device.discovery import require_same_process
+from darkcl.device.target import Quirk, Target
 from darkcl.errors import DeviceError
 from darkcl.kernels.launch import Launch, Site, Variant
 from darkcl.kernels.registry import variants
@@ -46,6 +48,30 @@ class Choice:
     checked: Checked
 
 
+Offer = tuple[Job, list[Launch]]
+
+
+def _offers(site: Site[Any], target: Target) -> Iterator[Offer]:
+    for variant, launches in variants(site, target):
+        yield Job(site, variant, target, sources(launches)), launches
+
+
+def ranked(site: Site[Any], target: Target, tuned: str | None = None) -> Iterator[Offer]:
+    """What a site steps down through: the tuned variant, the best few of each kernel, and last the baseline."""
+    if tuned:
+        yield from (offer for offer in _offers(site, target) if repr(offer[0].variant) == tuned)
+    tries: Counter[type[Variant[Any]]] = Counter()
+    passed_over = None
+    for offer in _offers(site, target):
+        kind = type(offer[0].variant)
+        tries[kind] += 1
+        passed_over = offer if tries[kind] > _TRIES_FOR_EACH_KERNEL else None
+        if not passed_over:
+            yield offer
+    if passed_over:
+        yield passed_over
+
+
 class Engine:
     """The programs of one device. They hold no arguments, so every network and thread shares them."""
 
@@ -55,59 +81,73 @@ class Engine:
         for name in sorted(self.target.own_maths):
             log.info("the driver's %s is wrong on %s; using our own", name, self.target.name)
         self._checked: dict[str, Checked] = {}
-        self._logged: set[str] = set()
+        self._warned: set[tuple[type, bool]] = set()
         self._lock = threading.RLock()
 
-    def choose(self, sites: Iterable[Site[Any]], tuned: Callable[[Site[Any]], str | None]) -> dict[Site[Any], Choice]:
-        """`tuned` names the variant to try first for a site, if any."""
-        waiting = {site: self._ranked(site, tuned(site)) for site in sites}
-        failed: dict[Site[Any], Choice] = {}
+    def choose(
+        self,
+        sites: Iterable[Site[Any]],
+        tuned: Callable[[Site[Any]], str | None],
+        optional: Collection[Site[Any]] = (),
+    ) -> dict[Site[Any], Choice]:
+        """`tuned` names the variant to try first for a site, if any. An optional site that cannot run is left out."""
+        waiting = {site: ranked(site, self.target, tuned(site)) for site in sites}
+        failed: list[Choice] = []
         chosen = {}
         while waiting:
-            offers = [next(ranked, None) or self._give_up(site, failed.get(site)) for site, ranked in waiting.items()]
-            for job, _ in offers:
-                if job.site in failed:
-                    self._log_step_down(failed[job.site], job)
+            offers = []
+            for site, rest in list(waiting.items()):
+                if offer := next(rest, None):
+                    offers.append(offer)
+                elif site in optional:
+                    del waiting[site]
+                else:
+                    self._give_up(site, failed)
             checked = self.check([job for job, _ in offers])
             for job, launches in offers:
                 choice = Choice(job, launches, checked[job.key])
                 if choice.checked.fault:
-                    failed[job.site] = choice
+                    failed.append(choice)
                 else:
                     chosen[job.site] = choice
                     del waiting[job.site]
+        self._explain(failed, chosen)
         return chosen
 
-    def offers(self, site: Site[Any]) -> Iterator[tuple[Job, list[Launch]]]:
-        for variant, launches in variants(site, self.target):
-            yield Job(site, variant, self.target, sources(launches)), launches
+    def _explain(self, failed: Sequence[Choice], chosen: Mapping[Site[Any], Choice]) -> None:
+        for each in failed:
+            reason, instead = each.checked.fault.partition("\n")[0], chosen.get(each.job.site)
+            remedy = f"Using {instead.job.variant}" if instead else "Running its layers one by one"
+            self._warn_once(each, f"fails on {self.target.name}: {reason}. {remedy}.")
+        for each in chosen.values():
+            if each.checked.single_items:
+                self._warn_once(each, f"launches on {self.target.name} only in work-groups of one, which is slow.")
 
-    def _ranked(self, site: Site[Any], tuned: str | None) -> Iterator[tuple[Job, list[Launch]]]:
-        if tuned:
-            yield from (offer for offer in self.offers(site) if repr(offer[0].variant) == tuned)
-        tries: Counter[type[Variant[Any]]] = Counter()
-        for job, launches in self.offers(site):
-            tries[type(job.variant)] += 1
-            if tries[type(job.variant)] <= _TRIES_FOR_EACH_KERNEL:
-                yield job, launches
+    def offers(self, site: Site[Any]) -> Iterator[Offer]:
+        return _offers(site, self.target)
 
-    def _give_up(self, site: Site[Any], last: Choice | None) -> tuple[Job, list[Launch]]:
-        device = f"{self.target.name} ({self.target.platform} {self.target.driver})"
-        if last is None:
+    def _give_up(self, site: Site[Any], failed: Sequence[Choice]) -> NoReturn:
+        own = [each for each in failed if each.job.site == site]
+        if not own:
             shapes = " and ".join("x".join(map(str, operand.shape)) for operand in site.inputs[:2])
             limit = f"whose largest buffer is {self.target.largest_buffer >> 20} MiB"
-            raise DeviceError(f"a {type(site.op).__name__} on {shapes} values is too large for {device}, {limit}")
-        # Forget it, so that the next run tries again: the cause may be one that the user can mend.
-        verdicts.forget(last.job)
-        self._checked.pop(last.job.key, None)
-        kernels = ", ".join(dict.fromkeys(launch.source.name for launch in last.launches))
-        raise DeviceError(f"the baseline kernel {kernels} does not work on {device}: {last.checked.fault}")
+            kind = type(site.op).__name__
+            raise DeviceError(f"a {kind} on {shapes} values is too large for {self.target.title}, {limit}")
+        # What fails a baseline is likely to have failed the others, and may be something that the user can mend.
+        with self._lock:
+            for each in failed:
+                verdicts.forget(each.job)
+                self._checked.pop(each.job.key, None)
+        kernels = ", ".join(dict.fromkeys(launch.source.name for launch in own[-1].launches))
+        raise DeviceError(
+            f"the baseline kernel {kernels} does not work on {self.target.title}: {own[-1].checked.fault}"
+        )
 
-    def _log_step_down(self, failed: Choice, instead: Job) -> None:
-        if failed.job.key not in self._logged:
-            self._logged.add(failed.job.key)
-            reason = failed.checked.fault.partition("\n")[0]
-            log.warning("%s fails on %s: %s. Using %s.", failed.job.variant, self.target.name, reason, instead.variant)
+    def _warn_once(self, choice: Choice, what: str) -> None:
+        """A network has many forms of one kernel, and a fault in one is usually in all."""
+        kind = type(choice.job.variant), bool(choice.checked.fault)
+        log.log(logging.DEBUG if kind in self._warned else logging.WARNING, "%s %s", choice.job.variant, what)
+        self._warned.add(kind)
 
     def reject(self, error: LaunchError) -> None:
         """After a refused launch: try its programs in groups of one if they allow it, and else stop choosing them."""
@@ -138,19 +178,26 @@ class Engine:
         dangerous = Quirk.COMPILER_MAY_ABORT in self.target.quirks or any(job.variant.risky for job in jobs)
         apart = dangerous or len(jobs) >= _JOBS_WORTH_CHILDREN
         outcomes = judge_in_children(self.device, jobs) if apart else ((job, None) for job in jobs)
-        for done, (job, verdict) in enumerate(outcomes, 1):
-            if verdict is None or not self._adopt(job, verdict):
-                verdict, programs = verdicts.judge(self.device, job)
-                self._checked[job.key] = Checked(verdict.fault, verdict.single_items, programs)
-            verdicts.remember(job, verdict)
-            report(done, len(jobs))
+        with closing(outcomes):  # An interruption must stop the children.
+            for done, (job, verdict) in enumerate(outcomes, 1):
+                if verdict is None or not self._adopt(job, verdict):
+                    verdict, programs = verdicts.judge(self.device, job)
+                    self._checked[job.key] = Checked(verdict.fault, verdict.single_items, programs)
+                verdicts.remember(job, verdict)
+                report(done, len(jobs))
 
     def _adopt(self, job: Job, verdict: Verdict | None) -> bool:
-        """Load the very binaries that the verdict is about. False if the driver will not have them."""
-        if verdict is None or not all(verdict.binaries.values()):
+        """Load the very binaries that the verdict is about. False if they cannot be had."""
+        if verdict is None:
+            return False
+        repeatable = Quirk.COMPILER_NOT_REPEATABLE not in self.target.quirks
+        if not repeatable and not all(verdict.binaries.values()):
             return False
         try:
-            programs = {digest: self.device.load(binary) for digest, binary in verdict.binaries.items()}
+            programs = {
+                digest: self.device.load(binary) if binary else self.device.build(job.sources[digest])
+                for digest, binary in verdict.binaries.items()
+            }
         except BuildError:
             return False
         self._checked[job.key] = Checked(verdict.fault, verdict.single_items, programs)
@@ -162,5 +209,6 @@ _engine = cache(Engine)
 
 
 def engine_for(device: Device) -> Engine:
+    require_same_process()
     with _creating:
         return _engine(device)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from darkcl.device.device import Buffer, Call, Device
-from darkcl.device.target import Target
+from darkcl.device.target import Quirk, Target
 from darkcl.errors import DeviceError
 from darkcl.graph.core import Array, Sampler, Shape
 from darkcl.kernels.launch import OUTPUT, Launch, Operand, Site, Variant
 from darkcl.runtime.binding import Programs, bind
 
 TOLERANCE = 5e-5  # Of each value plus the output's root mean square.
+TRUNCATING_TOLERANCE = 2e-4  # Rounding toward zero errs one way, so a long sum's errors add up.
 HALF_TOLERANCE = 4e-3  # Half precision rounds by up to 5e-4, and both the weights and the output are rounded.
 
 _GUARD = 64
@@ -30,6 +31,7 @@ def sources(launches: Sequence[Launch]) -> dict[str, str]:
 
 def small_case(site: Site[Any], variant: Variant[Any], target: Target) -> tuple[Site[Any], list[Array]]:
     """The smallest case like `site` that runs the very same programs."""
+    site = variant.stand_in(site)
     wanted = sources(variant.launches(site, target)).keys()
     shapes = tuple(operand.shape for operand in site.inputs)
     for period in (32, 256, 1 << 30):
@@ -59,9 +61,13 @@ class Trial:
         self._overflow = device.upload(np.zeros(1, np.int32))
         self._expected: Array | None = None
 
-    def calls(self, launches: Sequence[Launch], programs: Programs, single_items: bool = False) -> list[Call]:
+    def calls(
+        self, launches: Sequence[Launch], programs: Programs, single_items: bool = False, parts: int = 1
+    ) -> list[Call]:
+        """Each launch in `parts` calls, as a long one is split."""
+        operations = parts * self._device.target.launch_operations
         self._buffers = {key: buffer for key, buffer in self._buffers.items() if key in self._site.inputs}
-        return bind(self._device, launches, programs, self._buffer, self._overflow, single_items=single_items)
+        return bind(self._device, launches, programs, self._buffer, self._overflow, operations, None, single_items)
 
     def _buffer(self, operand: Operand) -> Buffer:
         key = operand.slot if isinstance(operand.slot, str) else operand
@@ -84,18 +90,22 @@ class Trial:
             raise WrongResultError("it wrote outside its output")
         return result
 
-    def verify(self, calls: Sequence[Call]) -> None:
+    def verify(self, calls: Sequence[Call]) -> Array:
+        """Raises WrongResultError, or gives the comparable part of the output."""
         op, operands = self._site.op, (*self._site.inputs, self._site.output)
         if self._expected is None:
             arrays = [array.astype(np.float32) if array.dtype == np.float16 else array for array in self._arrays]
             self._expected = op.comparable(op.evaluate(*arrays))
-        got, expected = op.comparable(self.output(calls)), self._expected
+        got: Array = op.comparable(self.output(calls))
+        expected = self._expected
         if got.shape != expected.shape:
             raise WrongResultError(f"it gave {len(got)} results where NumPy gives {len(expected)}")
         scale = abs(expected) + np.sqrt(np.mean(np.square(expected, dtype=np.float64)) if expected.size else 0) + 1e-30
         error = float((abs(got - expected) / scale).max(initial=0))
-        if not error <= (HALF_TOLERANCE if any(operand.half for operand in operands) else TOLERANCE):
+        tolerance = TRUNCATING_TOLERANCE if Quirk.ROUNDS_TO_ZERO in self._device.target.quirks else TOLERANCE
+        if not error <= (HALF_TOLERANCE if any(operand.half for operand in operands) else tolerance):
             raise WrongResultError(f"its result differs from NumPy's by {error:.1e}")
+        return got
 
 
 def _poisoned(operand: Operand) -> Array:

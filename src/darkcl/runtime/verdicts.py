@@ -1,6 +1,5 @@
 """Build a variant's programs, check them against NumPy, and remember the outcome with the binaries it holds for."""
 
-import hashlib
 import io
 import json
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from darkcl.device import cache
-from darkcl.device.device import Device, LaunchError, Program
+from darkcl.device.device import Device, LaunchError, OutOfMemoryError, Program
 from darkcl.device.target import Quirk, Target
 from darkcl.errors import DeviceError
 from darkcl.kernels.launch import Site, Variant
@@ -29,8 +28,7 @@ class Job:
     @cached_property
     def key(self) -> str:
         """Jobs with one key run the same programs on the same driver, so one verdict serves them all."""
-        identity = [self.target.platform, self.target.name, self.target.driver, self.target.profile]
-        return hashlib.sha256("\n".join([*identity, *sorted(self.sources)]).encode()).hexdigest()[:40]
+        return cache.digest(*self.target.identity, self.target.profile, *sorted(self.sources))
 
 
 @dataclass
@@ -38,32 +36,35 @@ class Verdict:
     fault: str = ""  # Empty if the programs are right.
     single_items: bool = False  # Whether they launch only in work-groups of one.
     binaries: dict[str, bytes] = field(default_factory=dict)
+    lasting: bool = True  # False if the fault lay in the circumstances, so that another run should try again.
+
+
+def builds_allowed(target: Target) -> int:
+    return _BUILDS_WHEN_NOT_REPEATABLE if Quirk.COMPILER_NOT_REPEATABLE in target.quirks else 1
 
 
 def judge(device: Device, job: Job) -> tuple[Verdict, dict[str, Program]]:
-    attempts = _BUILDS_WHEN_NOT_REPEATABLE if Quirk.COMPILER_NOT_REPEATABLE in job.target.quirks else 1
-    fault = ""
-    for _ in range(attempts):
+    for _ in range(builds_allowed(job.target)):
         try:
             programs = {digest: device.build(text) for digest, text in job.sources.items()}
             single_items = _try_out(device, job, programs)
         except DeviceError as error:
-            fault = str(error)
+            failure = Verdict(str(error), lasting=not isinstance(error, OutOfMemoryError))
         else:
-            return Verdict(
-                "", single_items, {digest: device.binary(each) for digest, each in programs.items()}
-            ), programs
-    return Verdict(fault), {}
+            binaries = {digest: device.binary(program) for digest, program in programs.items()}
+            return Verdict("", single_items, binaries), programs
+    return failure, {}
 
 
 def _try_out(device: Device, job: Job, programs: dict[str, Program]) -> bool:
     site, arrays = small_case(job.site, job.variant, job.target)
     trial, launches = Trial(device, site, arrays), job.variant.launches(site, job.target)
     assert sources(launches).keys() == programs.keys()
+    parts = 2 if device.watched else 1  # Long launches are split by global offsets, which a driver may get wrong too.
     try:
-        trial.verify(trial.calls(launches, programs))
+        trial.verify(trial.calls(launches, programs, parts=parts))
     except LaunchError:
-        trial.verify(trial.calls(launches, programs, single_items=True))
+        trial.verify(trial.calls(launches, programs, single_items=True, parts=parts))
         return True
     return False
 
@@ -73,6 +74,9 @@ def _file(job: Job) -> str:
 
 
 def remember(job: Job, verdict: Verdict) -> None:
+    if not verdict.lasting:
+        forget(job)
+        return
     sizes = {digest: len(binary) for digest, binary in verdict.binaries.items()}
     head = json.dumps({"fault": verdict.fault, "single_items": verdict.single_items, "sizes": sizes})
     cache.remember(_file(job), b"".join([head.encode(), b"\n", *verdict.binaries.values()]))
