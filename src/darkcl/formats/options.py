@@ -13,7 +13,7 @@ from darkcl.formats.text import excerpt, locate
 
 LARGEST_INTEGER = 2**31 - 1
 
-_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -88,7 +88,7 @@ class Options:
             return default
         items = [item.strip() for item in self.text(key).rstrip(", \t").split(",")]
         for item in items:
-            if not _NUMBER.fullmatch(item) or not math.isfinite(float(item)) or abs(float(item)) > 3e38:
+            if not NUMBER.fullmatch(item) or not math.isfinite(float(item)) or abs(float(item)) > 3e38:
                 raise self.error(f"{key}= holds {excerpt(item)}, which is not a number", key)
         return [float(item) for item in items]
 

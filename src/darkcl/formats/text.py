@@ -1,10 +1,12 @@
 """Text files as people save them: any line ending, UTF-8, UTF-16 or Windows-1252."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from charset_normalizer import from_bytes
 
@@ -13,6 +15,8 @@ from darkcl.errors import FormatError
 StrPath = str | os.PathLike[str]
 
 MIB = 1 << 20
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
@@ -26,12 +30,39 @@ def file_errors(action: str, path: StrPath) -> Iterator[None]:
         raise FormatError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only once it is whole."""
+    with file_errors("write", path):
+        target = Path(os.path.realpath(path))
+        unfinished = target.parent / f".darkcl-{os.getpid()}.part"
+        if target.exists() and not target.is_file():  # Such as /dev/null, which must not be replaced.
+            unfinished = target
+        try:
+            with unfinished.open("wb") as file:
+                yield file
+            if unfinished != target:
+                unfinished.replace(target)
+        finally:
+            if unfinished != target:
+                unfinished.unlink(missing_ok=True)
+
+
+def same_file(a: StrPath, b: StrPath) -> bool:
+    try:
+        return Path(a).samefile(b)
+    except (OSError, ValueError):
+        return False
+
+
 def decode_lines(data: bytes, origin: StrPath) -> list[str]:
     """The lines of `data`, trimmed, so that line N of the file is item N - 1."""
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+    # The first encoding that fits, not the likeliest text: a few names in two scripts look like noise to the library.
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
     if match is None or "\0" in (text := str(match)):
         raise FormatError(f"{origin} is not a text file in UTF-8, UTF-16 or Windows-1252")
-    return [line.strip().strip("\ufeff\x1a") for line in re.split(r"\r*\n|\r", text)]
+    return [line.strip().strip("\ufeff\x1a").strip() for line in re.split(r"\r*\n|\r", text)]
 
 
 def read_lines(path: StrPath, kind: str, limit: int = 8 * MIB) -> list[str]:

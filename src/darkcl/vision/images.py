@@ -1,6 +1,7 @@
 """Any picture a user has, as uint8 rows of the network's channels."""
 
 import os
+import struct
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from darkcl.errors import ImageError, UsageError
 from darkcl.formats.text import StrPath, file_errors
@@ -54,7 +55,7 @@ def to_pixels(picture: Picture, channels: int = 3, exif: bool = True) -> Pixels:
 def _from_image(image: Image.Image, channels: int, exif: bool) -> Pixels:
     if not 0 < image.width * image.height <= MOST_PIXELS:
         raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MOST_PIXELS} pixels")
-    if exif and image.getexif().get(0x0112, 1) != 1:
+    if exif and _is_rotated(image):
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16 bits at 255.
@@ -75,6 +76,25 @@ def _from_array(array: NDArray[Any], channels: int) -> Pixels:
     if given.shape[2] == channels:
         return given
     return to_pixels(Image.fromarray(given[..., 0] if given.shape[2] == 1 else given), channels)
+
+
+def is_rotated(path: StrPath) -> bool:
+    """Whether a readable picture's EXIF tag says to turn or mirror it."""
+    with Image.open(path) as image:
+        return _is_rotated(image)
+
+
+def _is_rotated(image: Image.Image) -> bool:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+    except (SyntaxError, struct.error):  # A damaged tag does not spoil the pixels.
+        return False
+
+
+def centre_square(pixels: Pixels) -> Pixels:
+    side = min(pixels.shape[:2])
+    top, left = (pixels.shape[0] - side) // 2, (pixels.shape[1] - side) // 2
+    return pixels[top : top + side, left : left + side]
 
 
 def pictures_in(folder: Path) -> list[Path]:
