@@ -9,8 +9,7 @@ import click
 from darkcl.cli.feed import Feed
 from darkcl.cli.grammar import Command, flags, model_flags, picture_flags
 from darkcl.cli.names import implied_names, names_in_data
-from darkcl.cli.reports import timing_line
-from darkcl.cli.terminal import printable
+from darkcl.cli.reports import class_lines, timing_line
 from darkcl.formats.data import read_data
 from darkcl.network import Network, load
 
@@ -45,13 +44,14 @@ def classify(cfg: str, weights: str, names: str | None, top: int, loading: dict[
 
 
 def _classify_all(net: Network, top: int, images: tuple[str, ...], letter_box: bool, no_exif: bool) -> None:
-    feed = Feed(images, net._shape.c, not no_exif)
+    feed, dialect = Feed(images, net._shape.c, not no_exif), net._runner.model.dialect
     for count, (name, pixels) in enumerate(feed):
         if not count:
             net._prepare()
         start = time.perf_counter()
         best = net.classify(pixels, top, letterbox=letter_box or None)
-        lines = [timing_line(name, time.perf_counter() - start), *(f"{printable(label)}: {p:f}" for label, p in best)]
-        print("\n".join(lines), flush=True)
+        timing = timing_line(name, time.perf_counter() - start, dialect)
+        print(timing, file=sys.stderr if dialect == "pjreddie" else sys.stdout)
+        print("\n".join(class_lines(best, dialect)), flush=True)
     if feed.failures:
         sys.exit(1)

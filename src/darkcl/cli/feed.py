@@ -11,7 +11,7 @@ from queue import Queue
 
 from darkcl.cli.terminal import complain, progress
 from darkcl.errors import DarkclError, FormatError, ImageError
-from darkcl.formats.text import MIB, decode_lines
+from darkcl.formats.text import MIB, decode_lines, same_file
 from darkcl.vision.images import Pixels, pictures_in, to_pixels
 
 PROMPT = "Enter Image Path: "
@@ -22,8 +22,9 @@ _LONGEST_LIST = 512 * MIB
 class Feed:
     """Iterates over (name, pixels). A picture that cannot be read is reported and counted, and the rest go on."""
 
-    def __init__(self, arguments: Sequence[str], channels: int, exif: bool) -> None:
-        self.names = [name for argument in arguments for name in _expanded(argument)]
+    def __init__(self, arguments: Sequence[str], channels: int, exif: bool, own_output: str = "") -> None:
+        """A folder's pictures do not include `own_output`, which an earlier run may have left there."""
+        self.names = [name for argument in arguments for name in _expanded(argument, own_output)]
         self.failures = 0
         self._channels, self._exif = channels, exif
         self._workers = min(8, os.cpu_count() or 1)
@@ -68,11 +69,11 @@ class Feed:
             self._queue.put(None)
 
 
-def _expanded(argument: str) -> list[str]:
+def _expanded(argument: str, own_output: str) -> list[str]:
     if not os.path.isdir(argument):  # noqa: PTH112 (this one never raises)
         return [argument]
-    if found := pictures_in(Path(argument)):
-        return [str(path) for path in found]
+    if found := [str(path) for path in pictures_in(Path(argument)) if not same_file(path, own_output)]:
+        return found
     raise FormatError(f"there are no pictures in the folder {argument}")
 
 

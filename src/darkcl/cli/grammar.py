@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from darkcl.cli.verbs import FLAGS_ELSEWHERE, LEFT_OUT
 from darkcl.device.discovery import find_devices
 from darkcl.errors import DeviceError
 from darkcl.formats.options import suggestion
@@ -28,7 +29,8 @@ class Command(click.Command):
             if word == "--":
                 break
             if name not in flags and _FLAG.match(word):
-                raise click.UsageError(f"there is no flag {name}{suggestion(name, flags)}", ctx)
+                advice = FLAGS_ELSEWHERE.get(name) or suggestion(name, flags)
+                raise click.UsageError(f"there is no flag {name}{advice}", ctx)
             if word in flags and not flags[word].is_flag:
                 next(words, None)
         return super().parse_args(ctx, args)
@@ -40,7 +42,7 @@ class Group(click.Group):
 
     def __init__(self, verbs: Mapping[str, str], **options: Any) -> None:
         super().__init__(**options)
-        self._verbs = verbs
+        self._verbs, self._left_out = verbs, LEFT_OUT.get(self.name or "", {})
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted([*self._verbs, *self.commands])
@@ -52,7 +54,8 @@ class Group(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        verb = next((index for index, word in enumerate(args) if word in self.list_commands(ctx)), 0)
+        verbs = {*self.list_commands(ctx), *self._left_out}
+        verb = next((index for index, word in enumerate(args) if word in verbs), 0)
         if verb and _FLAG.match(args[0]):
             args = [args[verb], *args[verb + 1 :], *args[:verb]]
         own = {name for each in self.get_params(ctx) for name in each.opts}
@@ -64,6 +67,9 @@ class Group(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in (known := self.list_commands(ctx)):
+            if args[0] in self._left_out:
+                name = " ".join([*ctx.command_path.split()[1:], args[0]])
+                raise click.UsageError(f"Darknet's `{name}` is not part of darkcl{self._left_out[args[0]]}", ctx)
             raise click.UsageError(f"there is no command {args[0]!r}{suggestion(args[0], known)}", ctx)
         return super().resolve_command(ctx, args)
 
@@ -101,9 +107,7 @@ def model_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @device_flags
     @click.option("-fp16", is_flag=True, help="Half precision, which is faster on GPUs.")
-    @click.option(
-        "-dialect", type=click.Choice(["alexeyab", "pjreddie"]), default="alexeyab", help="Which Darknet to follow."
-    )
+    @dialect_flag
     @wraps(command)
     def with_loading(device: int | str | None, fp16: bool, dialect: str, **arguments: Any) -> None:
         command(loading={"device": device, "precision": "fp16" if fp16 else "fp32", "dialect": dialect}, **arguments)
@@ -123,8 +127,23 @@ def flags(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 
 json_flag = click.option("-json", "as_json", is_flag=True, help="Print JSON.")
+dialect_flag = click.option(
+    "-dialect",
+    type=click.Choice(["alexeyab", "pjreddie"], case_sensitive=False),
+    default="alexeyab",
+    is_eager=True,  # Other flags' defaults depend on it.
+    help="Which Darknet to follow.",
+)
+dont_show_flag = click.option(
+    "-dont_show", is_flag=True, expose_value=False, help="Accepted for Darknet's sake; no window opens."
+)
+# Darknet takes these before any command, so scripts pass them to those that need no device.
+unused_device_flags = flags(
+    click.option("-i", expose_value=False, hidden=True),
+    click.option("-nogpu", is_flag=True, expose_value=False, hidden=True),
+)
 picture_flags = flags(
     click.option("-letter_box", is_flag=True, help="Keep each picture's proportions, with a grey border."),
     click.option("-no_exif", is_flag=True, help="Do not turn photos the way that the camera says."),
-    click.option("-dont_show", is_flag=True, expose_value=False, help="Accepted for Darknet's sake; no window opens."),
+    dont_show_flag,
 )

@@ -1,39 +1,57 @@
-"""Detections in the forms that other programs already parse from AlexeyAB's Darknet."""
+"""Results in the forms that other programs already parse from Darknet."""
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from darkcl.cli.terminal import printable
 from darkcl.errors import FormatError
+from darkcl.evaluation.precision import Score
+from darkcl.evaluation.recall import Coverage
 from darkcl.formats.labels import format_labels, label_path
-from darkcl.formats.text import file_errors
+from darkcl.formats.text import file_errors, replacing
+from darkcl.layers.builder import Dialect
 from darkcl.vision.drawing import by_box
-from darkcl.vision.results import Detections
+from darkcl.vision.results import Classification, Detections
 
 
-def timing_line(name: str, seconds: float) -> str:
-    return f"{printable(name)}: Predicted in {seconds * 1e3:f} milli-seconds."
+def timing_line(name: str, seconds: float, dialect: Dialect = "alexeyab") -> str:
+    took = f"{seconds:f} seconds" if dialect == "pjreddie" else f"{seconds * 1e3:f} milli-seconds"
+    return f"{printable(name)}: Predicted in {took}."
 
 
-def detection_lines(found: Detections, with_boxes: bool) -> Iterator[str]:
-    """Boxes from left to right; for each, its best class and then the others by number."""
-    corners = found.xyxy
-    for best, *others in sorted(by_box(found), key=lambda entries: corners[entries[0], 0]):
-        pixels = [*corners[best, :2], *found.relative[best, 2:] * np.array(found.image_size, np.float32)]
+def class_lines(best: Classification, dialect: Dialect) -> Iterator[str]:
+    for name, score in best:
+        yield printable(f"{score * 100:5.2f}%: {name}" if dialect == "pjreddie" else f"{name}: {score:f}")
+
+
+def detection_lines(found: Detections, with_boxes: bool, dialect: Dialect = "alexeyab") -> Iterator[str]:
+    corners, boxes = found.xyxy, _in_darknets_order(found, by_box(found))
+    if dialect == "alexeyab":  # From left to right, each box's best class first.
+        boxes = [[min(entries), *(index for index in entries if index != min(entries))] for entries in boxes]
+        boxes.sort(key=lambda entries: corners[entries[0], 0])
+    for entries in boxes:
+        pixels = [*corners[entries[0], :2], *found.relative[entries[0], 2:] * np.array(found.image_size, np.float32)]
         rounded = [math.copysign(np.floor(abs(value) + 0.5), value) for value in pixels]  # As C's round does.
         box = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})".format(*rounded)
-        for index in [best, *sorted(others, key=lambda index: found.class_id[index])]:
+        for index in entries:
             yield f"{printable(found.names[index])}: {found.confidence[index] * 100:.0f}%{box * with_boxes}"
+
+
+def _in_darknets_order(found: Detections, boxes: Iterable[list[int]]) -> list[list[int]]:
+    """As its suppression leaves them, having sorted by each class in turn. Each box's entries come by class id."""
+    by_class = [sorted(entries, key=lambda index: found.class_id[index]) for entries in boxes]
+    return sorted(by_class, key=lambda entries: (-found.class_id[entries[-1]], -found.confidence[entries[-1]]))
 
 
 def frame_json(found: Detections, frame_id: int, filename: str | None) -> str:
     objects = []
-    for index in sorted(index for entries in by_box(found) for index in entries):
+    for index in chain.from_iterable(_in_darknets_order(found, by_box(found))):
         x, y, w, h = np.nan_to_num(found.relative[index])
         objects.append(
             f'  {{"class_id":{found.class_id[index]}, "name":{json.dumps(found.names[index])}, "relative_coordinates":'
@@ -68,10 +86,37 @@ def json_array(path: str) -> Iterator[Callable[[str], None]]:
 
 def save_labels(picture: str, found: Detections, overwrite: bool) -> None:
     """The best class of each box. A label file that says something else may be someone's ground truth."""
-    best = {found.relative[index].tobytes(): index for index in reversed(range(len(found)))}
-    text = format_labels((int(found.class_id[i]), found.relative[i].tolist()) for i in sorted(best.values())).encode()
+    best = map(min, _in_darknets_order(found, by_box(found, hide=False)))
+    text = format_labels((int(found.class_id[index]), found.relative[index].tolist()) for index in best).encode()
     with file_errors("write the labels of", picture):
         path = label_path(Path(picture))
         if path.exists() and not overwrite and path.read_bytes() != text:
             raise FormatError(f"{path} already exists, and was left as it is. Add -overwrite_labels to replace it.")
-        path.write_bytes(text)
+    with replacing(path) as file:
+        file.write(text)
+
+
+def precision_lines(score: Score, names: Sequence[str], thresh: float, iou_thresh: float, points: int) -> Iterator[str]:
+    total, mean = score.counts, score.mean_average_precision
+    yield f"\n detections_count = {score.detections}, unique_truth_count = {total.truths}  "
+    for class_id, (each, name) in enumerate(zip(score.classes, names, strict=True)):
+        yield (
+            f"class_id = {class_id}, name = {printable(name)}, ap = {each.average_precision:.2%}   "
+            f"\t (TP = {each.counts.true_positives}, FP = {each.counts.false_positives}) "
+        )
+    at = f" for conf_thresh = {thresh:.2f}"
+    yield f"\n{at}, precision = {total.precision:.2f}, recall = {total.recall:.2f}, F1-score = {total.f1:.2f} "
+    yield (
+        f"{at}, TP = {total.true_positives}, FP = {total.false_positives}, FN = {total.false_negatives}, "
+        f"average IoU = {total.average_iou * 100:.2f} % "
+    )
+    method = f"{points} Recall-points" if points else "Area-Under-Curve for each unique Recall"
+    yield f"\n IoU threshold = {iou_thresh * 100:2.0f} %, used {method} "
+    yield f" mean average precision (mAP@{iou_thresh:.2f}) = {mean:f}, or {mean * 100:.2f} % "
+
+
+def recall_line(so_far: Coverage) -> str:
+    return (
+        f"{so_far.pictures - 1:5} {so_far.covered:5} {so_far.truths:5}\t"
+        f"RPs/Img: {so_far.proposals / so_far.pictures:.2f}\tIOU: {so_far.average_iou:.2%}\tRecall:{so_far.recall:.2%}"
+    )

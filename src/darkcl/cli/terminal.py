@@ -23,6 +23,10 @@ def printable(text: object) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def tell(message: object) -> None:
     print("\n".join(map(printable, str(message).split("\n"))), file=sys.stderr, flush=True)
 
@@ -88,13 +92,14 @@ def reporting() -> Iterator[None]:
         def compiling(done: int, total: int) -> None:
             if done == 0:
                 if not sys.stderr.isatty():
-                    tell(f"Compiling and checking {total} kernel{'s' * (total > 1)}; later runs reuse them...")
+                    tell(f"Compiling and checking {counted(total, 'kernel')}; later runs reuse them...")
                 updates.append(bar.enter_context(progress("Compiling kernels (first run only)", total)))
             updates[-1](done)
             if done == total:
                 bar.close()
 
         undo.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"PIL\.")  # They are about metadata, and name no file.
         warnings.showwarning = lambda message, *_, **__: tell(f"darkcl: warning: {message}")
         logging.getLogger("darkcl").addHandler(handler := _LogHandler(logging.WARNING))
         undo.callback(logging.getLogger("darkcl").removeHandler, handler)

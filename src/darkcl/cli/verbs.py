@@ -9,17 +9,58 @@ VERBS = {
     "bench": "measuring.bench",
     "tune": "tuning.tune",
     "export": "exporting.export",
+    "check": "inspecting.check",
+    "partial": "tools.partial",
+    "average": "tools.average",
+    "ops": "tools.ops",
+    "speed": "tools.speed",
 }
 
 DETECTOR_VERBS = {
     "test": "detecting.test",
     "demo": "demo.demo",
+    "map": "evaluating.mean_precision",
+    "valid": "evaluating.submit",
+    "calc_anchors": "inspecting.calc_anchors",
 }
 
 CLASSIFIER_VERBS = {
     "predict": "classifying.predict",
+    "valid": "evaluating.accuracy",
 }
 
 RNN_VERBS = {
     "generate": "generating.generate",
+}
+
+
+def _advised(verbs: str, advice: str = "") -> dict[str, str]:
+    return dict.fromkeys(verbs.split(), f"; {advice}" if advice else "")
+
+
+_NO_TRAINING = _advised("train", "it cannot train yet, but it runs and scores what Darknet has trained")
+
+# The verbs of Darknet's forks that darkcl does not have, by group, each with the end of its message.
+LEFT_OUT = {
+    "darkcl": {
+        **_advised("yolo coco yolo4", "use `darkcl detector`, which runs those models too"),
+        **_advised("ddetect", "give `darkcl detector test` a folder"),
+        **_advised("cifar", "use `darkcl classifier`"),
+        **_advised("statistics visualize rgbgr reset normalize denormalize rescale oneoff oneoff2 print mkimg"),
+        **_advised("go nightmare super art tag 3d test imtest lsd regressor segmenter isegmenter cgan"),
+        **_advised("voxel vid compare dice writing captcha"),
+    },
+    "detector": {**_NO_TRAINING, **_advised("valid2", "use `darkcl detector valid`"), **_advised("draw")},
+    "classifier": {
+        **_NO_TRAINING,
+        **_advised("validmulti valid10 validcrop validfull", "use `darkcl classifier valid`"),
+        **_advised("test label csv", "`darkcl classifier predict` takes many pictures"),
+        **_advised("demo try gun threat fout"),
+    },
+    "rnn": {**_NO_TRAINING, **_advised("valid validtactic vec generatetactic")},
+}
+
+FLAGS_ELSEWHERE = {
+    "-benchmark_layers": " here; `darkcl bench CFG -benchmark_layers` times each layer",
+    "-gpus": "; -i picks one device",
 }

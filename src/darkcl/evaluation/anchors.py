@@ -1,0 +1,62 @@
+"""Anchors for a data set: k-means over its boxes' sizes, with 1 - IoU as the distance."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkcl.errors import UsageError
+
+Sizes = NDArray[np.float64]
+
+_STARTS = 10
+_BOXES_FOR_A_START = 5000
+_MOST_STEPS = 100
+_BLOCK = 1 << 14
+
+
+def cluster(sizes: Sizes, count: int) -> tuple[Sizes, float]:
+    """`count` (width, height) pairs, smallest first, and the boxes' mean IoU with their nearest.
+
+    Several seeded starts are tried on a sample, and the best is finished on every box.
+    """
+    if (distinct := len(np.unique(sizes, axis=0))) < count:
+        raise UsageError(f"{count} anchors need as many different sizes of box, and the labels have {distinct}")
+    rng = np.random.default_rng(0)
+    sample = rng.permutation(sizes)[:_BOXES_FOR_A_START]
+    if len(np.unique(sample, axis=0)) < count:
+        sample = sizes
+    starts = [_settled(sample, _spread(sample, count, rng)) for _ in range(_STARTS)]
+    anchors = _settled(sizes, max(starts, key=lambda each: _nearest(sample, each)[1].mean()))
+    return anchors[np.argsort(anchors.prod(axis=1))], float(_nearest(sizes, anchors)[1].mean())
+
+
+def _spread(sizes: Sizes, count: int, rng: np.random.Generator) -> Sizes:
+    """k-means++: each next centre is likelier to be a box that is far from those so far."""
+    chosen, distance = [], np.ones(len(sizes))
+    for _ in range(count):
+        chance = distance**2 + 1e-30
+        chosen.append(rng.choice(len(sizes), p=chance / chance.sum()))
+        distance = np.minimum(distance, 1 - _nearest(sizes, sizes[chosen[-1:]])[1])
+    return sizes[chosen]
+
+
+def _settled(sizes: Sizes, centres: Sizes) -> Sizes:
+    for _ in range(_MOST_STEPS):
+        owner = _nearest(sizes, centres)[0]
+        members = np.bincount(owner, minlength=len(centres))[:, None]
+        totals = np.stack([np.bincount(owner, side, len(centres)) for side in sizes.T], axis=1)
+        centres, before = np.where(members > 0, totals / np.maximum(members, 1), centres), centres
+        if np.allclose(centres, before, rtol=1e-4, atol=0):
+            break
+    return centres
+
+
+def _nearest(sizes: Sizes, centres: Sizes) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Each box's nearest centre, and their IoU when one is laid on the other."""
+    owners, ious = [], []
+    for start in range(0, len(sizes), _BLOCK):
+        w, h = sizes[start : start + _BLOCK].T[..., None]
+        shared = np.minimum(w, centres[:, 0]) * np.minimum(h, centres[:, 1])
+        iou = shared / np.maximum(w * h + centres.prod(axis=1) - shared, 1e-300)
+        owners.append(iou.argmax(axis=1))
+        ious.append(iou.max(axis=1))
+    return np.concatenate(owners), np.concatenate(ious)

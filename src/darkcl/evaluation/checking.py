@@ -1,0 +1,182 @@
+"""Read a whole data set, and find everything that is wrong with it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from darkcl.errors import FormatError, ImageError
+from darkcl.evaluation.dataset import Sample, boxed, classed, listed, names_key, present
+from darkcl.formats.data import read_names
+from darkcl.formats.labels import Problem, label_path
+from darkcl.formats.options import Options
+from darkcl.layers.builder import MOST_CHANNELS
+from darkcl.layers.model import Model
+from darkcl.vision.images import ahead, is_rotated, to_pixels
+
+LISTS = ("train", "valid", "test")
+
+_DECODED_AHEAD = 8
+
+
+@dataclass
+class ListSummary:
+    pictures: int = 0
+    backgrounds: int = 0  # Pictures with no box.
+    per_class: Counter[int] = field(default_factory=Counter)  # Boxes or, for a classifier, pictures.
+
+
+@dataclass
+class Findings:
+    is_classifier: bool
+    classes: int = 0
+    names: list[str] = field(default_factory=list)
+    lists: dict[str, ListSummary] = field(default_factory=dict)
+    rotated: int = 0
+    _problems: dict[Problem, None] = field(default_factory=dict)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(self._problems)
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self._problems if not problem.is_warning]
+
+    def report(self, problem: Problem) -> None:
+        self._problems[problem] = None
+
+    @contextmanager
+    def carrying_on(self, data: Options, key: str) -> Iterator[None]:
+        """A fault in the file that `key` names is one more problem, and the check goes on."""
+        try:
+            yield
+        except FormatError as error:
+            self.report(Problem(data.where(key), str(error).removeprefix(f"{data.where(key)}: ")))
+
+
+def check(
+    data: Options, model: Model | None = None, on_progress: Callable[[int, int], None] = lambda done, total: None
+) -> Findings:
+    """Without a model, a `.data` file that has `labels=` is taken for a classifier's."""
+    findings = Findings(is_classifier=not model.native.heads if model else "labels" in data)
+    _check_counts(data, model, findings)
+    if not any(key in data for key in LISTS):
+        raise data.error("this file has no train= or valid= list to check")
+    lists = _read_lists(data, findings)
+    # A picture that is listed again is examined, and so reported, only where it first stands.
+    first = _first_mentions(lists, data, findings)
+    _check_pictures(list(dict.fromkeys(first.values())), findings, on_progress)
+    for key, samples in lists.items():
+        with findings.carrying_on(data, key):
+            findings.lists[key] = summary = ListSummary(len(samples))
+            _count_classes([first[sample] for sample in samples], summary, findings)
+    if not findings.is_classifier:
+        _check_shared_labels(list(dict.fromkeys(first.values())), findings)
+    _check_coverage(data, findings)
+    return findings
+
+
+def _check_counts(data: Options, model: Model | None, findings: Findings) -> None:
+    """Settle the number of classes: the cfg's, else the `.data` file's, else that of the names."""
+    counts: list[tuple[int, str]] = []
+    if model:
+        heads, output = model.native.heads, model.native.results[0].tensor
+        counts += [(head.coding.classes, model.origin) for head in heads] or [(output.shape.size, model.origin)]
+    if "classes" in data:
+        with findings.carrying_on(data, "classes"):
+            counts.append((data.integer("classes", most=MOST_CHANNELS), "classes="))
+    key = names_key(data, findings.is_classifier)
+    with findings.carrying_on(data, key):
+        findings.names = read_names(data.path(key))
+        # Darknet's own ImageNet lists name more classes than its classifiers have.
+        if not (findings.is_classifier and counts and len(findings.names) > counts[0][0]):
+            counts.append((len(findings.names), str(data.path(key))))
+    findings.classes = counts[0][0] if counts else MOST_CHANNELS
+    findings.names = findings.names[: findings.classes]
+    if len({count for count, _ in counts}) > 1:
+        told = ", ".join(f"{origin} has {count}" for count, origin in dict.fromkeys(counts))
+        findings.report(Problem(data.where("classes"), f"the numbers of classes disagree: {told}"))
+    for name, count in Counter(findings.names).items():
+        if count > 1:
+            findings.report(Problem(data.where(key), f"{count} classes are named {name!r}", is_warning=True))
+
+
+def _read_lists(data: Options, findings: Findings) -> dict[str, list[Sample]]:
+    lists: dict[str, list[Sample]] = {}
+    missing: set[str] = set()
+
+    def report_once(problem: Problem) -> None:
+        if problem.what not in missing:
+            missing.add(problem.what)
+            findings.report(problem)
+
+    for key in filter(data.__contains__, LISTS):
+        with findings.carrying_on(data, key):
+            lists[key] = present(listed(data, key), report_once)
+    return lists
+
+
+def _first_mentions(lists: dict[str, list[Sample]], data: Options, findings: Findings) -> dict[Sample, Sample]:
+    by_file: dict[str, Sample] = {}
+    first: dict[Sample, Sample] = {}
+    keys: dict[str, str] = {}
+    for key, samples in lists.items():
+        is_copy = (owner := keys.setdefault(os.path.realpath(data.path(key)), key)) != key
+        if is_copy:
+            what = f"{key}= and {owner}= are one list, so every picture is in both"
+            findings.report(Problem(data.where(key), what, is_warning=True))
+        for sample in samples:
+            first[sample] = earlier = by_file.setdefault(os.path.realpath(sample.picture), sample)
+            if earlier is not sample and not is_copy:
+                how = "listed twice" if earlier.list_file == sample.list_file else "in both lists"
+                findings.report(Problem(sample.where, f"{sample.picture} is {how}: see {earlier.where}", True))
+    return first
+
+
+def _check_pictures(samples: Sequence[Sample], findings: Findings, on_progress: Callable[[int, int], None]) -> None:
+    def examine(sample: Sample) -> bool:
+        to_pixels(sample.picture, exif=False)
+        return is_rotated(sample.picture)
+
+    for done, (sample, rotated) in enumerate(ahead(examine, samples, _DECODED_AHEAD), 1):
+        try:
+            if rotated.result():
+                findings.rotated += 1
+                what = f"{sample.picture} is rotated by its EXIF tag, and is read upright unless -no_exif is given"
+                findings.report(Problem(sample.where, what, is_warning=True))
+        except ImageError as error:
+            findings.report(Problem(sample.where, str(error)))
+        on_progress(done, len(samples))
+
+
+def _count_classes(samples: Sequence[Sample], summary: ListSummary, findings: Findings) -> None:
+    if not findings.is_classifier:
+        labels = boxed(samples, findings.classes, findings.report)
+        for sample in samples:
+            summary.per_class.update(labels[sample].class_id.tolist())
+            summary.backgrounds += not labels[sample]
+    elif findings.names:
+        summary.per_class.update(class_id for _, class_id in classed(samples, findings.names, findings.report))
+
+
+def _check_shared_labels(samples: Sequence[Sample], findings: Findings) -> None:
+    owners: dict[Path, Sample] = {}
+    for sample in samples:
+        if (owner := owners.setdefault(path := label_path(sample.picture), sample)) is not sample:
+            what = f"{sample.picture} shares the label file {path} with {owner.picture}"
+            findings.report(Problem(sample.where, what, is_warning=True))
+
+
+def _check_coverage(data: Options, findings: Findings) -> None:
+    """A class with no example cannot be learned, and counts as 0 in the mAP."""
+    for key, summary in findings.lists.items():
+        absent = [name for class_id, name in enumerate(findings.names) if not summary.per_class[class_id]]
+        if absent and summary.per_class:
+            some = ", ".join(absent[:5]) + ", ..." * (len(absent) > 5)
+            what = f"{key}= has no example of {len(absent)} of the {len(findings.names)} classes: {some}"
+            findings.report(Problem(data.where(key), what, is_warning=True))
+        elif summary.pictures and not summary.per_class and not findings.errors:
+            findings.report(Problem(data.where(key), f"{key}= has no boxes: every label file is empty"))
