@@ -140,6 +140,9 @@ def test_layer_case(name):
     output = run(exported, np.load(folder / "input.npy"))
     if model.native.heads:
         expected = json.loads((folder / answer["boxes"]).read_text())["before_nms"]
-        assert_same_boxes(scoring_over(output[0], 0.25), darknet_rows(expected))
+        _, h, w, _ = model.input_shape
+        units = [1, 1, w, h, w, h] if name.startswith("detection") else 1  # Darknet's YOLOv1 boxes are in pixels.
+        assert_same_boxes(scoring_over(output[0], 0.25) * units, darknet_rows(expected))
     else:
-        assert_close([output], [np.load(folder / file) for file in answer["outputs"].values()])
+        rows = slice(1 if name == "conv_xnor" else None)  # Darknet's packed path computes a batch's first picture only.
+        assert_close([output[rows]], [np.load(folder / file)[rows] for file in answer["outputs"].values()])
