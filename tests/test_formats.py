@@ -71,6 +71,7 @@ def test_short_lists_of_names_in_any_script_are_not_garbled():
         ("<!DOCTYPE html>\n<html>", "it is an HTML page"),
         ("classes = 3\n", "is not a Darknet cfg.*line 1"),
         (net(), "no layer"),
+        (net().replace("width", "Width") + conv(1), r"needs a value for width= \(line 2 has 'Width'\)"),
         (net() + "[convolutional\n", "line 5.*neither"),
         (net() + "[convolutional]\nfilters 3\n", "line 6.*neither"),
         (net() + conv("3,5"), "line 6: filters=3,5 must be one number"),
@@ -93,6 +94,11 @@ def test_the_first_of_a_repeated_key_wins_and_a_comment_is_dropped():
     assert (sections[0].integer("width"), sections[0].integer("height")) == (8, 4)
     with pytest.warns(DarkclWarning, match="line 1: 'names' is set again on line 2"):
         assert read_data(file_of("names = c#/a.names # ours\nnames = b\n")).text("names") == "c#/a.names"
+
+
+def test_a_data_file_may_have_capitals_and_quotes():
+    data = read_data(file_of("Classes = \"3\"\nEVAL = 'coco'\n"))
+    assert (data.integer("classes"), data.text("eval")) == (3, "coco")
 
 
 def test_an_unread_key_is_a_warning_with_its_line():

@@ -102,7 +102,7 @@ def submit(out: str | None, **options: Any) -> None:
     """
     run = _Run(True, **options)
     kind = run.data.choice("eval", "voc", submissions.STEMS)
-    folder, stem = Path(run.data.text("results", "results").strip('"')).expanduser(), out or submissions.STEMS[kind]
+    folder, stem = Path(run.data.text("results", "results")).expanduser(), out or submissions.STEMS[kind]
     start = Path(f"{folder}/{stem}_")  # NAME may lead into another folder, or end in one.
     folder, stem = start.parent, start.name[:-1]
     files = submissions.files(kind, folder, stem, run.net.names)

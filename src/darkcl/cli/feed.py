@@ -11,7 +11,7 @@ from queue import Queue
 
 from darkcl.cli.terminal import complain, progress
 from darkcl.errors import DarkclError, FormatError, ImageError
-from darkcl.formats.text import MIB, decode_lines, same_file
+from darkcl.formats.text import MIB, decode_lines, same_file, unquoted
 from darkcl.vision.images import Pixels, pictures_in, to_pixels
 
 PROMPT = "Enter Image Path: "
@@ -95,5 +95,5 @@ def _names_on_stdin() -> Iterator[str]:
 
 def _as_meant(line: str) -> str:
     """A list made on Windows may quote its paths, and use backslashes."""
-    spellings = (line, line.strip("\"'"), line.strip("\"'").replace("\\", "/"))
+    spellings = (line, unquoted(line), unquoted(line).replace("\\", "/"))
     return next(filter(os.path.exists, spellings), line)

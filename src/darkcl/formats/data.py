@@ -5,7 +5,7 @@ from pathlib import Path
 
 from darkcl.errors import FormatError
 from darkcl.formats.options import Options
-from darkcl.formats.text import MIB, StrPath, excerpt, locate, read_lines
+from darkcl.formats.text import MIB, StrPath, excerpt, locate, read_lines, unquoted
 
 
 def read_data(path: StrPath) -> Options:
@@ -15,7 +15,7 @@ def read_data(path: StrPath) -> Options:
         line = re.split(r"(?:^|\s)[#;]", whole, maxsplit=1)[0].strip()
         key, equals, value = line.partition("=")
         if equals:
-            options.add(key.strip(), value.strip(), number)
+            options.add(key.strip().lower(), unquoted(value.strip()), number)
         elif line:
             raise FormatError(f"{path}, line {number}: a .data file holds key=value lines, not {excerpt(line)}")
     return options
@@ -29,7 +29,7 @@ def read_names(path: StrPath) -> list[str]:
 def read_list(path: StrPath) -> list[tuple[int, Path]]:
     """The pictures of a list file, each with its line number. One that is nowhere keeps its path as written."""
     return [
-        (number, _listed(line, path))
+        (number, _listed(unquoted(line), path))
         for number, line in enumerate(read_lines(path, "list file", limit=512 * MIB), 1)
         if line
     ]

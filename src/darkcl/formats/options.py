@@ -70,8 +70,14 @@ class Options:
         if key in self._entries and (value := self._entries[key][0]):
             return value
         if default is None:
-            raise self.error(f"{f'[{self.name}]' if self.name else 'this file'} needs a value for {key}=", key)
+            owner = f"[{self.name}]" if self.name else "this file"
+            raise self.error(f"{owner} needs a value for {key}={self._misspelling(key)}", key)
         return default
+
+    def _misspelling(self, key: str) -> str:
+        unread = {each.lower()[:80]: each for each in self._entries if each not in self._asked}
+        close = [unread[each] for each in get_close_matches(key, unread, n=1, cutoff=0.8)]
+        return f" (line {self._entries[close[0]][1]} has {excerpt(close[0])})" if close else ""
 
     def choice(self, key: str, default: str, allowed: Collection[str]) -> str:
         value = self.text(key, default)

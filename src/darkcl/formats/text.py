@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,18 +35,18 @@ def file_errors(action: str, path: StrPath) -> Iterator[None]:
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only once it is whole."""
     with file_errors("write", path):
+        if Path(path).exists() and not Path(path).is_file():  # Such as /dev/null, which must not be replaced.
+            with Path(path).open("wb") as file:
+                yield file
+            return
         target = Path(os.path.realpath(path))
-        unfinished = target.parent / f".darkcl-{os.getpid()}.part"
-        if target.exists() and not target.is_file():  # Such as /dev/null, which must not be replaced.
-            unfinished = target
+        unfinished = target.parent / f".darkcl-{os.getpid()}-{threading.get_ident()}.part"
         try:
             with unfinished.open("wb") as file:
                 yield file
-            if unfinished != target:
-                unfinished.replace(target)
+            unfinished.replace(target)
         finally:
-            if unfinished != target:
-                unfinished.unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
 
 
 def same_file(a: StrPath, b: StrPath) -> bool:
@@ -79,9 +80,13 @@ def excerpt(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
 def locate(name: str, mentioned_in: StrPath) -> Path:
     """A path written in a file: from the working folder as in Darknet, else from that file's folder or its parent."""
-    name = name.strip('"')
+    name = unquoted(name)
     folder = Path(mentioned_in).parent
     spellings = dict.fromkeys([name, name.replace("\\", "/")])
     for base in (Path(), folder, folder / ".."):
