@@ -82,6 +82,11 @@ def test_a_windows_list_on_stdin(test, encoding, tmp_path):
     assert (done.returncode, pictures_timed(done.stdout)) == (0, ["pictures/1.png", "my pictures/é.png"])
 
 
+def test_no_picture_and_no_stdin(test, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "name a picture" in refusal(*test, cwd=tmp_path)
+
+
 def started(*arguments, cwd, **streams):
     env = {**os.environ, "TERM": "xterm"}
     return subprocess.Popen([sys.executable, "-m", "darkcl", *map(str, arguments)], cwd=cwd, env=env, **streams)
@@ -182,8 +187,10 @@ def test_the_wrong_number_of_names(test, photo, tmp_path):
     [
         ("detect a b c -tresh .9", "no flag -tresh (did you mean -thresh?)"),
         ("detect a b c --thresh .9", "did you mean -thresh?"),
-        ("detect a b c -thresh 25", "-thresh"),
-        ("detect a b c -thresh nan", "-thresh"),
+        ("detect a b c -thresh 25", "25 is not a number from 0 to 1"),
+        ("detect a b c -thresh 0,5", "0,5 is not a number from 0 to 1"),
+        ("detect a b c -thresh nan", "nan is not a number from 0 to 1"),
+        ("-thresh .1 detect a b c -thresh .2", "-thresh is given twice"),
         ("detect a b c -thresh", "-thresh"),
         ("detect a.cfg b c", "a.cfg: No such file"),
         ("detector test a b c -benchmark_layers", "darkcl bench"),

@@ -10,7 +10,7 @@ from pathlib import Path
 from queue import Queue
 
 from darkcl.cli.terminal import complain, progress
-from darkcl.errors import DarkclError, FormatError, ImageError
+from darkcl.errors import DarkclError, FormatError, ImageError, UsageError
 from darkcl.formats.text import MIB, decode_lines, same_file, unquoted
 from darkcl.vision.images import Pixels, pictures_in, to_pixels
 
@@ -25,6 +25,8 @@ class Feed:
     def __init__(self, arguments: Sequence[str], channels: int, exif: bool, own_output: str = "") -> None:
         """A folder's pictures do not include `own_output`, which an earlier run may have left there."""
         self.names = [name for argument in arguments for name in _expanded(argument, own_output)]
+        if not self.names and sys.stdin is None:
+            raise UsageError("name a picture or a folder, or give paths on stdin")
         self.failures = 0
         self._channels, self._exif = channels, exif
         self._workers = min(8, os.cpu_count() or 1)

@@ -1,8 +1,8 @@
 """Darknet's command grammar on top of click: one-dash flags that may stand anywhere."""
 
-import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import wraps
 from pkgutil import resolve_name
 from typing import Any, TypeVar
@@ -24,6 +24,7 @@ class Command(click.Command):
         # click would read an unknown -tresh as the five flags -t -r -e -s -h.
         flags = {name: each for each in self.get_params(ctx) if isinstance(each, click.Option) for name in each.opts}
         words = iter(args)
+        given: dict[str, str] = {}
         for word in words:
             name = word.partition("=")[0]
             if word == "--":
@@ -32,7 +33,9 @@ class Command(click.Command):
                 advice = FLAGS_ELSEWHERE.get(name) or suggestion(name, flags)
                 raise click.UsageError(f"there is no flag {name}{advice}", ctx)
             if word in flags and not flags[word].is_flag:
-                next(words, None)
+                value = next(words, "")
+                if given.setdefault(word, value) != value:  # Darknet would take the first, and click the last.
+                    raise click.UsageError(f"{word} is given twice, as {given[word]} and as {value}", ctx)
         return super().parse_args(ctx, args)
 
 
@@ -74,16 +77,14 @@ class Group(click.Group):
         return super().resolve_command(ctx, args)
 
 
-class Fraction(click.FloatRange):  # type: ignore[misc, unused-ignore]
+class Fraction(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     name = "0..1"
 
-    def __init__(self) -> None:
-        super().__init__(0, 1)
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(number := super().convert(value, param, ctx)):
-            self.fail("nan is not a number from 0 to 1.", param, ctx)
-        return number
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        with suppress(ValueError):
+            if 0 <= float(value) <= 1:
+                return float(value)
+        self.fail(f"{value} is not a number from 0 to 1, such as 0.25.", param, ctx)
 
 
 def device_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -72,7 +72,7 @@ def read_lines(path: StrPath, kind: str, limit: int = 8 * MIB) -> list[str]:
         data = file.read(limit + 1)
     if len(data) > limit:
         raise FormatError(f"{path} is larger than {limit // MIB} MiB, the limit for a {kind}")
-    return decode_lines(data, path)
+    return decode_lines(data, f"the {kind} {path}")
 
 
 def excerpt(text: str) -> str:
