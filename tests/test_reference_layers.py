@@ -1,27 +1,23 @@
-"""One-feature nets give the answers of the fork that runs them."""
+"""One-feature nets give the answers of the fork that runs them, and the stock cfgs have that fork's sizes."""
 
 import json
 import warnings
 
 import numpy as np
 import pytest
-from support import REFERENCE, assert_close, assert_same_boxes, darknet_rows, needs_reference, reference_json
+from support import REFERENCE, assert_close, assert_same_boxes, darknet_rows, needs_reference, reference_json, rows_of
 
 import darkcl
+from darkcl.cli.main import main
+from darkcl.inference.detection import DetectionPass
 
 pytestmark = needs_reference
 
 INDEX = reference_json("expected/layers/index.json")
-
-REFUSED = """conv_antialiasing conv_xnor conv_binary conv_share_index activation_layer maxpool_depth local_avgpool
-local_avgpool_size3_s1 shortcut_per_feature_relu shortcut_per_feature_softmax shortcut_per_channel_relu
-shortcut_per_channel_softmax reorg3d sam batchnorm lrn softmax_tree logistic_layer l2norm crop crop_noadjust local
-local_nopad_stride2 rnn gru lstm crnn rnn_bn gru_bn lstm_bn crnn_bn rnn_hidden_differs conv_lstm conv_lstm_peephole
-gaussian_yolo gaussian_yolo_scale_x_y region_tree detection detection_softmax act_normalize_channels
-act_normalize_channels_softmax act_normalize_channels_softmax_maxval""".split()  # noqa: SIM905
+SHAPES = reference_json("expected/shapes/alexeyab.json") | reference_json("expected/shapes/pjreddie.json")
 
 
-def load_case(name, fork, dialect="alexeyab"):
+def load_case(name, fork, dialect):
     folder, answer = REFERENCE / "expected/layers" / name, INDEX[name][fork]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", darkcl.DarkclWarning)
@@ -31,45 +27,30 @@ def load_case(name, fork, dialect="alexeyab"):
 
 def check_case(name, fork, dialect):
     net, folder, answer = load_case(name, fork, dialect)
-    expected = [np.load(folder / file) for file in answer["outputs"].values()]
-    assert_close(net.forward(np.load(folder / "input.npy")), expected)
+    x, expected = np.load(folder / "input.npy"), [np.load(folder / file) for file in answer["outputs"].values()]
+    if (name, fork) == ("conv_xnor", "alexeyab"):
+        # That fork's bit-packed path stops after the first picture of a batch, and leaves the others as biases.
+        assert np.ptp(expected[0][1:], axis=(2, 3)).max() == 0
+        x, expected = x[:1], [expected[0][:1]]
+    calls = np.split(x, len(x)) if INDEX[name]["rows"] == "time steps" else [x]
+    assert_close([np.concatenate(outputs) for outputs in zip(*map(net.forward, calls), strict=True)], expected)
 
 
-@pytest.mark.parametrize("name", [name for name, case in INDEX.items() if case["use"] and name not in REFUSED])
+@pytest.mark.parametrize("name", [name for name, case in INDEX.items() if case["use"]])
 def test_layer_case(name):
     check_case(name, INDEX[name]["use"], "alexeyab")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        name
-        for name, case in INDEX.items()
-        if case["pjreddie"]["status"] == "ok" and not case.get("forks_agree") and name not in REFUSED
-    ],
-)
-def test_layer_case_where_pjreddie_differs(name):
+@pytest.mark.parametrize("name", [name for name, case in INDEX.items() if case["pjreddie"]["status"] == "ok"])
+def test_layer_case_in_pjreddies_dialect(name):
     check_case(name, "pjreddie", "pjreddie")
-
-
-@pytest.mark.parametrize("name", REFUSED if INDEX else [])
-def test_what_cannot_run_is_refused_by_name(name):
-    with pytest.raises(darkcl.FormatError, match=r"line \d+: .* is not supported"):
-        load_case(name, INDEX[name]["use"])
 
 
 @pytest.mark.parametrize(
     ("name", "fork"),
-    [
-        (name, fork)
-        for name in INDEX
-        for fork in ("alexeyab", "pjreddie")
-        if "boxes" in INDEX[name][fork] and name not in REFUSED
-    ],
+    [(name, fork) for name in INDEX for fork in ("alexeyab", "pjreddie") if "boxes" in INDEX[name][fork]],
 )
 def test_heads_decode_and_suppress(name, fork, monkeypatch):
-    from darkcl.inference.detection import DetectionPass
-
     net, folder, answer = load_case(name, fork, fork)
     # The case's input is not a picture, so it takes the place of the resized one.
     x = np.load(folder / "input.npy")
@@ -77,12 +58,30 @@ def test_heads_decode_and_suppress(name, fork, monkeypatch):
     net._runner.prepared(DetectionPass, net._shape)
     expected = json.loads((folder / answer["boxes"]).read_text())
     blank = np.zeros((100, 200, 3), np.uint8)
-    for key, nms, letterbox in [
-        ("before_nms", 0, False),
-        ("after_nms", 0.45, False),
-        ("after_nms_letterboxed_200x100", 0.45, True),
-    ]:
-        found = net.detect(blank, nms=nms, letterbox=letterbox)
-        assert_same_boxes(
-            np.column_stack([found.class_id, found.confidence, found.relative]), darknet_rows(expected[key])
-        )
+    checks = [("before_nms", 0, False), ("after_nms", 0.45, False), ("after_nms_letterboxed_200x100", 0.45, True)]
+    units = np.ones(6)
+    if name.startswith("detection"):  # Darknet gives YOLOv1's boxes in pixels, and never undoes a letterbox.
+        checks, units[2:] = checks[:2], net.size * 2
+    for key, nms, letterbox in checks:
+        rows = rows_of(net.detect(blank, nms=nms, letterbox=letterbox))
+        if name == "region_tree" and nms:
+            # Darknet erases parents as it reads boxes, and these answers are second readings: only the roots are left.
+            rows = rows[rows[:, 0] < 2]
+        assert_same_boxes(rows * units, darknet_rows(expected[key]))
+
+
+@pytest.mark.filterwarnings("default::darkcl.DarkclWarning")
+@pytest.mark.parametrize("cfg", SHAPES)
+def test_info_on_a_stock_cfg(cfg, capsys):
+    main(["info", str(REFERENCE / cfg), "-json"])
+    info, expected = json.loads(capsys.readouterr().out), SHAPES[cfg]
+    assert info["layers"]
+    if expected["status"] != "ok":
+        return
+    assert info["weights_bytes"] == expected["weights_bytes"]
+    for layer, (kind, c, h, w, outputs, bflops) in zip(info["layers"], expected["layers"], strict=True):
+        assert (layer["type"], layer["outputs"]) == (kind, outputs)
+        if c * h * w == outputs:
+            assert (layer["c"], layer["h"], layer["w"]) == (c, h, w)
+        if "alexeyab" in cfg or kind == "convolutional":
+            assert layer["bflops"] == pytest.approx(bflops, rel=1e-5)

@@ -15,13 +15,14 @@ from darkcl.errors import FormatError, UsageError
 from darkcl.formats.cfg import read_cfg
 from darkcl.formats.data import read_names
 from darkcl.formats.text import StrPath
+from darkcl.formats.trees import read_map, read_nodes
 from darkcl.formats.weights import WeightsFile
 from darkcl.graph.core import Shape
 from darkcl.inference.classification import ClassificationPass, class_scores
 from darkcl.inference.detection import DetectionPass, detect
 from darkcl.inference.forward import forward
 from darkcl.inference.runner import Precision, Runner
-from darkcl.layers.builder import LONGEST_SIDE, Dialect
+from darkcl.layers.builder import LONGEST_SIDE, Dialect, Settings
 from darkcl.layers.model import Model
 from darkcl.vision.geometry import Mode
 from darkcl.vision.images import Picture, Pixels, ahead, to_pixels
@@ -121,12 +122,26 @@ class Network:
 
     @overload
     def detect(
-        self, image: Picture, thresh: float = ..., nms: float = ..., *, letterbox: bool | None = ..., exif: bool = ...
+        self,
+        image: Picture,
+        thresh: float = ...,
+        nms: float = ...,
+        *,
+        hier: float = ...,
+        letterbox: bool | None = ...,
+        exif: bool = ...,
     ) -> Detections: ...
 
     @overload
     def detect(
-        self, image: Pictures, thresh: float = ..., nms: float = ..., *, letterbox: bool | None = ..., exif: bool = ...
+        self,
+        image: Pictures,
+        thresh: float = ...,
+        nms: float = ...,
+        *,
+        hier: float = ...,
+        letterbox: bool | None = ...,
+        exif: bool = ...,
     ) -> list[Detections]: ...
 
     def detect(
@@ -135,6 +150,7 @@ class Network:
         thresh: float = 0.25,
         nms: float = 0.45,
         *,
+        hier: float = 0.5,
         letterbox: bool | None = None,
         exif: bool = True,
     ) -> Detections | list[Detections]:
@@ -143,17 +159,18 @@ class Network:
         Args:
             thresh: Keep what scores above this.
             nms: Drop a box that a better one of its class overlaps by more than this. 0 drops none.
+            hier: Where classes form a tree, as in YOLO9000, a box takes the most exact one that is likelier than this.
             letterbox: Keep the picture's proportions, with a grey border. The default follows the cfg and dialect.
             exif: Turn a photo the way that its camera says.
         """
         if not self._runner.model.native.heads:
             raise UsageError(f"{self._runner.model.origin} has no detection layer; it may be a classifier")
-        for name, value in (("thresh", thresh), ("nms", nms)):
+        for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
             if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
                 raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
         mode = self._mode(letterbox, "stretch")
         return self._each(
-            image, exif, lambda shape, batch: detect(self._runner, shape, batch, mode, thresh, nms, self._names)
+            image, exif, lambda shape, batch: detect(self._runner, shape, batch, mode, thresh, nms, self._names, hier)
         )
 
     @overload
@@ -190,7 +207,8 @@ class Network:
         """Each detection head's output, or else the last layer's, in Darknet's layout.
 
         `x` is (batch, channels, height, width), of any batch and any size that the layers can join,
-        or (batch, inputs). Pictures are RGB in 0..1.
+        or (batch, inputs). Pictures are RGB in 0..1. For a recurrent network, each row is the next step
+        of a sequence of its own.
         """
         _, h, w, c = self._runner.model.input_shape
         try:
@@ -206,6 +224,30 @@ class Network:
 
     def reset(self) -> None:
         """Forget the state that recurrent layers keep between calls."""
+        self._runner.reset()
+
+    def _mapped(self, path: StrPath) -> "Network":
+        """This detector with the classes of its tree that a map file lists. Without a tree, a map means nothing."""
+        model = self._runner.model
+        if not (model.native.heads and model.native.tree):
+            return self
+        nodes = read_map(path, len(model.native.tree.parents))
+        return self._with(Settings(class_map=nodes), [self._names[node] for node in nodes])
+
+    def _proposer(self) -> "Network":
+        """This detector with one class, "object", whose score is a box's objectness."""
+        return self._with(Settings(proposals=True), ["object"])
+
+    def _ranking_leaves(self, path: StrPath | None = None) -> "Network":
+        """This classifier, scoring only the leaves of its tree, if it has one, or the nodes that a file names."""
+        if not (tree := self._runner.model.native.tree):
+            return self
+        return self._with(Settings(ranked=tree.leaves if path is None else read_nodes(path, tree)), self._names)
+
+    def _with(self, settings: Settings, names: Sequence[str]) -> "Network":
+        old = self._runner
+        model = Model(old.model.sections, old.model.weights, old.model.dialect, settings)
+        return Network(Runner(model, old.device, "fp16" if old.half else "fp32"), self._shape, names)
 
     def _prepare(self) -> None:
         """Compile, plan and upload now, not at the first picture."""

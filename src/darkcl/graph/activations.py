@@ -42,6 +42,8 @@ ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "swish": lambda x: x * logistic(x),
     "loggy": lambda x: 2 * logistic(x) - 1,
     "relu6": lambda x: minimum(maximum(x, 0), 6),
+    "relu10": lambda x: minimum(maximum(x, -1), 1),  # Despite its name, in sowson's fork.
+    "lelu": lambda x: 10 * tanh(x),
     "ramp": lambda x: maximum(x, 0) + 0.1 * x,
     "elu": lambda x: where_positive(x, x, exp(x) - 1),
     "selu": lambda x: 1.0507 * where_positive(x, x, 1.6732 * (exp(x) - 1)),

@@ -6,6 +6,8 @@ from darkcl.graph.core import Array, Shape
 from darkcl.inference.forward import ForwardPass
 from darkcl.inference.runner import Runner
 from darkcl.inference.upload import Uploader
+from darkcl.layers.builder import Layer
+from darkcl.layers.model import Lowered
 from darkcl.vision.geometry import Mode, fit
 from darkcl.vision.images import Pixels
 
@@ -15,6 +17,9 @@ class ClassificationPass(ForwardPass):
         super().__init__(runner, shape)
         self.uploader = Uploader(runner, shape, self.input)
 
+    def _results(self, lowered: Lowered) -> list[Layer]:
+        return [Layer(layer.scores or layer.tensor) for layer in lowered.results]
+
 
 def class_scores(runner: Runner, shape: Shape, pictures: Sequence[Pixels], mode: Mode) -> Array:
     """A row for each of at most `shape.n` pictures."""
@@ -23,7 +28,6 @@ def class_scores(runner: Runner, shape: Shape, pictures: Sequence[Pixels], mode:
     def run() -> Array:
         ready = runner.prepared(ClassificationPass, shape)
         ready.uploader.send(runner, pictures, fits)
-        ready.plan.run()
-        return ready.read()[0].reshape(shape.n, -1)[: len(pictures)]
+        return ready.run()[0].reshape(shape.n, -1)[: len(pictures)]
 
     return runner.attempt(run)

@@ -7,6 +7,7 @@ import numpy as np
 from darkcl.graph.core import Array, Shape, Tensor
 from darkcl.graph.pictures import CANDIDATE, Decode
 from darkcl.inference.runner import Runner
+from darkcl.inference.sequences import StateBuffers
 from darkcl.inference.upload import Uploader
 from darkcl.vision.geometry import Fit, Mode, fit
 from darkcl.vision.images import Pixels
@@ -23,14 +24,16 @@ class DetectionPass:
         self._host = (
             self._device.staging(32 * (2 + _READ_AT_FIRST * shape.n)).view(np.float32).reshape(-1, len(CANDIDATE))
         )
-        self._make_plan(runner, _ROOM_FOR_EACH_PICTURE * shape.n)
+        self._make_plan(runner, _ROOM_FOR_EACH_PICTURE * shape.n, runner.model.settings.hier)
 
-    def _make_plan(self, runner: Runner, capacity: int) -> None:
-        lowered, threshold = runner.model.lower(self._shape), Tensor(Shape(1, 1, 1, 1))
+    def _make_plan(self, runner: Runner, capacity: int, hier: float) -> None:
+        lowered, threshold = runner.model.lower(self._shape, hier), Tensor(Shape(1, 1, 1, 1))
         lowered.graph.label = "decode"
         decode = Decode(tuple(head.coding for head in lowered.heads), capacity)
         found = lowered.graph.add(decode, threshold, *(head.source for head in lowered.heads))
-        self.plan = runner.plan(lowered.graph, [found])
+        self.plan = runner.plan(lowered.graph, [found, *(state.after for state in lowered.states)])
+        self._states = StateBuffers(runner.sequences, runner.device, self.plan, lowered)
+        self._hier = hier if lowered.tree else None
         self._capacity, self._found, self._threshold_buffer = (
             capacity,
             self.plan.buffer(found),
@@ -39,12 +42,17 @@ class DetectionPass:
         self._threshold: float | None = None
         self._uploader = Uploader(runner, self._shape, self.plan.buffer(lowered.input))
 
-    def candidates(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], threshold: float) -> Array:
+    def candidates(
+        self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], threshold: float, hier: float = 0.5
+    ) -> Array:
         """Rows of CANDIDATE, by picture, box and class."""
+        if self._hier not in (None, hier):
+            self._make_plan(runner, self._capacity, hier)
         if threshold != self._threshold:
             self._device.write(self._threshold_buffer, np.array([threshold], np.float32))
             self._threshold = threshold
         self._uploader.send(runner, pictures, fits)
+        self._states.recall()
         self.plan.run()
         flag, table = self._host[0, :1].view(np.int32), self._host[1:]
         _flag_read = self._half and self._device.read(self.plan.overflow, flag, wait=False)
@@ -53,8 +61,9 @@ class DetectionPass:
             raise OverflowError
         count = int(table[0].view(np.int32)[0])
         if count > self._capacity:
-            self._make_plan(runner, count * 3 // 2)
-            return self.candidates(runner, pictures, fits, threshold)
+            self._make_plan(runner, count * 3 // 2, hier)
+            return self.candidates(runner, pictures, fits, threshold, hier)
+        self._states.keep()
         if count >= len(table):
             self._device.read(self._found, table := np.empty((1 + count, len(CANDIDATE)), np.float32))
         rows = table[1 : 1 + count]
@@ -70,10 +79,13 @@ def detect(
     threshold: float,
     nms: float,
     names: Sequence[str],
+    hier: float = 0.5,
 ) -> list[Detections]:
     """At most `shape.n` pictures, in one pass."""
     fits = [fit((pixels.shape[1], pixels.shape[0]), (shape.w, shape.h), mode) for pixels in pictures]
-    rows = runner.attempt(lambda: runner.prepared(DetectionPass, shape).candidates(runner, pictures, fits, threshold))
+    rows = runner.attempt(
+        lambda: runner.prepared(DetectionPass, shape).candidates(runner, pictures, fits, threshold, hier)
+    )
     bounds = np.searchsorted(rows[:, 7], np.arange(len(fits) + 1)).tolist()
     results = []
     for placed, start, stop in zip(fits, bounds, bounds[1:], strict=False):

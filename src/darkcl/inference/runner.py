@@ -11,6 +11,7 @@ from darkcl.device.target import MIB, Family
 from darkcl.errors import DarkclWarning, UsageError
 from darkcl.graph.core import Graph, Shape, Tensor
 from darkcl.graph.fusion import fuse
+from darkcl.inference.sequences import Sequences
 from darkcl.layers.model import Model
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.placement import place
@@ -35,6 +36,7 @@ class Runner:
             warnings.warn(
                 f"FP16 gains nothing on {device.target.name}, so this runs in FP32", DarkclWarning, stacklevel=3
             )
+        self.sequences = Sequences()
         self._constants: Constants = Constants()
         self._prepared: OrderedDict[Hashable, Any] = OrderedDict()
         self._batches: dict[Shape, int] = {}
@@ -61,7 +63,8 @@ class Runner:
             while True:
                 had_plans = bool(self._prepared)
                 try:
-                    return work()
+                    with self.sequences.step():
+                        return work()
                 except LaunchError as error:
                     engine_for(self.device).reject(error)
                 except OutOfMemoryError:
@@ -81,14 +84,22 @@ class Runner:
         with self._lock:
             self._prepared.clear()
 
+    def reset(self) -> None:
+        with self._lock:
+            self.sequences.forget()
+
     def largest_batch(self, shape: Shape) -> int:
-        """How many of `shape.n` pictures to run at once."""
+        """How many of `shape.n` pictures to run at once. A recurrent network sees them one after another."""
+        return 1 if self.model.native.states else self.fitting_batch(shape)
+
+    def fitting_batch(self, shape: Shape) -> int:
+        """How many of `shape.n` independent rows to run at once."""
         if shape.n == 1:
             return 1
         single = shape._replace(n=1)
         if single not in self._batches:
             lowered, target = self.model.lower(single), self.device.target
-            outputs = [lowered.planar(layer) for layer in lowered.results]
+            outputs = [lowered.planar(layer) for layer in lowered.results] + [each.after for each in lowered.states]
             total, largest = footprint(place(fuse(lowered.graph.nodes, outputs), outputs, self.half))
             # Half of what the weights leave; the rest is for variants' workspaces and wider layouts.
             room = (target.memory - 8 * lowered.parameter_count) // 2

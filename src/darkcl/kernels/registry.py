@@ -9,8 +9,9 @@ from darkcl.graph.expression import Pointwise
 from darkcl.graph.movement import Gather, Upsample
 from darkcl.graph.pictures import Decode, Resize
 from darkcl.graph.softmax import Softmax
+from darkcl.graph.trees import Descend, PathProducts
 from darkcl.graph.windows import Pool
-from darkcl.kernels import movement, pictures, pointwise, pool, softmax
+from darkcl.kernels import movement, pictures, pointwise, pool, softmax, trees
 from darkcl.kernels.conv.offers import CONV_OFFERS
 from darkcl.kernels.launch import Launch, Offer, Site, Variant
 
@@ -22,6 +23,8 @@ OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     Upsample: (movement.offer_upsample,),
     Gather: (movement.offer_gather,),
     Softmax: (softmax.offer,),
+    PathProducts: (trees.offer_paths,),
+    Descend: (trees.offer_descent,),
     Resize: (pictures.offer_resize,),
     Decode: (pictures.offer_decode,),
 }

@@ -1,18 +1,20 @@
 """What every kind of layer works with while a cfg is lowered to a graph."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from darkcl.formats.options import Options, suggestion
-from darkcl.formats.text import excerpt
-from darkcl.graph.activations import ACTIVATIONS
+from darkcl.formats.options import Options
+from darkcl.formats.trees import Tree, read_tree
 from darkcl.graph.core import Array, Graph, Op, Shape, Tensor, deferred
 from darkcl.graph.expression import COPY, Expr, Pointwise, operand
 from darkcl.graph.movement import Gather
 from darkcl.graph.pictures import BoxCoding
+from darkcl.graph.windows import Pool, Window
+from darkcl.layers.filters import BatchNorm, Filters
 from darkcl.layers.parameters import Parameters
 
 Dialect = Literal["alexeyab", "pjreddie"]
@@ -24,6 +26,25 @@ LONGEST_SIDE = 16384
 
 class ShapeMismatchError(Exception):
     """Layers cannot be joined at this input size, though they might at another."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a caller, not the cfg, chooses."""
+
+    hier: float = 0.5  # How likely a class in a tree must be for a box to take it, and not its parent.
+    class_map: tuple[int, ...] | None = None  # Score just these classes of a detector's tree.
+    proposals: bool = False  # Score each box by its objectness alone, as class 0.
+    ranked: frozenset[int] | None = None  # Rank just these classes of a classifier's tree.
+    temperature: float | None = None  # In place of each [softmax]'s own.
+
+
+@dataclass(frozen=True)
+class State:
+    """A recurrent layer's memory. `before` is an input of the graph: zero at first, then the last pass's `after`."""
+
+    before: Tensor
+    after: Tensor
 
 
 @dataclass(frozen=True)
@@ -43,6 +64,9 @@ class Layer:
     head: Head | None = None
     type: str = ""
     section: Options | None = None
+    filters: Filters | None = None  # A convolution's, which a later one may share.
+    tree: Tree | None = None
+    scores: Tensor | None = None  # What a classifier ranks, if that is not its output.
 
 
 @dataclass
@@ -50,8 +74,12 @@ class Builder:
     input: Tensor
     parameters: Parameters
     dialect: Dialect
+    sections: Sequence[Options]  # One for each layer.
+    settings: Settings
+    trees: dict[int, Tree]  # By layer. The model keeps them, so that each file is read once.
     graph: Graph = field(default_factory=Graph)
     layers: list[Layer] = field(default_factory=list)
+    states: list[State] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.graph.label = "the input"
@@ -62,6 +90,21 @@ class Builder:
         """The input of the layer being lowered."""
         return self.layers[-1].tensor if self.layers else self._first
 
+    @property
+    def flat(self) -> bool:
+        """Whether Darknet gives that input as one vector."""
+        return bool(self.layers) and self.layers[-1].flat
+
+    @cached_property
+    def joined(self) -> set[int]:
+        """The layers whose output a route, shortcut, sam or scale_channels reads."""
+        found = set()
+        for index, section in enumerate(self.sections):
+            key = "layers" if section.name == "route" else "from"
+            if section.name in ("route", "shortcut", "sam", "scale_channels"):
+                found |= {other + index * (other < 0) for other in section.integers(key) + [-1] * (key == "from")}
+        return found
+
     def earlier(self, section: Options, key: str) -> list[tuple[int, Layer]]:
         """The layers that `key` lists, counted from the first or, if negative, back from this one."""
         indices = [index + len(self.layers) * (index < 0) for index in section.integers(key)]
@@ -70,6 +113,42 @@ class Builder:
                 f"{key}={section.text(key)[:60]} must name layers before this one, layer {len(self.layers)}", key
             )
         return [(index, self.layers[index]) for index in indices]
+
+    def one_earlier(self, section: Options, key: str) -> tuple[int, Layer]:
+        first, *others = self.earlier(section, key)
+        if others:
+            raise section.error(f"{key}= in [{section.name}] takes one layer", key)
+        return first
+
+    def require_channels(self, section: Options, wanted: int, why: str) -> None:
+        """Refuse any other input, and blame the line that sets its channels."""
+        given = self.x.shape.c
+        if given == wanted:
+            return
+        before = self.layers[-1].section if self.layers else None
+        for key in ("filters", "output"):
+            if before and key in before:
+                reason = f"the [{section.name}] on line {section.line} needs {why}"
+                raise before.error(f"{key}={given} should be {key}={wanted}: {reason}", key)
+        raise section.error(f"[{section.name}] needs {wanted} channels, {why}, but gets {given}")
+
+    def tree(self, section: Options, classes: int) -> Tree | None:
+        if "tree" not in section:
+            return None
+        if (index := len(self.layers)) not in self.trees:
+            self.trees[index] = read_tree(section.path("tree"))
+        if (count := len(self.trees[index].parents)) != classes:
+            raise section.error(f"{section.text('tree')} has {count} classes, but this layer has {classes}", "tree")
+        return self.trees[index]
+
+    def batch_norm(self, channels: int, stored: bool = True) -> BatchNorm:
+        scale, mean, variance = (
+            self.parameters.take(role, channels, stored=stored) for role in ("scale", "mean", "variance")
+        )
+        return BatchNorm(scale, mean, variance, self.dialect == "pjreddie")
+
+    def carry(self, before: Tensor, after: Tensor) -> None:
+        self.states.append(State(before, after))
 
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
         tensor = self.graph.add(op, *inputs)
@@ -105,24 +184,27 @@ class Builder:
         _, h, w, c = x.shape
         return x if h * w == 1 else self.rearranged(x, "flatten", (c * h * w, 1, 1), np.ravel)
 
+    def picked(self, x: Tensor, channels: Sequence[int]) -> Tensor:
+        """These channels, where -1 gives zeros."""
+        return self._stacked(x, np.reshape(channels, (-1, 1)))
 
-def activation(section: Options, default: str, key: str = "activation") -> Callable[[Expr], Expr]:
-    name = section.text(key, default)
-    if name.startswith("normalize_channels"):
-        raise section.error(f"{key}={name} is not supported", key)
-    if name not in ACTIVATIONS:
-        section.warn(
-            f"{key}={excerpt(name)} is unknown, so it is relu, as in Darknet{suggestion(name, ACTIVATIONS)}", key
+    def pooled_channels(self, x: Tensor, rows: Array, kind: Literal["max", "mean"]) -> Tensor:
+        """Channel i is the largest or the mean of the channels `rows[i]`, where -1 gives zeros."""
+        each = (rows.shape[1], 1)
+        return self.add(Pool(Window(each, each), kind), self._stacked(x, rows))
+
+    def across_channels(self, x: Tensor, kind: Literal["max", "mean"]) -> Tensor:
+        return self.pooled_channels(x, np.arange(x.shape.c)[None], kind)
+
+    def _stacked(self, x: Tensor, rows: Array) -> Tensor:
+        """Each pixel becomes a column of pixels, whose channel i runs through the channels `rows[i]`."""
+        size = (len(rows), x.shape.h * rows.shape[1], x.shape.w)
+        return self.rearranged(
+            x,
+            ("stacked", rows.tobytes()),
+            size,
+            lambda values: np.where(rows[..., None, None] < 0, -1, values[rows]).swapaxes(1, 2),
         )
-    return ACTIVATIONS.get(name, ACTIVATIONS["relu"])
-
-
-def refuse(section: Options, keys: str) -> None:
-    """Keys, separated by spaces, that would change the result and that we cannot honour."""
-    for key in keys.split():
-        if key in section and section.text(key, "0") not in ("0", "none"):
-            raise section.error(f"{key}= in [{section.name}] is not supported", key)
-    section.accept(keys)
 
 
 def size_of(tensor: Tensor) -> str:

@@ -1,16 +1,28 @@
 """A cfg and its weights, which lower to a graph for any batch and input size."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.options import Options, suggestion
 from darkcl.formats.text import excerpt
+from darkcl.formats.trees import Tree
 from darkcl.formats.weights import WeightsFile
 from darkcl.graph.core import Graph, Node, Shape, Tensor
 from darkcl.graph.expression import Pointwise, operand
-from darkcl.layers import classifying, convolutional, heads, joining, pooling, rearranging
+from darkcl.layers import (
+    activating,
+    classifying,
+    convolutional,
+    heads,
+    joining,
+    normalizing,
+    pooling,
+    rearranging,
+    recurrent,
+    regions,
+)
 from darkcl.layers.builder import (
     LONGEST_SIDE,
     MOST_CHANNELS,
@@ -19,7 +31,9 @@ from darkcl.layers.builder import (
     Dialect,
     Head,
     Layer,
+    Settings,
     ShapeMismatchError,
+    State,
     size_of,
 )
 from darkcl.layers.parameters import Blob, Parameters
@@ -27,28 +41,58 @@ from darkcl.layers.parameters import Blob, Parameters
 LOWERINGS: dict[str, Callable[[Options, Builder], Layer]] = {
     "convolutional": convolutional.convolutional,
     "connected": convolutional.connected,
+    "deconvolutional": convolutional.deconvolutional,
+    "local": convolutional.local,
     "maxpool": pooling.maxpool,
     "avgpool": pooling.avgpool,
+    "local_avgpool": pooling.local_avgpool,
     "route": joining.route,
     "shortcut": joining.shortcut,
+    "sam": joining.sam,
     "scale_channels": joining.scale_channels,
     "upsample": rearranging.upsample,
     "reorg": rearranging.reorg,
+    "reorg3d": rearranging.reorg3d,
+    "crop": rearranging.crop,
+    "implicit": rearranging.implicit,
     "dropout": rearranging.dropout,
+    "empty": rearranging.empty,
+    "activation": activating.activation,
+    "logistic": activating.logistic_layer,
+    "iseg": activating.iseg,
+    "batchnorm": normalizing.batchnorm,
+    "normalization": normalizing.normalization,
+    "l2norm": normalizing.l2norm,
+    "rnn": recurrent.rnn,
+    "crnn": recurrent.crnn,
+    "gru": recurrent.gru,
+    "lstm": recurrent.lstm,
+    "conv_lstm": recurrent.conv_lstm,
+    "history": recurrent.history,
     "softmax": classifying.softmax,
     "cost": classifying.cost,
+    "contrastive": classifying.contrastive,
     "yolo": heads.yolo,
-    "region": heads.region,
+    "Gaussian_yolo": heads.gaussian_yolo,
+    "region": regions.region,
+    "detection": regions.detection,
 }
 
 ALIASES = {
     "conv": "convolutional",
     "conn": "connected",
+    "deconv": "deconvolutional",
     "max": "maxpool",
     "avg": "avgpool",
+    "local_avg": "local_avgpool",
+    "silence": "empty",
+    "lrn": "normalization",
     "soft": "softmax",
     "yolo4": "yolo",
+    "gaussian_yolo": "Gaussian_yolo",
 }
+
+_LOSSES = ("cost", "contrastive")
 
 _NET_TRAINING_KEYS = (
     "batch subdivisions time_steps max_batches learning_rate learning_rate_min momentum decay policy burn_in power "
@@ -60,8 +104,7 @@ _NET_TRAINING_KEYS = (
     "contrastive_color unsupervised attention adversarial_lr max_chart_loss show_receptive_field"
 )
 _LAYER_TRAINING_KEYS = (
-    "stopbackward onlyforward dontload dontloadscales learning_rate truth dontsave smooth clip dont_update "
-    "burnin_update train_only_bn"
+    "stopbackward onlyforward learning_rate truth dontsave smooth clip dont_update burnin_update train_only_bn"
 )
 
 
@@ -73,6 +116,7 @@ class Lowered:
     input: Tensor
     layers: list[Layer]
     blobs: list[Blob]
+    states: list[State]
 
     @property
     def parameter_count(self) -> int:
@@ -83,9 +127,14 @@ class Lowered:
         return [layer.head for layer in self.layers if layer.head]
 
     @property
+    def tree(self) -> Tree | None:
+        """The hierarchy of the classes, if they have one."""
+        return next((layer.tree for layer in reversed(self.layers) if layer.tree), None)
+
+    @property
     def results(self) -> list[Layer]:
-        """Each detection layer, or else the last layer that is not a `[cost]`."""
-        last = [layer for layer in self.layers if layer.type != "cost"][-1:] or self.layers[-1:]
+        """Each detection layer, or else the last layer that is not a loss."""
+        last = [layer for layer in self.layers if layer.type not in _LOSSES][-1:] or self.layers[-1:]
         return [layer for layer in self.layers if layer.head] or last
 
     def planar(self, layer: Layer) -> Tensor:
@@ -100,48 +149,64 @@ class Lowered:
 
 class Model:
     def __init__(
-        self, sections: list[Options], weights: WeightsFile | None = None, dialect: Dialect = "alexeyab"
+        self,
+        sections: list[Options],
+        weights: WeightsFile | None = None,
+        dialect: Dialect = "alexeyab",
+        settings: Settings | None = None,
     ) -> None:
         if dialect not in get_args(Dialect):
             raise UsageError(f"dialect must be 'alexeyab' or 'pjreddie', not {dialect!r}")
-        self.sections, self.weights, self.dialect = sections, weights, dialect
+        self.sections, self.weights, self.dialect, self.settings = sections, weights, dialect, settings or Settings()
         self.origin = sections[0].origin
         self.input_shape = input_shape(sections[0])
-        self.letterbox = sections[0].flag("letter_box") or dialect == "pjreddie"
-        self.native = self._lower_or_explain(self.input_shape)
+        self._trees: dict[int, Tree] = {}
+        self.native = self._lower_or_explain(self.input_shape, self.settings)
+        # pjreddie's fork letterboxes, except in its YOLOv1 commands.
+        is_yolov1 = any(layer.type == "detection" for layer in self.native.layers)
+        self.letterbox = sections[0].flag("letter_box") or (dialect == "pjreddie" and not is_yolov1)
         sections[0].accept(_NET_TRAINING_KEYS)
         for section in sections:
             section.warn_unread()
         if weights:
-            weights.require(self.native.parameter_count, self.origin)
+            self._require_size(weights)
 
-    def lower(self, shape: Shape) -> Lowered:
+    def _require_size(self, weights: WeightsFile) -> None:
+        try:
+            weights.require(self.native.parameter_count, self.origin)
+        except FormatError as error:
+            if not any(layer.type == "batchnorm" for layer in self.native.layers):
+                raise
+            raise FormatError(f"{error}, or to the other dialect: only alexeyab's [batchnorm] has biases") from None
+
+    def lower(self, shape: Shape, hier: float | None = None) -> Lowered:
         """A fresh graph, which the caller may add to."""
-        lowered = self._lower_or_explain(shape)
+        lowered = self._lower_or_explain(shape, self.settings if hier is None else replace(self.settings, hier=hier))
         if lowered.parameter_count != self.native.parameter_count:
             size = f"{self.input_shape.w}x{self.input_shape.h}"
-            raise UsageError(
-                f"{self.origin} has fully connected layers, so its input must be {size}, not {shape.w}x{shape.h}"
-            )
+            given = f"{shape.w}x{shape.h}"
+            raise UsageError(f"{self.origin} has weights for each pixel, so its input must be {size}, not {given}")
         return lowered
 
-    def _lower_or_explain(self, shape: Shape) -> Lowered:
+    def _lower_or_explain(self, shape: Shape, settings: Settings) -> Lowered:
         try:
-            return self._lower(shape)
+            return self._lower(shape, settings)
         except ShapeMismatchError as mismatch:
             sizes = self._nearest_sizes(shape)
             advice = f" The nearest sizes that work: {' and '.join(sizes)}." if sizes else ""
             raise FormatError(f"{mismatch} (the input is {shape.w}x{shape.h}).{advice}") from None
 
-    def _lower(self, shape: Shape) -> Lowered:
-        net = Builder(Tensor(shape, planar=True), Parameters(self.weights), self.dialect)
-        for index, section in enumerate(self.sections[1:]):
+    def _lower(self, shape: Shape, settings: Settings) -> Lowered:
+        x, parameters = Tensor(shape, planar=True), Parameters(self.weights)
+        net = Builder(x, parameters, self.dialect, self.sections[1:], settings, self._trees)
+        for index, section in enumerate(net.sections):
             kind = ALIASES.get(section.name, section.name)
             if kind not in LOWERINGS:
                 name = excerpt(f"[{section.name}]")
                 raise section.error(f"the section {name} is not supported{suggestion(kind, LOWERINGS)}")
             section.accept(_LAYER_TRAINING_KEYS)
-            net.graph.label, net.parameters.layer = f"layer {index} [{kind}]", index
+            net.graph.label = f"layer {index} [{kind}]"
+            parameters.layer, parameters.skipping = index, self._is_left_out(section)
             try:
                 layer = LOWERINGS[kind](section, net)
             except ShapeMismatchError as mismatch:
@@ -150,9 +215,20 @@ class Model:
                 raise section.error(
                     f"{net.graph.label} gives {size_of(layer.tensor)} values; the limit is {MOST_VALUES}"
                 )
+            if layer.head and settings.proposals:
+                layer.head = heads.proposing(net, layer.head)
             layer.type, layer.section = kind, section
             net.layers.append(layer)
-        return Lowered(net.graph, net.input, net.layers, net.parameters.blobs)
+        return Lowered(net.graph, net.input, net.layers, parameters.blobs, net.states)
+
+    def _is_left_out(self, section: Options) -> bool:
+        """Whether the weights file has nothing for this layer."""
+        if section.flag("numload") and section.integer("numload") != section.integer("filters", 1):
+            raise section.error("numload= is not supported: it leaves some filters random, for training", "numload")
+        for key in ("dontload", "dontloadscales"):
+            if section.flag(key) and self.weights:
+                section.warn(f"{key}= leaves this layer with untrained values; take it out after training", key)
+        return section.flag("dontload")
 
     def _nearest_sizes(self, shape: Shape) -> list[str]:
         for multiple in (2, 4, 8, 16, 32, 64, 128):
@@ -165,7 +241,7 @@ class Model:
 
     def _lowers(self, shape: Shape) -> bool:
         try:
-            self._lower(shape)
+            self._lower(shape, self.settings)
         except (ShapeMismatchError, FormatError):
             return False
         return True

@@ -43,10 +43,12 @@ class Parameters:
     file: WeightsFile | None
     count: int = 0
     layer: int = 0
+    skipping: bool = False  # The file has nothing for this layer.
     blobs: list[Blob] = field(default_factory=list)  # Those in the file, in its order.
 
     def take(self, role: Role, count: int, fan_in: int = 1, stored: bool = True) -> Blob:
         """The next `count` numbers. If they are not `stored`, the file skips them."""
+        stored = stored and not self.skipping
         blob = Blob(self.file if stored else None, self.count, count, role, fan_in, self.layer)
         if stored:
             self.count += count

@@ -1,0 +1,14 @@
+// Each output is the product of the inputs from one node of a tree up to its root. A start of -1 gives zero.
+
+kernel void tree_paths(READS(x), global const int *restrict starts, global const int *restrict parents, WRITES_Y,
+                       const int pixels, const int channels) {
+    FOR_EACH(pixel, pixels, once, 1, c, channels, 1) {
+        int node = starts[c];
+        float product = node < 0 ? 0.0f : 1.0f;
+        while (node >= 0) {
+            product *= LOAD(x, AT(x, pixel + once, MAX(node, 0)));
+            node = parents[MAX(node, 0)];
+        }
+        STORE(product, AT(y, pixel, c))
+    }
+}
