@@ -2,13 +2,14 @@
 
 import numbers
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from darkcl import zoo
 from darkcl.device.device import open_device
 from darkcl.device.target import Family
 from darkcl.errors import FormatError, UsageError
@@ -48,8 +49,8 @@ def load(
     """Open a Darknet model.
 
     Args:
-        cfg: The `.cfg` file.
-        weights: The `.weights` file. Without one, the weights are random.
+        cfg: The `.cfg` file, or the name of a published model such as "yolov4-tiny", which is fetched once.
+        weights: The `.weights` file. Without one, the weights are the published model's, or else random.
         names: A file of class names, or the names themselves. Without them, a class is named by its number.
         device: An index from `darkcl devices`, or part of a device's or platform's name.
             The default is DARKCL_DEVICE, or else the fastest.
@@ -60,12 +61,16 @@ def load(
     for what, path in (("cfg", cfg), ("weights", "" if weights is None else weights)):
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"{what} must be a path, not {type(path).__name__}")
+    if isinstance(names, Mapping | Set | bytes) or not isinstance(names, os.PathLike | Iterable | None):
+        raise UsageError(f"names must be a path or a list of names, not {type(names).__name__}")
+    cfg, weights, names = zoo.resolved(cfg, weights, names)
     model = Model(read_cfg(cfg), None if weights is None else WeightsFile(weights), dialect)
     shape = model.input_shape
     if size is not None:
-        if np.shape(size) != (2,) or not all(isinstance(n, numbers.Integral) and 0 < n <= LONGEST_SIDE for n in size):
+        sides = list(size) if np.iterable(size) else []
+        if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and 0 < n <= LONGEST_SIDE for n in sides):
             raise UsageError(f"size must be (width, height), each from 1 to {LONGEST_SIDE}, not {size!r}")
-        shape = shape._replace(w=int(size[0]), h=int(size[1]))
+        shape = shape._replace(w=int(sides[0]), h=int(sides[1]))
         model.lower(shape)
     labels = _class_names(model, names)
     return Network(Runner(model, open_device(device), precision), shape, labels)

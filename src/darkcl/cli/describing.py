@@ -4,7 +4,7 @@ import json
 
 import click
 
-from darkcl.cli.grammar import Command, json_flag
+from darkcl.cli.grammar import Command, dialect_flag, json_flag
 from darkcl.cli.terminal import table
 from darkcl.device.discovery import find_devices, pick
 from darkcl.device.profiles import profiled
@@ -39,9 +39,7 @@ def devices(device: str | None, as_json: bool) -> None:
 
 @click.command(cls=Command)
 @click.argument("cfg")
-@click.option(
-    "-dialect", type=click.Choice(["alexeyab", "pjreddie"]), default="alexeyab", help="Which Darknet to follow."
-)
+@dialect_flag
 @json_flag
 def info(cfg: str, dialect: Dialect, as_json: bool) -> None:
     """Show a cfg's layers, and the size that its weights must have. It needs no device."""

@@ -36,6 +36,7 @@ class Settings:
     class_map: tuple[int, ...] | None = None  # Score just these classes of a detector's tree.
     proposals: bool = False  # Score each box by its objectness alone, as class 0.
     ranked: frozenset[int] | None = None  # Rank just these classes of a classifier's tree.
+    epsilon: float = 1e-5  # Added to batch norm's variance, in the alexeyab dialect.
     temperature: float | None = None  # In place of each [softmax]'s own.
 
 
@@ -145,7 +146,7 @@ class Builder:
         scale, mean, variance = (
             self.parameters.take(role, channels, stored=stored) for role in ("scale", "mean", "variance")
         )
-        return BatchNorm(scale, mean, variance, self.dialect == "pjreddie")
+        return BatchNorm(scale, mean, variance, None if self.dialect == "pjreddie" else self.settings.epsilon)
 
     def carry(self, before: Tensor, after: Tensor) -> None:
         self.states.append(State(before, after))

@@ -16,11 +16,11 @@ class BatchNorm:
     scale: Blob
     mean: Blob
     variance: Blob
-    pjreddie: bool
+    epsilon: float | None  # None for pjreddie's rule, which adds to the deviation and not the variance.
 
     def gain(self) -> Array:
         variance = self.variance.read().astype(np.float64)
-        deviation = np.sqrt(variance) + 1e-6 if self.pjreddie else np.sqrt(variance + 1e-5)
+        deviation = np.sqrt(variance) + 1e-6 if self.epsilon is None else np.sqrt(variance + self.epsilon)
         return np.asarray(self.scale.read() / deviation)
 
     def shift(self) -> Array:
