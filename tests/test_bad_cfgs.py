@@ -29,6 +29,10 @@ REFUSED = {
     net(width=-416) + conv(4): "line 2: width=-416 is past the limit",
     net(16384, 16384, 8) + conv(4): "line 2: width x height x channels is 2147483648",
     net(16384, 16384) + conv(8): r"line 5: layer 0 \[convolutional\] gives 16384x16384x8 values; the limit",
+    net(1, 1)
+    + conv(4)
+    + section("route", layers="-1,-1") * 20: r"layer 19 \[route\] gives 2097152 channels; the limit",
+    net(inputs=7) + conv(4): "line 5: inputs=7 disagrees with width x height x channels, which is 3072",
     section("net", width=8) + conv(4): "needs a value for height=",
     DETECTOR.replace("width=48", "width=50"): r"joins layer 12 \(26x16x8\) and layer 1 .* work: 48x32 and 52x32",
     net(2, 2) + conv(4, 5, pad=0): "its 2x2x3 input is too small",

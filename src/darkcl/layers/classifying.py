@@ -3,7 +3,7 @@
 from darkcl.formats.options import Options
 from darkcl.graph.softmax import Softmax
 from darkcl.graph.trees import PathProducts
-from darkcl.layers.builder import Builder, Layer
+from darkcl.layers.builder import MOST_CHANNELS, Builder, Layer
 
 LEAST_TEMPERATURE = 1e-6
 
@@ -11,7 +11,7 @@ LEAST_TEMPERATURE = 1e-6
 def softmax(section: Options, net: Builder) -> Layer:
     section.accept("noloss")
     groups, spatial, temperature = (
-        section.integer("groups", 1),
+        section.integer("groups", 1, most=MOST_CHANNELS),
         section.flag("spatial"),
         section.number("temperature", 1),
     )

@@ -37,7 +37,7 @@ def route(section: Options, net: Builder) -> Layer:
             raise section.error(f"groups={groups} must divide the {x.shape.c} channels of layer {index}", "groups")
         count = x.shape.c // groups
         parts.append(x if groups == 1 else net.add(Slice(group * count, count), x))
-    return Layer(parts[0] if len(parts) == 1 else net.add(Concat(), *parts))
+    return Layer(parts[0] if len(parts) == 1 else net.add(Concat(), *parts), flat=bool(uneven))
 
 
 def shortcut(section: Options, net: Builder) -> Layer:

@@ -211,10 +211,7 @@ class Model:
                 layer = LOWERINGS[kind](section, net)
             except ShapeMismatchError as mismatch:
                 raise ShapeMismatchError(f"{section.where()}: {net.graph.label} cannot run: {mismatch}") from None
-            if layer.tensor.shape.size > MOST_VALUES * shape.n:
-                raise section.error(
-                    f"{net.graph.label} gives {size_of(layer.tensor)} values; the limit is {MOST_VALUES}"
-                )
+            _require_within_limits(section, net.graph.label, layer)
             if layer.head and settings.proposals:
                 layer.head = heads.proposing(net, layer.head)
             layer.type, layer.section = kind, section
@@ -247,13 +244,22 @@ class Model:
         return True
 
 
+def _require_within_limits(section: Options, label: str, layer: Layer) -> None:
+    _, h, w, c = layer.tensor.shape
+    if h * w * c > MOST_VALUES:
+        raise section.error(f"{label} gives {size_of(layer.tensor)} values; the limit is {MOST_VALUES}")
+    if c > MOST_CHANNELS and not layer.flat:
+        raise section.error(f"{label} gives {c} channels; the limit is {MOST_CHANNELS}")
+
+
 def input_shape(net: Options) -> Shape:
     limits = {"height": LONGEST_SIDE, "width": LONGEST_SIDE, "channels": MOST_CHANNELS}
     if "inputs" in net and not all(key in net for key in limits):
         net.accept(" ".join(limits))
         return Shape(1, 1, 1, net.integer("inputs", most=MOST_CHANNELS))
-    net.accept("inputs")
     shape = Shape(1, *(net.integer(key, most=most) for key, most in limits.items()))
     if shape.size > MOST_VALUES:
         raise net.error(f"width x height x channels is {shape.size}; the limit is {MOST_VALUES}", "width")
+    if (inputs := net.integer("inputs", shape.size)) != shape.size:
+        raise net.error(f"inputs={inputs} disagrees with width x height x channels, which is {shape.size}", "inputs")
     return shape
