@@ -27,7 +27,7 @@ from darkcl.layers.builder import LONGEST_SIDE, Dialect, Settings
 from darkcl.layers.model import Model
 from darkcl.vision.geometry import Mode
 from darkcl.vision.images import Picture, Pixels, ahead, to_pixels
-from darkcl.vision.results import Classification, Detections
+from darkcl.vision.results import Classification, Detections, with_pictures
 
 T = TypeVar("T")
 
@@ -174,9 +174,10 @@ class Network:
             if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
                 raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
         mode = self._mode(letterbox, "stretch")
-        return self._each(
+        found = self._each(
             image, exif, lambda shape, batch: detect(self._runner, shape, batch, mode, thresh, nms, self._names, hier)
         )
+        return with_pictures(found, image, exif)
 
     @overload
     def classify(
