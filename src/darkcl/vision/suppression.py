@@ -19,16 +19,36 @@ def suppress(
     kept = np.ones(len(order), bool)
     if limit:
         boxes, classes = boxes[order], classes[order]
+        edges = _edges(boxes)
         for start in range(0, len(order), _BLOCK):
             stop = min(start + _BLOCK, len(order))
             rivals = start + np.flatnonzero(kept[start : np.searchsorted(classes, classes[stop - 1], "right")])
             rows = rivals[rivals < stop]
-            better, worse = np.nonzero((classes[rows, None] == classes[rivals]) & (rows[:, None] < rivals))
+            near = _may_overlap(edges.take(rows, axis=1), edges.take(rivals, axis=1), limit)
+            better, worse = np.divmod(np.flatnonzero(near), len(rivals))
             better, worse = rows[better], rivals[worse]
+            competing = (better < worse) & (classes[better] == classes[worse])
+            better, worse = better[competing], worse[competing]
             close = overlap(boxes[better], boxes[worse], distance_power) > limit
             _drop(kept, better[close], worse[close])
     survivors = np.sort(order[kept])
     return survivors[np.argsort(-scores[survivors], kind="stable")]
+
+
+@np.errstate(all="ignore")
+def _edges(boxes: Floats) -> Floats:
+    """Rows of left, top, right, bottom and area."""
+    x, y, w, h = boxes.T
+    return np.array([x - w / 2, y - h / 2, x + w / 2, y + h / 2, w * h])
+
+
+@np.errstate(all="ignore")
+def _may_overlap(a: Floats, b: Floats, limit: float) -> NDArray[np.bool_]:
+    """A cheap and slightly generous test of IoU > limit for every pair. It leaves few for the exact one."""
+    wide = np.minimum(a[2, :, None], b[2]) - np.maximum(a[0, :, None], b[0])
+    high = np.minimum(a[3, :, None], b[3]) - np.maximum(a[1, :, None], b[1])
+    share = np.float32(0.99 * limit / (1 + limit))
+    return np.asarray((wide > 0) & (wide * high > share * a[4, :, None] + share * b[4]))
 
 
 def _drop(kept: NDArray[np.bool_], better: NDArray[np.int64], worse: NDArray[np.int64]) -> None:
