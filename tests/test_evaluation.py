@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from commands import append, command, refusal, succeeds, write_data_set, write_files
 from PIL import Image
-from support import DETECTOR, random_picture
+from support import DETECTOR, conv, net, random_picture, section
 
 import darkcl
 from darkcl.evaluation import anchors, batches, submissions
 from darkcl.evaluation.dataset import Sample
 from darkcl.evaluation.precision import Tally
 from darkcl.formats.labels import Labels, format_labels
+from darkcl.formats.weights import Header
 
 A, B, C, NOWHERE = ([x, 0.5, 0.1, 0.1] for x in (0.1, 0.3, 0.5, 0.9))
 
@@ -188,6 +189,56 @@ def test_coco_and_imagenet_files(model, detector, tmp_path):
 def test_no_two_pictures_share_a_coco_id(names, dialect, ids):
     samples = [Sample(Path(name), Path("list"), 1) for name in names.split()]
     assert list(submissions.image_ids(samples, dialect).values()) == ids
+
+
+def test_recall_counts_boxes_of_any_class(tmp_path):
+    # One cell, whose two boxes are half and all of the picture. Both are sure of an object, and of no class.
+    head = section("yolo", anchors="16,16, 32,32", num=2, classes=3)
+    layers = section("avgpool") + conv(16, 1, activation="linear")
+    model = constant_model(tmp_path, net() + layers + head, [0, 0, 0, 0, 5, -30, -30, -30] * 2)
+    write_data_set(tmp_path, 2)
+    write_files(tmp_path, {"pictures/1.txt": "2 .5 .5 .5 .5\n0 .5 .5 .25 .25", "pictures/2.txt": "1 .5 .5 1 .75"})
+    done = succeeds("detector", "recall", "obj.data", *model, cwd=tmp_path)
+    assert done.err.splitlines()[-2:] == [
+        "    0     1     2\tRPs/Img: 2.00\tIOU: 62.50%\tRecall:50.00%",
+        "    1     2     3\tRPs/Img: 2.00\tIOU: 66.67%\tRecall:66.67%",
+    ]
+    assert done.out == "recall = 66.67% (2 of 3 boxes)\n"
+
+
+def constant_model(folder, text, biases):
+    """Its only convolution gives these values, whatever the picture."""
+    weights = Header().pack() + np.array([*biases, *[0, 0, 0] * len(biases)], "<f4").tobytes()
+    write_files(folder, {"constant.cfg": text, "constant.weights": weights})
+    return ["constant.cfg", "constant.weights"]
+
+
+# An animal is sure, and is a cat (0.6) or a dog (0.4).
+TREE = {"a.tree": "animal -1\ncat 0\ndog 0\n", "obj.names": "animal\ncat\ndog\n"}
+TREE_LAYERS, TREE_SCORES = net() + section("avgpool"), np.log([1, 0.6, 0.4])
+
+
+def test_a_detector_with_a_tree_takes_hier_and_a_map(tmp_path):
+    write_data_set(tmp_path, 1)
+    write_files(tmp_path, TREE | {"a.map": "2\n"})
+    text = TREE_LAYERS + conv(8, 1, activation="linear") + section("region", classes=3, softmax=1, tree="a.tree")
+    model = ["obj.data", *constant_model(tmp_path, text, [0, 0, 0, 0, 30, *TREE_SCORES]), "-dialect", "pjreddie"]
+    for hier, line in ((0.5, "cat: 100%"), (0.7, "animal: 100%")):
+        assert succeeds("detector", "test", *model, "pictures", "-hier", hier, cwd=tmp_path).lines[1:] == [line]
+    append(tmp_path / "obj.data", "map = a.map\neval = imagenet\n")
+    succeeds("detector", "valid", *model, cwd=tmp_path)
+    assert np.loadtxt(tmp_path / "results/imagenet-detection.txt")[:3] == pytest.approx([1, 1, 0.4], abs=1e-5)
+
+
+def test_a_classifier_with_a_tree_prints_parents_and_is_scored_on_leaves(tmp_path):
+    write_files(tmp_path, TREE | {"c.data": "valid=list\nlabels=obj.names\n", "list": "cat.png", "cat.png": 0})
+    text = TREE_LAYERS + conv(3, 1, activation="linear") + section("softmax", tree="a.tree")
+    model = ["c.data", *constant_model(tmp_path, text, TREE_SCORES)]
+    assert succeeds("classifier", "predict", *model, "cat.png", "-t", 2, cwd=tmp_path).lines[1:] == [
+        "0, animal: 1.000000, parent: Root ",
+        "1, cat: 0.600000, parent: animal ",
+    ]
+    assert succeeds("classifier", "valid", *model, cwd=tmp_path).lines == ["0: top 1: 1.000000, top 1: 1.000000"]
 
 
 def test_anchors_find_the_clusters():

@@ -53,10 +53,12 @@ def test_a_refusal_changes_no_file(detector, classifier, tmp_path):
 
 
 def test_ops(tmp_path):
-    layers = conv(6, groups=3) + section("maxpool", size=2, stride=2) + section("connected", output=10)
+    layers = (
+        conv(6, groups=3) + conv(6, 1, xnor=1) + section("maxpool", size=2, stride=2) + section("connected", output=10)
+    )
     (tmp_path / "a.cfg").write_text(net(8, 8) + layers)
     assert succeeds("ops", "a.cfg", cwd=tmp_path).lines == [
-        f"Floating Point Operations: {2 * 6 * 9 * 8 * 8 + 2 * 6 * 4 * 4 * 10}",
+        f"Floating Point Operations: {2 * 6 * 9 * 8 * 8 + 2 * 6 * 6 * 8 * 8 + 2 * 6 * 4 * 4 * 10}",
         "Floating Point Operations: 0.00 Bn",
     ]
 

@@ -52,6 +52,6 @@ def _classify_all(net: Network, top: int, images: tuple[str, ...], letter_box: b
         best = net.classify(pixels, top, letterbox=letter_box or None)
         timing = timing_line(name, time.perf_counter() - start, dialect)
         print(timing, file=sys.stderr if dialect == "pjreddie" else sys.stdout)
-        print("\n".join(class_lines(best, dialect)), flush=True)
+        print("\n".join(class_lines(best, dialect, net._runner.model.native.tree, net._names)), flush=True)
     if feed.failures:
         sys.exit(1)

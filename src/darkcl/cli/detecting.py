@@ -27,7 +27,9 @@ PICTURE = "predictions.jpg"
 
 _output_flags = flags(
     click.option("-nms", type=Fraction(), default=0.45, show_default=True, help="The overlap that suppresses a box."),
-    click.option("-hier", type=Fraction(), default=0.5, expose_value=False, hidden=True),
+    click.option(
+        "-hier", type=Fraction(), default=0.5, show_default=True, help="How sure a step down a class tree must be."
+    ),
     click.option("-ext_output", is_flag=True, help="Print each box's place in pixels."),
     click.option("-out", metavar="FILE", help="Write the detections as JSON. In -dialect pjreddie, name the picture."),
     click.option("-fullscreen", is_flag=True, expose_value=False, hidden=True),
@@ -87,6 +89,7 @@ def _detect_all(
     model_files: list[str],
     thresh: float,
     nms: float,
+    hier: float,
     ext_output: bool,
     out: str | None,
     save_labels: bool,
@@ -108,7 +111,7 @@ def _detect_all(
                 net._prepare()
                 append = closing.enter_context(reports.json_array(json_path)) if json_path else None
             start = time.perf_counter()
-            found = net.detect(pixels, thresh, nms, letterbox=letter_box or None)
+            found = net.detect(pixels, thresh, nms, hier=hier, letterbox=letter_box or None)
             timing = reports.timing_line(name, time.perf_counter() - start, dialect)
             print("\n".join([timing, *reports.detection_lines(found, ext_output, dialect)]), flush=True)
             if append:

@@ -1,5 +1,6 @@
 """`detector map`, `detector valid`, `detector recall` and `classifier valid`."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from darkcl.cli.names import refuse_overwriting
 from darkcl.cli.problems import Problems
 from darkcl.cli.terminal import printable, progress, tell
 from darkcl.errors import FormatError, UsageError
-from darkcl.evaluation import batches, curves, dataset, precision, submissions
+from darkcl.evaluation import batches, curves, dataset, precision, recall, submissions
 from darkcl.evaluation.dataset import Sample
 from darkcl.formats.data import read_data
 from darkcl.formats.labels import NO_LABELS, Labels
@@ -101,6 +102,8 @@ def submit(out: str | None, **options: Any) -> None:
     DATA's eval= is voc, coco or imagenet, and the files go in its results= folder.
     """
     run = _Run(True, **options)
+    if "map" in run.data and run.net._runner.model.native.tree:
+        run.net = run.net._mapped(run.data.path("map"))
     kind = run.data.choice("eval", "voc", submissions.STEMS)
     folder, stem = Path(run.data.text("results", "results")).expanduser(), out or submissions.STEMS[kind]
     start = Path(f"{folder}/{stem}_")  # NAME may lead into another folder, or end in one.
@@ -112,12 +115,25 @@ def submit(out: str | None, **options: Any) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     found = run.detections(*submissions.THRESHOLDS[run.dialect])
     if kind == "coco":
-        submissions.write_coco(files[0], found, submissions.image_ids(run.samples, run.dialect), run.classes)
+        submissions.write_coco(files[0], found, submissions.image_ids(run.samples, run.dialect), len(run.net._names))
     elif kind == "imagenet":
         submissions.write_imagenet(files[0], found, run.listed)
     else:
         submissions.write_voc(files, found, run.samples)
     tell(f"Saved {files[0]}" + f" and {len(files) - 1} more" * (len(files) > 1))
+    run.problems.finish()
+
+
+@click.command("recall", cls=Command)
+@_shared
+def proposal_recall(**options: Any) -> None:
+    """Measure how many labelled objects get a box of any class."""
+    run, coverage = _Run(True, **options), recall.Coverage()
+    truth, run.net = run.boxes(), run.net._proposer()
+    for sample, proposed in run.detections(recall.LOWEST_OBJECTNESS, recall.SUPPRESSION):
+        coverage.add(proposed, truth[sample])
+        print(reports.recall_line(coverage), file=sys.stderr)
+    print(f"recall = {coverage.recall:.2%} ({coverage.covered} of {coverage.truths} boxes)", flush=True)
     run.problems.finish()
 
 
@@ -132,6 +148,7 @@ def accuracy(top: int, **options: Any) -> None:
     top, is_pjreddie = min(top or run.data.integer("top", 1), run.classes), run.dialect == "pjreddie"
     truth = dict(dataset.classed(run.samples, run.net.names, run.problems.report))
     run.samples = list(truth)
+    run.net = run.net._ranking_leaves(run.data.path("leaves") if "leaves" in run.data else None)
 
     def ranked(batch: list[Pixels]) -> list[Classification]:
         # Both forks score the picture's centre, but pjreddie's cuts it out before resizing.

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from darkcl.cli.names import with_named_model
 from darkcl.cli.verbs import FLAGS_ELSEWHERE, LEFT_OUT
 from darkcl.device.discovery import find_devices
 from darkcl.errors import DeviceError
@@ -23,20 +24,24 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # click would read an unknown -tresh as the five flags -t -r -e -s -h.
         flags = {name: each for each in self.get_params(ctx) if isinstance(each, click.Option) for name in each.opts}
-        words = iter(args)
+        words = enumerate(args)
         given: dict[str, str] = {}
-        for word in words:
+        positionals: list[int] = []
+        for position, word in words:
             name = word.partition("=")[0]
             if word == "--":
+                positionals += range(position + 1, len(args))
                 break
             if name not in flags and _FLAG.match(word):
                 advice = FLAGS_ELSEWHERE.get(name) or suggestion(name, flags)
                 raise click.UsageError(f"there is no flag {name}{advice}", ctx)
-            if word in flags and not flags[word].is_flag:
-                value = next(words, "")
+            if name not in flags:
+                positionals.append(position)
+            elif word in flags and not flags[word].is_flag:
+                _, value = next(words, (0, ""))
                 if given.setdefault(word, value) != value:  # Darknet would take the first, and click the last.
                     raise click.UsageError(f"{word} is given twice, as {given[word]} and as {value}", ctx)
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, with_named_model(ctx, args, positionals))
 
 
 class Group(click.Group):

@@ -15,6 +15,7 @@ from darkcl.evaluation.precision import Score
 from darkcl.evaluation.recall import Coverage
 from darkcl.formats.labels import format_labels, label_path
 from darkcl.formats.text import file_errors, replacing
+from darkcl.formats.trees import Tree
 from darkcl.layers.builder import Dialect
 from darkcl.vision.drawing import by_box
 from darkcl.vision.results import Classification, Detections
@@ -25,9 +26,15 @@ def timing_line(name: str, seconds: float, dialect: Dialect = "alexeyab") -> str
     return f"{printable(name)}: Predicted in {took}."
 
 
-def class_lines(best: Classification, dialect: Dialect) -> Iterator[str]:
-    for name, score in best:
-        yield printable(f"{score * 100:5.2f}%: {name}" if dialect == "pjreddie" else f"{name}: {score:f}")
+def class_lines(best: Classification, dialect: Dialect, tree: Tree | None, names: Sequence[str]) -> Iterator[str]:
+    for class_id, (name, score) in zip(best.class_id, best, strict=True):
+        if dialect == "pjreddie":
+            yield f"{score * 100:5.2f}%: {printable(name)}"
+        elif tree:
+            parent = tree.parents[class_id]
+            yield printable(f"{class_id}, {name}: {score:f}, parent: {names[parent] if parent >= 0 else 'Root'} ")
+        else:
+            yield f"{printable(name)}: {score:f}"
 
 
 def detection_lines(found: Detections, with_boxes: bool, dialect: Dialect = "alexeyab") -> Iterator[str]:

@@ -31,14 +31,14 @@ def partial(cfg: str, weights: str, out: str, layers: int, dialect: Dialect) -> 
 @click.command(cls=Command)
 @click.argument("cfg")
 @click.argument("out")
-@click.argument("weights", nargs=-1, required=True)
+@click.argument("sources", metavar="WEIGHTS...", nargs=-1, required=True)
 @dialect_flag
 @unused_device_flags
-def average(cfg: str, out: str, weights: tuple[str, ...], dialect: Dialect) -> None:
+def average(cfg: str, out: str, sources: tuple[str, ...], dialect: Dialect) -> None:
     """Write the mean of two or more weights files to OUT."""
-    if len(weights) < 2:  # OUT was probably left out, and the first of the weights would be lost.
+    if len(sources) < 2:  # OUT was probably left out, and the first of the weights would be lost.
         raise click.UsageError(f"average takes the file to write, here {out}, and then two or more weights files")
-    write_average(Model(read_cfg(cfg), dialect=dialect), weights, out)
+    write_average(Model(read_cfg(cfg), dialect=dialect), sources, out)
     tell(f"Saved {out}")
 
 

@@ -21,6 +21,7 @@ DETECTOR_VERBS = {
     "demo": "demo.demo",
     "map": "evaluating.mean_precision",
     "valid": "evaluating.submit",
+    "recall": "evaluating.proposal_recall",
     "calc_anchors": "inspecting.calc_anchors",
 }
 

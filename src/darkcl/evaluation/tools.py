@@ -9,6 +9,7 @@ import numpy as np
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.text import StrPath, replacing, same_file
 from darkcl.formats.weights import Header, WeightsFile
+from darkcl.layers.builder import Layer
 from darkcl.layers.model import Model
 
 _CHUNK = 1 << 22  # Numbers held at once.
@@ -64,4 +65,9 @@ def count_operations(model: Model) -> int:
     layers = model.native.layers
     matrices = [blob for blob in model.native.blobs if layers[blob.layer].type in _MATRIX_LAYERS]
     in_matrices = sum(2 * blob.count for blob in matrices if blob.role == "weights")
-    return in_matrices + sum(layer.operations for layer in layers if layer.type == "convolutional")
+    return in_matrices + sum(_in_full(layer) for layer in layers if layer.type == "convolutional")
+
+
+def _in_full(convolution: Layer) -> int:
+    """Darknet's table of layers counts 32 XNOR operations as one, and its `ops` does not."""
+    return convolution.operations * (32 if convolution.section and convolution.section.flag("xnor") else 1)
