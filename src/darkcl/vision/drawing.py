@@ -36,21 +36,36 @@ def by_box(found: Detections, hide: bool = True) -> list[list[int]]:
 
 
 def draw(pixels: Pixels, found: Detections) -> Image.Image:
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] < 3 else pixels[..., :3]).convert("RGB")
-    canvas, side = ImageDraw.Draw(image), max(image.size)
-    corners = np.nan_to_num(found.xyxy).clip(0, np.array(image.size * 2) - 1)
+    return Image.fromarray(painted(pixels, found))
+
+
+def painted(pixels: Pixels, found: Detections) -> Pixels:
+    """An RGB copy with the boxes on it. Only the labels go through Pillow, whose copies would slow a video down."""
+    canvas = pixels[..., [0, 0, 0]] if pixels.shape[2] < 3 else pixels[..., :3].copy()
+    height, width, _ = canvas.shape
+    line, font_size = max(1, max(height, width) // 300), max(11, max(height, width) // 48)
+    corners = np.nan_to_num(found.xyxy).clip(0, np.array([width, height] * 2) - 1).astype(int)
     for entries in reversed(by_box(found)):
         (left, right), (top, bottom) = np.sort(corners[entries[0]].reshape(2, 2).T).tolist()
         colour = class_colour(int(found.class_id[entries[0]]))
-        canvas.rectangle((left, top, right, bottom), outline=colour, width=max(1, side // 300))
+        box = canvas[top : bottom + 1, left : right + 1]
+        box[:line] = box[-line:] = box[:, :line] = box[:, -line:] = colour
         names = [_drawable(found.names[index][:60], int(found.class_id[index])) for index in entries[:4]]
-        label = ", ".join(f"{name}: {found.confidence[i]:.0%}" for name, i in zip(names, entries, strict=False))
-        font = _font(_font_for("".join(names)) or "", max(11, side // 48))
-        _, _, wide, high = canvas.textbbox((4, 3), label, font)
-        x, y = max(0, min(left, image.width - wide)), max(0, top - high)
-        canvas.rectangle((x, y, x + wide, y + high), fill=colour)
-        canvas.text((x + 2, y), label, "black", font)
-    return image
+        text = ", ".join(f"{name}: {found.confidence[i]:.0%}" for name, i in zip(names, entries, strict=False))
+        label = _label(text, colour, font_size)[:height, :width]
+        high, wide, _ = label.shape
+        x, y = min(left, width - wide), max(0, top - high)
+        canvas[y : y + high, x : x + wide] = label
+    return canvas
+
+
+@lru_cache(maxsize=128)
+def _label(text: str, colour: tuple[int, int, int], size: int) -> Pixels:
+    font = _font(_font_for(text) or "", size)
+    _, _, wide, high = font.getbbox(text)
+    image = Image.new("RGB", (int(wide) + 4, int(high) + 3), colour)
+    ImageDraw.Draw(image).text((2, 0), text, "black", font)
+    return np.asarray(image)
 
 
 def _drawable(name: str, class_id: int) -> str:
