@@ -1,4 +1,10 @@
-"""Darknet on any OpenCL device. The names in `__all__` are public; the other modules under this one are not."""
+"""Darknet on any OpenCL device.
+
+The names in `__all__` are public, and so are the modules `cv2`, `darknet` and `dnn`, which load at their first use.
+"""
+
+from importlib import import_module
+from types import ModuleType
 
 from darkcl.errors import DarkclError, DarkclWarning, DeviceError, FormatError, ImageError, UsageError
 from darkcl.network import Network, load
@@ -21,3 +27,9 @@ __all__ = [
     "detect_video",
     "load",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in ("cv2", "darknet", "dnn"):
+        raise AttributeError(f"module 'darkcl' has no attribute {name!r}")
+    return import_module(f"darkcl.{name}")

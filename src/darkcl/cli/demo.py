@@ -64,7 +64,7 @@ def _ignored(ctx: click.Context, flag: click.Parameter, value: int | None) -> No
 @click.option("-time_limit_sec", type=click.FloatRange(0), default=0, help="Stop after this many seconds.")
 @click.option("-benchmark", is_flag=True, help="Time detection alone, by repeating the first frame.")
 @click.option("-dont_show", is_flag=True, help="Accepted for Darknet's sake; no window opens.")
-@click.option("-hier", type=Fraction(), default=0.5, expose_value=False, hidden=True)
+@click.option("-hier", type=Fraction(), default=0.5, help="In a tree of classes, how likely the chosen one must be.")
 @click.option("-s", "-avg", "-avgframes", type=int, callback=_ignored, expose_value=False, hidden=True)
 @model_flags
 def demo(
@@ -75,6 +75,7 @@ def demo(
     camera: int,
     thresh: float,
     nms: float,
+    hier: float,
     letter_box: bool,
     ext_output: bool,
     dontdraw_bbox: bool,
@@ -96,9 +97,10 @@ def demo(
         outputs["out_filename"], outputs["json_file_output"], outputs["prefix"], [data, cfg, weights, names, video]
     )
     net = load(cfg, weights, names, **loading)
-    detect = partial(net.detect, thresh=thresh, nms=nms, letterbox=letter_box or None)
+    detect = partial(net.detect, thresh=thresh, nms=nms, hier=hier, letterbox=letter_box or None)
     source = Source(camera if video is None else video)
     detect(np.zeros((1, 1, 3), np.uint8))  # Compiling is no part of the frame rate.
+    net.reset()
 
     shows = outputs["out_filename"] or outputs["prefix"] or outputs["mjpeg_port"] is not None
     if not (shows or dont_show or benchmark):

@@ -1,16 +1,14 @@
 """`export`."""
 
-from pathlib import Path
-
 import click
 
 from darkcl import __version__
-from darkcl.cli.grammar import Command
+from darkcl.cli.grammar import Command, dialect_flag, unused_device_flags
 from darkcl.cli.names import implied_names, refuse_overwriting
 from darkcl.cli.terminal import tell
 from darkcl.extras import require
 from darkcl.formats.cfg import read_cfg
-from darkcl.formats.text import file_errors
+from darkcl.formats.text import replacing
 from darkcl.formats.weights import WeightsFile
 from darkcl.layers.builder import Dialect
 from darkcl.layers.model import Model
@@ -22,9 +20,8 @@ from darkcl.network import _class_names
 @click.argument("weights")
 @click.argument("out", metavar="OUT.onnx")
 @click.option("-names", metavar="FILE", help="Class names for the metadata. The default is found as `detect` does.")
-@click.option(
-    "-dialect", type=click.Choice(["alexeyab", "pjreddie"]), default="alexeyab", help="Which Darknet to follow."
-)
+@dialect_flag
+@unused_device_flags
 def export(cfg: str, weights: str, out: str, names: str | None, dialect: Dialect) -> None:
     """Write a model as ONNX. A detector gives one output: (batch, boxes, 5 + classes)."""
     require("onnx", "export", "darkcl[onnx]")
@@ -36,6 +33,6 @@ def export(cfg: str, weights: str, out: str, names: str | None, dialect: Dialect
     data = "cfg/coco.data" if model.native.heads else "cfg/imagenet1k.data"
     known = list(labels) if names else implied_names(cfg, weights, data, len(labels))
     exported = to_onnx(model, known or (list(labels) if model.native.heads else None), __version__).SerializeToString()
-    with file_errors("write", out):
-        Path(out).write_bytes(exported)
+    with replacing(out) as file:
+        file.write(exported)
     tell(f"Saved {out}")

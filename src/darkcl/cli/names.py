@@ -1,6 +1,5 @@
 """The names that a command works with: those of its classes, and of its files."""
 
-import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +11,7 @@ import click
 from darkcl import zoo
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.data import read_data, read_names
-from darkcl.formats.text import StrPath
+from darkcl.formats.text import StrPath, same_file
 
 
 def names_in_data(path: str) -> Path:
@@ -53,5 +52,5 @@ def with_named_model(ctx: click.Context, words: list[str], positions: list[int])
 
 def refuse_overwriting(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
     for output, given in product(filter(None, outputs), filter(None, inputs)):
-        if os.path.exists(output) and os.path.exists(given) and os.path.samefile(output, given):  # noqa: PTH110, PTH121
+        if same_file(output, given):
             raise UsageError(f"{output} is one of the inputs, so it cannot also be written")

@@ -5,7 +5,8 @@ from functools import cache
 
 from darkcl.export.writer import Writer
 from darkcl.graph.activations import ACTIVATIONS
-from darkcl.graph.expression import Expr, operand
+from darkcl.graph.expression import Expr
+from darkcl.graph.patterns import argument_of
 
 _PRIMITIVES = {
     "add": "Add",
@@ -38,7 +39,6 @@ _ACTIVATIONS: dict[str, Callable[[Writer, str], str]] = {
     "elu": lambda out, x: out.add("Elu", x),
     "mish": _mish,
 }
-_PATTERNS = {ACTIVATIONS[name](operand(0)): write for name, write in _ACTIVATIONS.items()}
 
 
 def formula(out: Writer, whole: Expr, inputs: Sequence[str]) -> str:
@@ -50,33 +50,19 @@ def formula(out: Writer, whole: Expr, inputs: Sequence[str]) -> str:
             return inputs[int(expr.value)]
         if expr.name == "constant":
             return out.floats(expr.value)
-        for pattern, write in _PATTERNS.items():
-            if _matches(pattern, expr, arguments := set[Expr]()) and len(arguments) == 1:
-                return write(out, written(*arguments))
+        for name, write in _ACTIVATIONS.items():
+            if argument := argument_of(ACTIVATIONS[name], expr):
+                return write(out, written(argument))
         return _primitive(out, expr.name, [written(term) for term in expr.terms])
 
     return written(whole)
 
 
-def _matches(pattern: Expr, expr: Expr, arguments: set[Expr]) -> bool:
-    """Whether `expr` has the pattern's form. What stands in place of the pattern's input is added to `arguments`."""
-    if pattern.name == "input":
-        arguments.add(expr)
-        return True
-    return (pattern.name, pattern.value) == (expr.name, expr.value) and all(
-        _matches(*pair, arguments) for pair in zip(pattern.terms, expr.terms, strict=True)
-    )
-
-
 def _primitive(out: Writer, name: str, terms: list[str]) -> str:
     if name == "exp":
-        return clamped_exp(out, *terms)
+        return out.add("Exp", out.add("Clip", terms[0], out.floats(-87), out.floats(87)))
     if name == "where_positive":
         return out.add("Where", out.add("Greater", terms[0], out.floats(0)), *terms[1:])
     if name not in _PRIMITIVES:
         raise NotImplementedError
     return out.add(_PRIMITIVES[name], *terms)
-
-
-def clamped_exp(out: Writer, x: str) -> str:
-    return out.add("Exp", out.add("Clip", x, out.floats(-87), out.floats(87)))

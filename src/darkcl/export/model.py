@@ -8,10 +8,10 @@ from pathlib import Path
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from darkcl.errors import FormatError
-from darkcl.export.boxes import box_count, write_rows
 from darkcl.export.ops import write_op
 from darkcl.export.writer import Writer
-from darkcl.graph.core import Node, needed
+from darkcl.graph.core import Node, Tensor, needed
+from darkcl.graph.rows import box_rows
 from darkcl.layers.model import Lowered, Model
 
 OPSET = 13
@@ -22,15 +22,15 @@ _MOST_PARAMETERS = 500_000_000  # A protocol buffer ends at 2 GiB.
 
 
 def to_onnx(model: Model, names: Sequence[str] | None, version: str = "") -> ModelProto:
-    lowered, out = model.native, Writer()
+    lowered, out = model.lower(model.input_shape), Writer()
     if lowered.parameter_count > _MOST_PARAMETERS:
         raise FormatError(
             f"{model.origin} has {lowered.parameter_count} weights; one ONNX file holds at most {_MOST_PARAMETERS}"
         )
     _, h, w, c = lowered.input.shape
     out.values[lowered.input] = out.reshape("images", c, 1, 1) if h * w == 1 else "images"
-    sources = [head.source for head in lowered.heads] or [lowered.results[0].tensor]
-    for node in needed(lowered.graph.nodes, sources):
+    heads = _decoded_heads(lowered, model.origin)
+    for node in needed(lowered.graph.nodes, heads or [lowered.results[0].tensor]):
         out.scope = "_".join(re.findall(r"\w+", node.label))
         try:
             out.values[node.output] = _write_node(out, node)
@@ -38,7 +38,7 @@ def to_onnx(model: Model, names: Sequence[str] | None, version: str = "") -> Mod
             raise FormatError(f"{model.origin}: {node.label} cannot be exported to ONNX") from None
 
     out.scope = "output"
-    result, shape = _detector_output(out, model) if lowered.heads else _last_output(out, lowered)
+    result, shape = _rows(out, heads, lowered.heads[0].coding.classes) if heads else _last_output(out, lowered)
     out.nodes.append(helper.make_node("Identity", [result], ["output"], "output"))
     ends = [_batched("images", [c] if h * w == 1 else [c, h, w])], [_batched("output", shape)]
     title = Path(model.origin).stem.encode(errors="replace").decode()
@@ -60,16 +60,26 @@ def _write_node(out: Writer, node: Node) -> str:
     return write_op(node.op, out, *node.inputs)
 
 
-def _detector_output(out: Writer, model: Model) -> tuple[str, list[int]]:
-    heads = model.native.heads
-    classes = heads[0].coding.classes
-    for index, layer in enumerate(model.native.layers):
-        if layer.head and layer.head.coding.classes != classes:
-            raise FormatError(
-                f"{model.origin}: layer {index} [{layer.type}] cannot be exported to ONNX: "
-                f"it has {layer.head.coding.classes} classes, and the first head has {classes}"
-            )
-    return out.concat([write_rows(out, head) for head in heads], axis=1), [sum(map(box_count, heads)), 5 + classes]
+def _decoded_heads(lowered: Lowered, origin: str) -> list[Tensor]:
+    decoded = []
+    for index, layer in enumerate(lowered.layers):
+        if head := layer.head:
+            lowered.graph.label = f"layer {index} [{layer.type}]"
+            if head.coding.classes != (first := lowered.heads[0].coding.classes):
+                raise FormatError(
+                    f"{origin}: {lowered.graph.label} cannot be exported to ONNX: "
+                    f"it has {head.coding.classes} classes, and the first head has {first}"
+                )
+            decoded.append(box_rows(lowered.graph, head.source, head.coding))
+    return decoded
+
+
+def _rows(out: Writer, heads: list[Tensor], classes: int) -> tuple[str, list[int]]:
+    """Boxes go by head, row, column and anchor."""
+    counts = [head.shape.size // (5 + classes) for head in heads]
+    by_pixel = [out.add("Transpose", out.value(head), perm=[0, 2, 3, 1]) for head in heads]
+    rows = [out.reshape(values, count, 5 + classes) for values, count in zip(by_pixel, counts, strict=True)]
+    return out.concat(rows, axis=1), [sum(counts), 5 + classes]
 
 
 def _last_output(out: Writer, lowered: Lowered) -> tuple[str, list[int]]:

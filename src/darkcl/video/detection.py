@@ -37,6 +37,7 @@ def detect_video(
     thresh: float = 0.25,
     nms: float = 0.45,
     *,
+    hier: float = 0.5,
     letterbox: bool | None = None,
 ) -> Generator[Frame, None, None]:
     """Each frame of a video file, stream URL, camera (by its number) or iterable of pictures, with its detections.
@@ -46,7 +47,7 @@ def detect_video(
     """
     if not isinstance(net, Network):
         raise UsageError(f"detect_video takes the network from darkcl.load first, not {type(net).__name__}")
-    detect = partial(net.detect, thresh=thresh, nms=nms, letterbox=letterbox)
+    detect = partial(net.detect, thresh=thresh, nms=nms, hier=hier, letterbox=letterbox)
     if isinstance(source, str | os.PathLike | numbers.Integral):
         require("av", "video", "darkcl[video]")
         from darkcl.video.source import Source

@@ -11,7 +11,7 @@ from darkcl.errors import FormatError, UsageError
 from darkcl.video.source import Source
 from darkcl.vision.images import Pixels
 
-_H264 = "libx264", {"preset": "ultrafast", "crf": "21"}
+_H264 = "libx264", {"preset": "ultrafast", "qp": "23"}  # A fixed quantizer takes half the time of `crf`.
 _MPEG4 = "mpeg4", {"qmin": "3", "qmax": "3"}  # Darknet's own, and in every build of FFmpeg.
 _CODECS = {
     **dict.fromkeys([".mp4", ".m4v", ".mov", ".mkv"], _H264),
@@ -48,6 +48,7 @@ class Recording:
                 "yuv420p",
                 dst_colorspace=Colorspace.ITU601,
                 dst_color_range="MPEG",
+                interpolation="AREA",
             )
             frame.pts = self._last_tick = max(self._last_tick + 1, round(time * self._rate * self._ticks))
             frame.time_base = stream.codec_context.time_base
