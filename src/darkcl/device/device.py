@@ -71,6 +71,7 @@ class Device:
         self._sizes: dict[int, int] = {}  # Of the buffers that are alive.
         # Whether a display's watchdog may time our launches. NVIDIA's GPUs interrupt long work by themselves.
         self.watched = target.launch_operations < 1 << 62 and not target.ptx
+        self.preferred_group = min(target.largest_group, _PREFERRED_GROUP[target.family])
         keep_invokers_in_memory()
         with self._errors("cannot be opened"):
             self._context = cl.Context([handle])
@@ -190,7 +191,7 @@ class Device:
         except cl.Error as error:
             raise LaunchError(f"{name} cannot be set up: {error}", owner) from None
         limit = min(self.target.largest_group, self._kernel_group_limit(kernel, group))
-        group = group or min(limit, _PREFERRED_GROUP[self.target.family])
+        group = group or min(limit, self.preferred_group)
         if group > limit:
             raise LaunchError(f"{name} needs groups of {group}, and the limit is {limit}", owner)
         if size > self.target.argument_bytes:

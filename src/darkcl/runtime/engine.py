@@ -121,7 +121,7 @@ class Engine:
             self._warn_once(each, f"fails on {self.target.name}: {reason}. {remedy}.")
         for each in chosen.values():
             if each.checked.single_items:
-                self._warn_once(each, f"launches on {self.target.name} only in work-groups of one, which is slow.")
+                self._warn_once(each, f"was refused by {self.target.name}. Using work-groups of one, which is slow.")
 
     def offers(self, site: Site[Any]) -> Iterator[Offer]:
         return _offers(site, self.target)
@@ -153,7 +153,8 @@ class Engine:
         """After a refused launch: try its programs in groups of one if they allow it, and else stop choosing them."""
         if not isinstance(choice := error.owner, Choice):
             raise error
-        retry = not choice.checked.single_items and any(not launch.group for launch in choice.launches)
+        smaller = self.device.preferred_group > 1 and any(not launch.group for launch in choice.launches)
+        retry = smaller and not choice.checked.single_items
         with self._lock:
             self._checked[choice.job.key] = replace(
                 choice.checked, fault="" if retry else str(error), single_items=True

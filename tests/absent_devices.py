@@ -1,0 +1,97 @@
+"""Devices that are not here, as their drivers describe them, and every source that each can be given."""
+
+from functools import cache
+from types import SimpleNamespace
+
+import pyopencl as cl
+from kernel_cases import CASES, in_half
+from support import REFERENCE
+
+from darkcl.device.discovery import describe
+from darkcl.device.profiles import profiled
+from darkcl.device.target import MIB, Family
+from darkcl.diagnosis.cases import cases
+from darkcl.formats.cfg import read_cfg
+from darkcl.graph.fusion import fuse
+from darkcl.kernels.registry import variants
+from darkcl.layers.model import Model
+from darkcl.runtime.placement import place
+
+
+def fake_device(name, kind="GPU", group=256, local=32 << 10, buffer=256 * MIB, memory=1024 * MIB, **queries):
+    return SimpleNamespace(
+        **{
+            **{"name": name, "type": getattr(cl.device_type, kind), "driver_version": "1.0", "extensions": ""},
+            **{"max_work_group_size": group, "max_work_item_sizes": [group] * 3, "local_mem_size": local},
+            **{"max_mem_alloc_size": buffer, "global_mem_size": memory, "max_parameter_size": 1024},
+            **{"max_compute_units": 4, "single_fp_config": cl.device_fp_config.ROUND_TO_NEAREST, **queries},
+        }
+    )
+
+
+def fake_platform(name, *devices):
+    return SimpleNamespace(name=name, version="OpenCL 1.2", get_devices=lambda: list(devices))
+
+
+def target_of(platform, device):
+    return profiled(describe(device, fake_platform(platform)).target)
+
+
+_VIDEOCORE = {"max_compute_units": 1, "max_parameter_size": 256, "single_fp_config": cl.device_fp_config.ROUND_TO_ZERO}
+_HOPPER = {"max_compute_units": 132, "compute_capability_major_nv": 9, "compute_capability_minor_nv": 0}
+
+# By the profile that each should be given.
+PROFILED = {
+    "vc4": target_of(
+        "OpenCL for the Raspberry Pi VideoCore IV GPU",
+        fake_device("VideoCore IV GPU", "GPU", 12, 128 * MIB, 64 * MIB, 128 * MIB, **_VIDEOCORE),
+    ),
+    "oland": target_of(
+        "AMD Accelerated Parallel Processing", fake_device("Oland", buffer=512 * MIB, max_compute_units=6)
+    ),
+    "apple-cpu": target_of(
+        "Apple", fake_device("Intel(R) Core(TM) i7-7700HQ CPU @ 2.80GHz", "CPU", 1024, native_vector_width_float=8)
+    ),
+    "beignet": target_of(
+        "Intel Gen OCL Driver",
+        fake_device("Intel(R) HD Graphics Haswell GT2 Desktop", group=1024, local=64 << 10, max_compute_units=20),
+    ),
+    "mali": target_of("ARM Platform", fake_device("Mali-G52", group=384, extensions="cl_khr_fp16")),
+}
+TARGETS = {
+    **PROFILED,
+    "minimal": profiled(PROFILED["mali"], "minimal"),
+    "sse": target_of("Portable Computing Language", fake_device("cpu", "CPU", native_vector_width_float=4)),
+    "avx-512": target_of("Portable Computing Language", fake_device("cpu", "CPU", native_vector_width_float=16)),
+    "llvmpipe": target_of("rusticl", fake_device("llvmpipe (LLVM 15.0.6, 256 bits)", "CPU", 1024)),
+}
+HOPPER = target_of("NVIDIA CUDA", fake_device("NVIDIA H100", "GPU", 1024, 48 << 10, 1 << 34, 1 << 36, **_HOPPER))
+
+_NETS = (
+    "models/yolo-fastest-1.1/yolo-fastest-1.1.cfg",
+    "models/cifar-small/cifar-small.cfg",
+    "models/bccd-region/bccd-region.cfg",
+    "cfg/alexeyab/yolov4-tiny.cfg",
+    "cfg/alexeyab/yolov4.cfg",
+)
+
+
+@cache
+def net_sites(cfg, half=False):
+    lowered = Model(read_cfg(REFERENCE / cfg)).native
+    outputs = [lowered.planar(layer) for layer in lowered.results]
+    return [step.site for step in place(fuse(lowered.graph.nodes, outputs), outputs, half)]
+
+
+def sites(half, nets=True):
+    """The awkward cases, the doctor's, and real networks' where the reference data is present."""
+    awkward = filter(None, map(in_half, CASES.values())) if half else CASES.values()
+    real = [site for cfg in _NETS if nets and REFERENCE.is_dir() for site in net_sites(cfg, half)]
+    return list(dict.fromkeys([*awkward, *cases(half).values(), *real]))
+
+
+def offered(target, nets=True):
+    """Each site's variants with their launches, best first."""
+    for half in (False, True) if target.family == Family.GPU else (False,):
+        for site in sites(half, nets):
+            yield site, list(variants(site, target))

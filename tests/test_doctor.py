@@ -1,0 +1,78 @@
+"""`doctor` names what is wrong, and fails only when right answers cannot be had."""
+
+import json
+
+import pyopencl as cl
+import pytest
+from absent_devices import HOPPER, TARGETS, fake_platform, sites
+from faults import Driver, starting_with
+
+from darkcl.cli.main import main
+from darkcl.device.device import open_device
+from darkcl.diagnosis import examination
+from darkcl.diagnosis.cases import cases
+from darkcl.kernels.registry import variants
+
+
+@pytest.fixture
+def driver(monkeypatch, tmp_path):
+    """With one case of the doctor's. The checks for every driver run them all."""
+    monkeypatch.setattr(examination, "cases", lambda half: {"output layout": cases(half)["output layout"]})
+    return Driver(monkeypatch, tmp_path)
+
+
+def doctor(capsys, *flags):
+    try:
+        main(["doctor", *flags])
+        status = 0
+    except SystemExit as stop:
+        status = stop.code
+    out, err = capsys.readouterr()
+    return status, json.loads(out) if "-json" in flags else out, err
+
+
+def test_the_report_names_what_is_in_use(driver, capsys, monkeypatch):
+    monkeypatch.setenv("DARKCL_PROFILE", "mali")
+    status, report, _ = doctor(capsys, "-json")
+    target = open_device().target
+    assert (status, report["ok"], report["problems"]) == (0, True, [])
+    assert [report[key] for key in ("platform", "device", "profile")] == [target.platform, target.name, "mali"]
+    assert report["limits"]["largest_work_group"] == 256
+    assert [each["function"] for each in report["maths"] if each["driver_error"] < 1e-5] == ["exp", "log", "sqrt"]
+    assert {(each["precision"], each["fault"]) for each in report["kernels"]} == {("fp32", ""), ("fp16", "")}
+
+
+def test_a_faulty_tuned_kernel_is_shown_though_it_was_right_before_and_passes(driver, capsys, monkeypatch):
+    monkeypatch.setenv("DARKCL_PROFILE", "apple-cpu")
+    assert "FAILS" not in doctor(capsys)[1]
+    driver.spoil({"to_planar"}, lambda source: starting_with("return;", source))
+    status, out, _ = doctor(capsys)
+    assert status == 0
+    assert ["to_planar" in line for line in out.splitlines() if "FAILS" in line] == [True]
+    assert "gives right answers" in out
+
+
+def test_it_fails_when_no_kernel_can_do_some_work(driver, capsys):
+    driver.spoil({"to_planar", "pointwise"}, lambda source: starting_with("not_declared;", source))
+    status, report, err = doctor(capsys, "-json")
+    assert (status, report["ok"]) == (1, False)
+    assert all("not_declared" in each["fault"] for each in report["kernels"])
+    assert "no kernel for output layout works" in err
+
+
+@pytest.mark.parametrize("flags", [[], ["-json"]])
+def test_with_no_device_it_says_why_and_what_to_install(flags, capsys, monkeypatch):
+    monkeypatch.setattr(cl, "get_platforms", lambda: [fake_platform("rusticl")])
+    status, out, err = doctor(capsys, *flags)
+    assert status == 1
+    assert "rusticl" in str(out) and "RUSTICL_ENABLE" in err and "install" in err.lower()
+    assert not flags or (out["device"], out["ok"]) == (None, False)
+
+
+@pytest.mark.parametrize(("name", "target"), [("hopper", HOPPER), *((name, TARGETS[name]) for name in ("vc4", "sse"))])
+def test_it_tries_every_kernel_that_the_awkward_cases_do(name, target):
+    def kernels(of):
+        return {launch.source.name for site in of for _, launches in variants(site, target) for launch in launches}
+
+    for half in {False, name == "hopper"}:
+        assert kernels(sites(half, nets=False)) == kernels(cases(half).values())
