@@ -25,7 +25,7 @@ from PIL import Image
 import darkcl
 from darkcl.video.recording import Recording
 from darkcl.video.source import Source
-from darkcl.vision.drawing import draw
+from darkcl.vision.drawing import painted
 
 LOOP = 50  # Distinct frames, which the video repeats.
 WARM_UP = 10
@@ -63,7 +63,7 @@ def stages_alone(net: darkcl.Network, video: Path, thresh: float) -> dict[str, t
     with closing(source.pictures()) as decoded:
         pictures = [pixels for _, pixels in itertools.islice(decoded, LOOP)]
     found = net.detect(pictures, thresh)
-    drawn = [np.asarray(draw(*pair)) for pair in zip(pictures, found, strict=True)]
+    drawn = [painted(*pair) for pair in zip(pictures, found, strict=True)]
     net.detect(pictures[0], thresh)
 
     def each(work):
@@ -76,7 +76,7 @@ def stages_alone(net: darkcl.Network, video: Path, thresh: float) -> dict[str, t
     stages = {
         "decode": lambda: sum(1 for _ in Source(video).pictures()),
         "detect": each(lambda _, at: net.detect(pictures[at], thresh)),
-        "draw": each(lambda _, at: np.asarray(draw(pictures[at], found[at]))),
+        "draw": each(lambda _, at: painted(pictures[at], found[at])),
         "encode": encode,
     }
     return {name: measured(work, count) for name, work in stages.items()}

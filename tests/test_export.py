@@ -131,13 +131,12 @@ def test_an_input_is_never_overwritten(detector, capsys):
 @pytest.mark.parametrize("name", [name for name, case in INDEX.items() if case["use"]])
 def test_layer_case(name):
     folder, answer = REFERENCE / "expected/layers" / name, INDEX[name][INDEX[name]["use"]]
-    try:
-        model = Model(read_cfg(folder / "net.cfg"), WeightsFile(folder / answer.get("weights", "net.weights")))
-        exported = to_onnx(model, None)
-    except darkcl.FormatError as error:
-        assert re.search(r"is not supported|layer \d+ \[\w+\] cannot be exported", str(error))
+    model = Model(read_cfg(folder / "net.cfg"), WeightsFile(folder / answer.get("weights", "net.weights")))
+    if refused := re.match(r"c?rnn|gru|(conv_)?lstm|region(?=_tree)", name):
+        with pytest.raises(darkcl.FormatError, match=rf"layer \d \[{refused[0]}\] cannot be exported"):
+            to_onnx(model, None)
         return
-    output = run(exported, np.load(folder / "input.npy"))
+    output = run(to_onnx(model, None), np.load(folder / "input.npy"))
     if model.native.heads:
         expected = json.loads((folder / answer["boxes"]).read_text())["before_nms"]
         _, h, w, _ = model.input_shape

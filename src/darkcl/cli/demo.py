@@ -27,7 +27,7 @@ from darkcl.formats.text import file_errors
 from darkcl.network import load
 from darkcl.video.detection import Frame, detected
 from darkcl.video.stages import Items, threaded
-from darkcl.vision.drawing import draw
+from darkcl.vision.drawing import painted
 from darkcl.vision.images import Pixels
 
 if TYPE_CHECKING:
@@ -188,7 +188,7 @@ class _Printer:
 def _drawn(frames: Items[Frame], with_boxes: bool) -> Items[tuple[Frame, Pixels]]:
     with closing(frames):
         for frame in frames:
-            yield frame, np.asarray(draw(frame.pixels, frame.found)) if with_boxes and frame.found else frame.pixels
+            yield frame, painted(frame.pixels, frame.found) if with_boxes and frame.found else frame.pixels
 
 
 def _repeated(source: "Source", endless: bool) -> Items[tuple[float, Pixels]]:
