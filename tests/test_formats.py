@@ -124,6 +124,13 @@ def test_both_sizes_of_weights_header(start, seen):
     assert (weights.header.seen, weights.header.pack(), weights.read(1, 2).tolist()) == (seen, start, [2, 3])
 
 
+@pytest.mark.parametrize("layout", ["<4i", "<3iq"])
+def test_a_transposed_file_may_have_either_header(layout):
+    weights = WeightsFile(file_of(struct.pack(layout, 1001, 0, 0, 7) + struct.pack("<3f", 1, 2, 3)))
+    weights.require(3, "a.cfg")
+    assert (weights.header.transposed, weights.read(0, 3).tolist()) == (True, [1, 2, 3])
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

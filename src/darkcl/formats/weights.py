@@ -40,7 +40,7 @@ class Header:
 
     @property
     def _layout(self) -> struct.Struct:
-        return struct.Struct("<iiiQ" if self.major * 10 + self.minor >= 2 else "<iiiI")
+        return struct.Struct("<iiiQ" if self.major * 10 + self.minor >= 2 and not self.transposed else "<iiiI")
 
     @property
     def size(self) -> int:
@@ -76,10 +76,14 @@ class WeightsFile:
             if start.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(signature):
                 raise FormatError(f"{self.origin} is not Darknet weights: it is {what}")
         self.header = Header.parse(start)
+        self._first_number = self.header.size
 
     def require(self, count: int, cfg: str) -> None:
         """Refuse a file that does not hold exactly the `count` numbers that the cfg describes."""
-        expected = (self.header if self.size >= 12 else Header()).size + 4 * count
+        # The forks disagree on whether a transposed file has the long header, so its length decides.
+        if self.size < 12 or (self.header.transposed and self.size == Header().size + 4 * count):
+            self._first_number = Header().size
+        expected = self._first_number + 4 * count
         if self.size != expected:
             cause = "is cut short or belongs" if self.size < expected else "belongs"
             raise FormatError(
@@ -88,7 +92,7 @@ class WeightsFile:
 
     def read(self, start: int, count: int) -> NDArray[np.float32]:
         with self._lock, file_errors("read the weights file", self.origin):
-            self._file.seek(self.header.size + 4 * start)
+            self._file.seek(self._first_number + 4 * start)
             data = self._file.read(4 * count)
             if len(data) != 4 * count or self._stamp() != self._opened_as:
                 raise FormatError(f"{self.origin} was rewritten after it was loaded; load it again")
