@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,10 @@ from support import DETECTOR, assert_same_boxes, random_picture, rows_of, run_co
 
 import darkcl
 from darkcl.cli import reports
-from darkcl.cli.verbs import LEFT_OUT
+from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, LEFT_OUT, RNN_VERBS, VERBS
+
+GROUPS = {"": VERBS, "detector": DETECTOR_VERBS, "classifier": CLASSIFIER_VERBS, "rnn": RNN_VERBS}
+ON_OTHER_PAGES = ("doctor", "tune", "export", "demo")
 
 TIMING = re.compile(r"(.+): Predicted in \d+\.\d{6} milli-seconds\.")
 
@@ -249,6 +253,21 @@ def test_bench(detector, tmp_path):
     result = json.loads(succeeds("bench", *detector, "-json", cwd=tmp_path).out)
     assert (result["batch"], result["width"], result["height"]) == (1, 48, 32)
     assert min(result["forward_ms"], result["detect_ms"]) > 0
+
+
+@pytest.mark.parametrize("group", [group for group in GROUPS if group])
+def test_a_groups_help_lists_its_commands(group, tmp_path):
+    listed = re.findall(r"^  (\w+)  +\w", succeeds(group, "--help", cwd=tmp_path).out, re.MULTILINE)
+    assert listed == sorted(GROUPS[group])
+
+
+@pytest.mark.parametrize(
+    "words", [f"{group} {verb}".strip() for group in GROUPS for verb in GROUPS[group] if verb not in ON_OTHER_PAGES]
+)
+def test_every_command_and_flag_is_in_the_manual(words, tmp_path):
+    manual = (Path(__file__).parents[1] / "docs/commands.md").read_text()
+    flags = re.findall(r"^  (-\w+)", succeeds(*words.split(), "--help", cwd=tmp_path).out, re.MULTILINE)
+    assert [each for each in [words, *flags] if not re.search(rf"{each}\b", manual)] == []
 
 
 def test_version(tmp_path):
