@@ -1,8 +1,15 @@
 import logging
+import os
 
 import pytest
 from PIL import Image
 from support import CLASSIFIER, DETECTOR, random_picture, write_model
+
+from darkcl.device.cache import cache_folder
+from darkcl.device.device import open_device
+
+# Tests that build kernels themselves would otherwise compile them afresh in every run.
+os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder() / "pocl-tests"))
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +24,12 @@ def step_downs(caplog):
 
     yield take
     assert take() == []
+
+
+@pytest.fixture
+def nvidia():
+    if not open_device().target.ptx:
+        pytest.skip("this needs an NVIDIA GPU")
 
 
 @pytest.fixture

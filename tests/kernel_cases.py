@@ -10,7 +10,7 @@ from darkcl.graph.expression import COPY, Pointwise, apply, operand
 from darkcl.graph.movement import Gather, Upsample
 from darkcl.graph.pictures import BoxCoding, Decode, Resize
 from darkcl.graph.softmax import Softmax
-from darkcl.graph.windows import Conv, Pool, Window
+from darkcl.graph.windows import Conv, Pool, PooledConv, Window
 from darkcl.kernels.launch import OUTPUT, Site, dense, round_up
 
 
@@ -28,9 +28,11 @@ def site(op, *inputs, offset=0, planar=False):
     return Site(op, inputs, view(OUTPUT, op.shape(*(each.shape for each in inputs)), offset, planar))
 
 
-def conv(x, filters, size=3, stride=1, pad=None, dilation=1, residual=False, offset=0, planar=False, **options):
+def conv(
+    x, filters, size=3, stride=1, pad=None, dilation=1, residual=False, offset=0, planar=False, kind=Conv, **options
+):
     pad = size // 2 * dilation if pad is None else pad
-    op = Conv(Window((size, size), (stride, stride), (2 * pad, 2 * pad), dilation), **options)
+    op = kind(Window((size, size), (stride, stride), (2 * pad, 2 * pad), dilation), **options)
     inputs = [
         view(0, x, offset, planar),
         dense(1, Shape(filters, size, size, x[3] // op.groups)),
@@ -94,13 +96,20 @@ CASES = {
 }
 
 
+# These have kernels only on some kinds of device.
+MERGED_CASES = {
+    "conv first, pooled": conv((2, 7, 43, 3), 20, planar=True, kind=PooledConv, activation="leaky"),
+    "conv 3x3, pooled": conv((2, 6, 11, 32), 32, kind=PooledConv, activation="leaky"),
+}
+
+
 def in_half(site):
     """The site with its activations stored as halves, or None if they never are."""
     if isinstance(site.op, Resize | Decode) or site.output.planar:
         return None
     if isinstance(site.op, Pool) and site.op.window.lead[0] >= site.op.window.size[0]:
         return None  # A window that sees nothing gives -FLT_MAX, which sends the whole network back to FP32.
-    constants = {Conv: (1, 2), Gather: (1, 2)}.get(type(site.op), ())
+    constants = (1, 2) if isinstance(site.op, Conv | Gather) else ()
     inputs = [each if each.slot in constants or each.planar else replace(each, dtype="float16") for each in site.inputs]
     return Site(site.op, tuple(inputs), replace(site.output, dtype="float16"))
 

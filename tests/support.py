@@ -17,6 +17,7 @@ from darkcl.layers.model import Model
 REFERENCE = Path(os.environ.get("DARKCL_REFERENCE") or Path(__file__).resolve().parents[2] / "shared" / "reference")
 
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"the reference data is not at {REFERENCE}")
+needs_nvidia = pytest.mark.usefixtures("nvidia")
 
 
 def reference_json(name):

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from kernel_cases import CASES, in_half, inputs_for
+from kernel_cases import CASES, MERGED_CASES, in_half, inputs_for
+from support import needs_nvidia
 
 from darkcl.device.device import open_device
 from darkcl.device.target import Family, Quirk
+from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.registry import variants
 from darkcl.runtime.trial import Trial, small_case, sources
 
@@ -19,9 +21,8 @@ def distinct(offers):
     """The best of each kernel, each width, and with and without split depth."""
     seen = set()
     for variant, launches in offers:
-        kind = tuple(
-            (launch.source.name, getattr(variant, "width", 0), getattr(variant, "tile", 0)) for launch in launches
-        )
+        kind = tuple(launch.source.name for launch in launches)
+        kind += (type(variant), *(getattr(variant, field, 0) for field in ("width", "tile", "half_terms")))
         if EVERY_TILING or kind not in seen:
             seen.add(kind)
             yield variant, launches
@@ -34,9 +35,9 @@ def check_variants(site, target):
     for variant, launches in offers:
         print(variant)  # Shown if it fails.
         trial = Trial(device, site, arrays)
-        calls = trial.calls(launches, {digest: device.build(text) for digest, text in sources(launches).items()})
-        trial.verify(calls)
-        np.testing.assert_array_equal(*(site.op.comparable(trial.output(calls)) for _ in range(2)))
+        programs = {digest: device.build(text) for digest, text in sources(launches).items()}
+        calls = trial.calls(launches, programs, parts=2)
+        np.testing.assert_array_equal(trial.verify(calls), site.op.comparable(trial.output(calls)))
         small_case(site, variant, target)
 
 
@@ -58,6 +59,20 @@ def test_variants_on_halves(name):
     check_variants(in_half(CASES[name]), posing_as(Family.GPU))
 
 
+@pytest.mark.parametrize("family", [Family.CPU, Family.GPU])
+@pytest.mark.parametrize("name", MERGED_CASES)
+def test_merged_variants(name, family):
+    check_variants(MERGED_CASES[name], posing_as(family))
+
+
+@pytest.mark.parametrize("name", ["conv 3x3", "conv 1x1", "conv 3x3 unpadded, upsampled"])
+def test_half_arithmetic(name):
+    target = posing_as(Family.GPU)
+    if not (target.half_arithmetic or target.ptx):  # NVIDIA compiles it, though it does not say so.
+        pytest.skip("this needs cl_khr_fp16")
+    check_variants(in_half(CASES[name]), replace(target, half_arithmetic=True, ptx=0))
+
+
 @pytest.mark.parametrize("width", [4, 16])
 @pytest.mark.parametrize(
     "name", ["conv 3x3 ragged, unaligned, residual", "conv depthwise 3x3", "conv first", "to planar"]
@@ -66,9 +81,16 @@ def test_other_processors_vector_widths(name, width):
     check_variants(CASES[name], replace(posing_as(Family.CPU), vector_width=width))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("conv")])
-def test_turings_instructions(name):
+TENSOR_CORE_CASES = {
+    **{name: in_half(site) for name, site in CASES.items() if name.startswith("conv")},
+    "conv first, pooled": in_half(MERGED_CASES["conv first, pooled"]),
+    "chain": PROBE,
+}
+
+
+@needs_nvidia
+@pytest.mark.parametrize("generation", [75, 80, 90])
+@pytest.mark.parametrize("name", TENSOR_CORE_CASES)
+def test_each_generation_of_tensor_cores(name, generation):
     target = open_device().target
-    if not target.ptx:
-        pytest.skip("this needs an NVIDIA GPU")
-    check_variants(in_half(CASES[name]), replace(target, ptx=75))
+    check_variants(TENSOR_CORE_CASES[name], replace(target, ptx=min(generation, target.ptx)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -63,6 +63,8 @@ class Conv(Op):
     The inputs are x, weights (filters, high, wide, channels per group), bias, and perhaps a residual.
     """
 
+    pool: ClassVar[int] = 1
+
     window: Window
     groups: int = 1
     activation: str = "linear"
@@ -102,6 +104,20 @@ class Conv(Op):
         shapes = [Shape(1, 1, 1, weights.n), op.convolved(x, weights)][: len(inputs) - 2]
         scale = (weights.size / weights.n) ** -0.5
         return op, [sampler.noise(x), sampler.noise(weights, scale), *(sampler.noise(shape) for shape in shapes)]
+
+
+@dataclass(frozen=True)
+class PooledConv(Conv):
+    """A convolution, then the largest of each whole 2x2 square. Its activation is one of SLOPES, which keep order."""
+
+    pool: ClassVar[int] = 2
+
+    def shape(self, *inputs: Shape) -> Shape:
+        out = self.convolved(inputs[0], inputs[1])
+        return out._replace(h=out.h // 2, w=out.w // 2)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return Pool(Window((2, 2), (2, 2))).evaluate(super().evaluate(*inputs))
 
 
 @dataclass(frozen=True)

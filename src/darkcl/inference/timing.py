@@ -1,11 +1,12 @@
 """Time a model, as a whole and launch by launch."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from darkcl.device.device import Device
 from darkcl.graph.core import Shape
 from darkcl.inference.forward import ForwardPass
 from darkcl.inference.runner import Runner
@@ -59,10 +60,14 @@ def _filled(runner: Runner, shape: Shape) -> ForwardPass:
 
 
 def stage_timings(runner: Runner, shape: Shape) -> list[StageTiming]:
-    """By the device's clock, within runs of the whole network, so that caches are as warm as they really are."""
     stages = _filled(runner, shape._replace(n=runner.largest_batch(shape))).plan.stages
-    seconds = iter(runner.device.time([call for stage in stages for call in stage.calls], repeats=7))
-    return [_timing(stage, sum(next(seconds) for _ in stage.calls)) for stage in stages]
+    return list(map(_timing, stages, stage_seconds(runner.device, stages)))
+
+
+def stage_seconds(device: Device, stages: Sequence[Stage]) -> list[float]:
+    """By the device's clock, within runs of the whole network, so that caches are as warm as they really are."""
+    seconds = iter(device.time([call for stage in stages for call in stage.calls], repeats=5))
+    return [sum(next(seconds) for _ in stage.calls) for stage in stages]
 
 
 def _timing(stage: Stage, seconds: float) -> StageTiming:

@@ -53,6 +53,11 @@ class Operand:
             Shape(c * h * w, w, 1, h * w) if self.planar else Shape(h * w * self.pitch, w * self.pitch, self.pitch, 1)
         )
 
+    def within(self, storage: Array) -> Array:
+        """A view of these values in a flat array that stands for their buffer."""
+        strides = [stride * storage.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(storage[self.offset :], self.shape, strides)
+
     def aligned(self, width: int) -> bool:
         return not self.planar and self.offset % width == 0 and self.pitch % width == 0
 
@@ -116,6 +121,7 @@ class Launch:
     group: int = 0  # The work-group size that the kernel needs; 0 if it is right at any.
     local_bytes: int = 0
     turns: int = 1  # At most this many loop turns in one work-item.
+    whole: bool = False  # Its work-groups wait for one another, so it is never split into several launches.
 
     @property
     def operands(self) -> list[Operand]:
@@ -167,9 +173,8 @@ def launch(
             if name == "y" and value.half:
                 ordered.append(OVERFLOW)
                 writes_half = True
-    source = make_source(
-        file, {**preamble, **(defines or {})}, function, target, rough_maths=writes_half and target.ptx > 0
-    )
+    functions, rough_maths = {"formula": function} if function else {}, writes_half and target.ptx > 0
+    source = make_source(file, {**preamble, **(defines or {})}, functions, target, rough_maths)
     return Launch(source, tuple(ordered), items, group, local_bytes, turns)
 
 

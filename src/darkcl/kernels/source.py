@@ -38,24 +38,23 @@ class Source:
 
 
 def make_source(
-    file: str, defines: Mapping[str, int | str], function: Expr | None, target: Target, rough_maths: bool
+    file: str, defines: Mapping[str, int | str], functions: Mapping[str, Expr], target: Target, rough_maths: bool
 ) -> Source:
     # A CPU driver's built-ins are calls into a library; ours are inlined and vectorised.
     own = BUILT_INS if target.family == Family.CPU else target.own_maths
     maths = {f"OWN_{name.upper()}": name in own for name in BUILT_INS} | {"ROUGH_MATHS": rough_maths}
     ptx = target.ptx if "half" in defines.values() else 0
-    return _assemble(file, tuple({**defines, **maths, "PTX": ptx}.items()), function)
+    return _assemble(file, tuple({**defines, **maths, "PTX": ptx}.items()), tuple(functions.items()))
 
 
 @lru_cache(maxsize=4096)
-def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], function: Expr | None) -> Source:
+def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], functions: tuple[tuple[str, Expr], ...]) -> Source:
     lines = [f"#define {name} {value if isinstance(value, str) else int(value)}" for name, value in defines]
     headers = ["vectors.h", "tensors.h", "maths.h"]
     if any(value == "half" for _, value in defines):
         headers += ["ptx.h", "halves_ptx.h"] if dict(defines)["PTX"] else ["halves.h"]
     lines += [f'#include "{header}"' for header in headers]
-    if function:
-        lines.append(_function(function))
+    lines += [_function(name, expr) for name, expr in functions]
     text = _expand("\n".join([*lines, _read(f"{file}.cl")]), set())
     text = text.replace("\nkernel ", "\n#undef RESTRICT\n#define RESTRICT restrict\nkernel ")
     return Source(file.rpartition("/")[2], hashlib.sha256(text.encode()).hexdigest(), text)
@@ -78,10 +77,10 @@ def _expand(text: str, seen: set[str]) -> str:
     return re.sub(r'^#include "(.+)"$', paste, text, flags=re.MULTILINE)
 
 
-def _function(expr: Expr) -> str:
-    """`expr` as the C function `formula`, which takes an array of its inputs."""
+def _function(name: str, expr: Expr) -> str:
+    """`expr` as a C function that takes an array of its inputs."""
     names: dict[Expr, str] = {}
-    lines = ["HELPER floatv formula(const floatv *x) {"]
+    lines = [f"HELPER floatv {name}(const floatv *x) {{"]
 
     def emit(term: Expr) -> str:
         if term.name == "input":

@@ -44,6 +44,12 @@ def bind(
                     values.append(np.int32(argument))
         group = launch.group or int(single_items)
         calls += device.bind(
-            programs[launch.source.digest], launch.source.name, values, launch.items, group, parts, owner
+            programs[launch.source.digest],
+            launch.source.name,
+            values,
+            launch.items,
+            group,
+            1 if launch.whole else parts,
+            owner,
         )
     return calls

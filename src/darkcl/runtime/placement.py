@@ -18,6 +18,7 @@ class Step:
     site: Site[Any]
     homes: dict[int | str, Tensor]
     label: str
+    parts: tuple["Step", ...] = ()  # The steps that this one merges.
 
 
 def place(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> list[Step]:

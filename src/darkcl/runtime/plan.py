@@ -1,6 +1,6 @@
 """A graph made ready to run: kernels chosen, buffers assigned, and every argument set once."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +16,9 @@ from darkcl.kernels.launch import OUTPUT, Operand, Site
 from darkcl.runtime import memory
 from darkcl.runtime.binding import bind
 from darkcl.runtime.engine import Choice, Engine
+from darkcl.runtime.merging import merge
 from darkcl.runtime.placement import Step, place
+from darkcl.runtime.tuning import Tuned
 
 # A model's constants on the device, by value and layout. Each lives while some plan uses it.
 Constants = WeakValueDictionary[Hashable, Buffer]
@@ -56,14 +58,15 @@ class Plan:
         constants: Constants,
         half: bool = False,
         given: Mapping[Tensor, Buffer] | None = None,
-        tuned: Callable[[Site[Any]], str | None] = lambda site: None,
+        tuned: Tuned = lambda site: None,
     ) -> None:
         self._device, self._constants = engine.device, constants
         steps = place(fuse(nodes, outputs), outputs, half)
         self._require_indexable(steps)
-        choices = engine.choose(dict.fromkeys(step.site for step in steps), tuned)
+        pooled = {step.homes[OUTPUT] for step in steps}.difference(outputs)
+        steps, choices = _choose(engine, merge(steps, outputs, engine.target), tuned)
         self._buffers: dict[Hashable, Buffer] = dict((given or {}).items())
-        self._allocate(steps, choices, outputs)
+        self._allocate(steps, choices, pooled)
         self.overflow = self._device.upload(np.zeros(1, np.int32))  # Set by a value too large for half precision.
         self.stages = [self._stage(index, step, choices[step.site]) for index, step in enumerate(steps)]
         self._calls = [call for stage in self.stages for call in stage.calls]
@@ -86,10 +89,7 @@ class Plan:
                         f"but the largest on {target.name} is {limit / MIB:.0f} MiB"
                     )
 
-    def _allocate(
-        self, steps: Sequence[Step], choices: Mapping[Site[Any], Choice], outputs: Collection[Tensor]
-    ) -> None:
-        pooled = {step.homes[OUTPUT] for step in steps}.difference(outputs)
+    def _allocate(self, steps: Sequence[Step], choices: Mapping[Site[Any], Choice], pooled: Collection[Tensor]) -> None:
         uses, own, uploads = [], {}, {}
         for index, step, operand in _operands(steps, choices):
             user = _user(index, step, operand)
@@ -135,6 +135,16 @@ class Plan:
             assert constant
             self._buffers[user] = self._constants[user] = self._device.upload(operand.pack(constant.load()))
         return self._buffers[user]
+
+
+def _choose(engine: Engine, steps: list[Step], tuned: Tuned) -> tuple[list[Step], dict[Site[Any], Choice]]:
+    """A merged step that cannot run gives way to its parts."""
+    choices: dict[Site[Any], Choice] = {}
+    while missing := [step for step in steps if step.site not in choices]:
+        optional = {step.site for step in missing if step.parts}
+        choices |= engine.choose(dict.fromkeys(step.site for step in missing), tuned, optional)
+        steps = [part for step in steps for part in ((step,) if step.site in choices else step.parts)]
+    return steps, choices
 
 
 def _operands(steps: Sequence[Step], choices: Mapping[Site[Any], Choice]) -> Iterator[tuple[int, Step, Operand]]:

@@ -49,12 +49,13 @@ def conv_launch(
     epilogue: dict[str, Argument] = {"bias": bias, "slope": SLOPES.get(op.activation, 1.0)}
     if len(site.inputs) > 3:
         epilogue |= {"residual": site.inputs[3], "after_slope": SLOPES[op.after]}
-    epilogue |= {"y": site.output, "out_w": out.w, "filters": out.c}
+    epilogue |= {"y": site.output, "out_w": out.w // op.pool, "filters": out.c}
     options = {
         "BARE": bare,
         "RECTIFIER": rectifier,
         "RESIDUAL": len(site.inputs) > 3,
         "UPSAMPLE": op.upsample,
+        "POOL": op.pool,
         "RAGGED": out.c % width != 0,
     }
     function = None if rectifier else ACTIVATIONS[op.activation](operand(0))
@@ -122,3 +123,9 @@ def panels(weights: Operand, filters: int, chunk: int = 1, step: int = 1) -> Ope
 def pack_panels(weights: Array, filters: int, chunk: int, step: int) -> Array:
     rows = pad_axis(pad_axis(pad_channels(weights, chunk).reshape(len(weights), -1), 1, step), 0, filters)
     return rows.reshape(-1, filters, rows.shape[1]).transpose(0, 2, 1)
+
+
+def to_halves(weights: Array) -> Array:
+    if abs(weights).max() > np.finfo(np.float16).max:
+        raise OverflowError("a weight is too large for half precision")
+    return weights.astype(np.float16)

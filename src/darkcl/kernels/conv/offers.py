@@ -1,10 +1,18 @@
 """The kinds of convolution kernel, in the order in which they are asked."""
 
 from darkcl.graph.core import Op
-from darkcl.graph.windows import Conv
-from darkcl.kernels.conv import blocked, plain, sliding, tensor_cores, tiled, videocore, winograd
+from darkcl.graph.windows import Conv, PooledConv
+from darkcl.kernels.chain import kernel as chain
+from darkcl.kernels.chain.op import Chain
+from darkcl.kernels.conv import blocked, plain, sliding, tensor_cores, tensor_stem, tiled, videocore, winograd
 from darkcl.kernels.launch import Offer
 
+_FIRST = (tensor_stem.offer, sliding.offer)
+_DIRECT = (blocked.offer, tiled.offer, videocore.offer)
+
+# Only Conv has a baseline. Where a merged op has no variant that works, its parts run one by one.
 CONV_OFFERS: dict[type[Op], tuple[Offer, ...]] = {
-    Conv: (sliding.offer, tensor_cores.offer, winograd.offer, blocked.offer, tiled.offer, videocore.offer, plain.offer),
+    Conv: (*_FIRST, tensor_cores.offer, winograd.offer_faster, *_DIRECT, winograd.offer_slower, plain.offer),
+    PooledConv: (*_FIRST, winograd.offer_faster, winograd.offer_slower),
+    Chain: (chain.offer,),
 }

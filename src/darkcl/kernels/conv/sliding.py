@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
-from darkcl.graph.windows import Conv
+from darkcl.graph.core import Shape
+from darkcl.graph.windows import Conv, Window
 from darkcl.kernels.conv.common import conv_launch, convolved, panels
 from darkcl.kernels.launch import (
     Argument,
@@ -21,8 +22,19 @@ from darkcl.kernels.launch import (
 _LARGEST_WINDOW = 11
 
 
-def _geometry(site: Site[Conv]) -> tuple[dict[str, Argument], dict[str, int | str]]:
-    x, out, window = site.inputs[0].shape, convolved(site), site.op.window
+def stored(site: Site[Conv]) -> Shape:
+    """The positions that are finished: after pooling, and before upsampling."""
+    out = convolved(site)
+    return out._replace(h=out.h // site.op.pool, w=out.w // site.op.pool)
+
+
+def slides(window: Window) -> bool:
+    square = all(a == b for a, b in (window.size, window.stride, window.padding))
+    return square and window.dilation == 1 and max(*window.size, *window.stride) <= _LARGEST_WINDOW
+
+
+def geometry(site: Site[Conv]) -> tuple[dict[str, Argument], dict[str, int | str]]:
+    x, out, window = site.inputs[0].shape, stored(site), site.op.window
     arguments = {"in_h": x.h, "in_w": x.w, "pad": window.lead[0], "out_h": out.h, "rows": out.n * out.h}
     return dict(arguments), {"SIZE": window.size[0], "STRIDE": window.stride[0]}
 
@@ -33,7 +45,7 @@ class Depthwise(Variant[Conv]):
     pixels: int
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
-        out, (sizes, defines) = convolved(site), _geometry(site)
+        out, (sizes, defines) = stored(site), geometry(site)
         arguments = {"x": site.inputs[0], "weights": panels(site.inputs[1], out.c), **sizes}
         defines |= {"PIXELS": self.pixels, "RAGGED": False}  # FOR_EACH never steps past the last channel.
         items = grid_items(target, out.n * out.h, ceil_div(out.w, self.pixels), out.c // self.width)
@@ -47,26 +59,25 @@ class Stem(Variant[Conv]):
     vectors: int
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
-        out, (sizes, defines) = convolved(site), _geometry(site)
+        out, (sizes, defines) = stored(site), geometry(site)
         panel = self.width * self.vectors
         arguments = {"x": Pointer(site.inputs[0]), "weights": panels(site.inputs[1], round_up(out.c, panel)), **sizes}
         defines |= {"PIXELS": self.pixels, "VECTORS": self.vectors, "CHANNELS": site.inputs[0].shape.c}
         defines["CHANNEL_LOOP"] = "UNROLL" if target.family == Family.GPU else "ROLLED"
-        items = grid_items(target, out.n * out.h, ceil_div(out.w, self.pixels), ceil_div(out.c, panel))
+        items = grid_items(target, out.n * out.h, ceil_div(out.w * site.op.pool, self.pixels), ceil_div(out.c, panel))
         return [conv_launch("stem", site, target, arguments, items, self.width, defines)]
 
 
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
     x, window, filters = site.inputs[0], site.op.window, convolved(site).c
-    square = all(a == b for a, b in (window.size, window.stride, window.padding))
-    if not square or window.dilation > 1 or max(*window.size, *window.stride) > _LARGEST_WINDOW:
+    if not slides(window) or (site.op.pool > 1 and not x.planar):
         return
     if x.planar and target.family == Family.CPU:
         width = target.vector_width if filters > 8 else min(8, target.vector_width)
         yield Stem(width, 4, 2) if filters > width else Stem(width, 8, 1)
     elif x.planar and target.family == Family.GPU:
         width = 8 if site.output.half else 4
-        yield from (Stem(width, pixels, lanes // width) for pixels, lanes in ((4, 8), (8, 8), (4, 16), (2, 16), (2, 8)))
+        yield from (Stem(width, pixels, lanes // width) for pixels, lanes in ((4, 8), (8, 8), (4, 16)))
     elif not x.planar and site.op.groups == x.shape.c == filters and target.family in (Family.CPU, Family.GPU):
         width = vector_widths(target, filters, x, site.output)[0]
         yield from (Depthwise(width, pixels) for pixels in ((5, 8, 4) if target.family == Family.CPU else (2, 1, 4)))

@@ -1,9 +1,11 @@
 // A network's first convolution, straight from its planar input. With so few channels there is no depth to tile, so a
-// work-item keeps PIXELS neighbouring outputs x VECTORS vectors of filters in registers.
+// work-item keeps PIXELS neighbouring outputs x VECTORS vectors of filters in registers. With POOL 2 it computes two
+// such rows in turn, and finishes the largest of each square.
 #include "epilogue.h"
 #include "window.h"
 
 #define SPAN ((PIXELS - 1) * STRIDE + SIZE)
+#define OUTPUTS (PIXELS / POOL)
 #define PANEL (VECTORS * WIDTH)
 
 // With `guarded`, a column outside the picture reads the nearest one and counts as zero.
@@ -25,23 +27,29 @@ HELPER void add_row(floatv sum[PIXELS][VECTORS], global const float *line, READS
 
 kernel void stem(global const float *restrict x, READS(weights), const int in_h, const int in_w, const int pad,
                  const int out_h, const int rows, EPILOGUE) {
-    FOR_EACH(row, rows, block, (out_w + PIXELS - 1) / PIXELS, filter, weights_pitch, PANEL) {
-        const int n = row / out_h, column = block * PIXELS;
-        const int top = (row - n * out_h) * STRIDE - pad, left = column * STRIDE - pad;
+    FOR_EACH(row, rows, block, (out_w + OUTPUTS - 1) / OUTPUTS, filter, weights_pitch, PANEL) {
+        const int n = row / out_h, column = block * OUTPUTS, left = column * POOL * STRIDE - pad;
         const bool clear = ROW_PER_ITEM && left >= 0 && left + SPAN <= in_w;
-        floatv sum[PIXELS][VECTORS];
-        UNROLL for (int i = 0; i < PIXELS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = SPLAT(0.0f);
-        for (int ky = MAX(0, -top); ky < MIN(SIZE, in_h - top); ky++) {
-            CHANNEL_LOOP for (int c = 0; c < CHANNELS; c++) {
-                global const float *line = x + ((n * CHANNELS + c) * in_h + top + ky) * in_w;
-                const int tap = ky * SIZE * CHANNELS + c;
-                if (clear) add_row(sum, line, READ_ARGUMENTS(weights), tap, filter, left, in_w, false);
-                else add_row(sum, line, READ_ARGUMENTS(weights), tap, filter, left, in_w, true);
+        floatv largest[OUTPUTS][VECTORS];
+        UNROLL for (int below = 0; below < POOL; below++) {
+            const int top = ((row - n * out_h) * POOL + below) * STRIDE - pad;
+            floatv sum[PIXELS][VECTORS];
+            UNROLL for (int i = 0; i < PIXELS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = SPLAT(0.0f);
+            for (int ky = MAX(0, -top); ky < MIN(SIZE, in_h - top); ky++) {
+                CHANNEL_LOOP for (int c = 0; c < CHANNELS; c++) {
+                    global const float *line = x + ((n * CHANNELS + c) * in_h + top + ky) * in_w;
+                    const int tap = ky * SIZE * CHANNELS + c;
+                    if (clear) add_row(sum, line, READ_ARGUMENTS(weights), tap, filter, left, in_w, false);
+                    else add_row(sum, line, READ_ARGUMENTS(weights), tap, filter, left, in_w, true);
+                }
             }
+            UNROLL for (int i = 0; i < PIXELS; i++)
+                UNROLL for (int j = 0; j < VECTORS; j++)
+                    largest[i / POOL][j] = below + i % POOL == 0 ? sum[i][j] : MAX(largest[i / POOL][j], sum[i][j]);
         }
-        UNROLL for (int i = 0; i < PIXELS; i++)
+        UNROLL for (int i = 0; i < OUTPUTS; i++)
             UNROLL for (int j = 0; j < VECTORS; j++)
                 if (column + i < out_w && filter + j * WIDTH < filters)
-                    FINISH(sum[i][j], row * out_w + column + i, filter + j * WIDTH);
+                    FINISH(largest[i][j], row * out_w + column + i, filter + j * WIDTH);
     }
 }

@@ -11,34 +11,45 @@
 #define WEIGHT_CHUNKS (TILE_K * TILE_N / 4)
 #define WEIGHT_LOADS ((WEIGHT_CHUNKS + THREADS - 1) / THREADS)
 #define LEFT_PITCH (TILE_M / 4 + 1)  // The padding spreads the transposing stores over the banks.
+#define EACH_SUM UNROLL for (int i = 0; i < ITEM_M; i++) UNROLL for (int j = 0; j < ITEM_N / 4; j++)
 
 #include "epilogue.h"
 #include "patches.h"
 
+#if HALF_TERMS
+// Many GPUs multiply halves twice as fast. Only one step's products are summed as halves; the steps add up in float.
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define TERM half
+#define LOAD_TERMS(into, at, count) into = *(global const half4 *)(x + (at));
+#else
+#define TERM float
+#define LOAD_TERMS(into, at, count) LOAD_SOME(into, x, at, count)
+#endif
+typedef PASTE(TERM, 4) term4;
+
 typedef struct {
-    float4 left[PATCH_ROWS], right[WEIGHT_LOADS];
+    term4 left[PATCH_ROWS], right[WEIGHT_LOADS];
 } Step;
 
-HELPER void fetch(Step *step, Patches *patches, READS(x), global const float4 *weights, WINDOW) {
+HELPER void fetch(Step *step, Patches *patches, READS(x), global const term4 *weights, WINDOW) {
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
         const bool exists = patch_exists(patches, i, WINDOW_ARGUMENTS);
         const int at = exists ? patch_offset(patches, i, x_pitch, WINDOW_ARGUMENTS) : x_offset;
-        const int count = WHOLE_CHUNKS ? CHUNK : exists ? channels - patches->c : 1;
-        float4 chunk;
-        LOAD_SOME(chunk, x, at, count)
-        step->left[i] = exists ? chunk : SPLAT(0.0f);
+        term4 chunk;
+        LOAD_TERMS(chunk, at, WHOLE_CHUNKS ? CHUNK : exists ? channels - patches->c : 1)
+        step->left[i] = exists ? chunk : (term4)((TERM)0.0f);
     }
     UNROLL for (int i = 0; i < WEIGHT_LOADS; i++)
         step->right[i] = weights[(i * THREADS + (int)get_local_id(0)) % WEIGHT_CHUNKS];
     advance_patches(patches, TILE_K, WINDOW_ARGUMENTS);
 }
 
-HELPER void share(const Step *step, local float *left, local float4 *right) {
+HELPER void share(const Step *step, local TERM *left, local term4 *right) {
     const int thread = (int)get_local_id(0);
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
         const int row = thread / ROW_CHUNKS + i * PATCH_ROW_STEP;
         if (TILE_M % PATCH_ROW_STEP == 0 || row < TILE_M) {
-            local float *to = left + thread % ROW_CHUNKS * CHUNK * LEFT_PITCH * 4 + row;
+            local TERM *to = left + thread % ROW_CHUNKS * CHUNK * LEFT_PITCH * 4 + row;
             to[0] = step->left[i].x;
             to[LEFT_PITCH * 4] = step->left[i].y;
             to[LEFT_PITCH * 8] = step->left[i].z;
@@ -50,12 +61,12 @@ HELPER void share(const Step *step, local float *left, local float4 *right) {
             right[i * THREADS + thread] = step->right[i];
 }
 
-HELPER void multiply(float4 sum[ITEM_M][ITEM_N / 4], local const float4 *left, local const float4 *right) {
+HELPER void multiply(term4 sum[ITEM_M][ITEM_N / 4], local const term4 *left, local const term4 *right) {
     UNROLL for (int k = 0; k < TILE_K; k++) {
-        float4 b[ITEM_N / 4];
+        term4 b[ITEM_N / 4];
         UNROLL for (int j = 0; j < ITEM_N / 4; j++) b[j] = right[k * (TILE_N / 4) + j * ITEMS_N];
         UNROLL for (int i = 0; i < ITEM_M / 4; i++) {
-            const float4 a = left[k * LEFT_PITCH + i * ITEMS_M];
+            const term4 a = left[k * LEFT_PITCH + i * ITEMS_M];
             UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
                 sum[4 * i][j] = a.x * b[j] + sum[4 * i][j];
                 sum[4 * i + 1][j] = a.y * b[j] + sum[4 * i + 1][j];
@@ -67,9 +78,9 @@ HELPER void multiply(float4 sum[ITEM_M][ITEM_N / 4], local const float4 *left, l
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void tiled(READS(x), global const float4 *restrict weights, WINDOW, const int panels, const int steps,
+void tiled(READS(x), global const term4 *restrict weights, WINDOW, const int panels, const int steps,
            const int steps_per_split, EPILOGUE) {
-    local float4 left[2][TILE_K * LEFT_PITCH], right[2][WEIGHT_CHUNKS];
+    local term4 left[2][TILE_K * LEFT_PITCH], right[2][WEIGHT_CHUNKS];
 
     // Tiles that run together share their input: a group's panels come first, then the pixels, groups and splits.
     const int thread = (int)get_local_id(0), tile = ITEM / THREADS;
@@ -85,7 +96,7 @@ void tiled(READS(x), global const float4 *restrict weights, WINDOW, const int pa
     const int down = thread / 8 % 4 + thread / 32 / (ITEMS_N / 8) * 4;
 
     float4 sum[ITEM_M][ITEM_N / 4];
-    UNROLL for (int i = 0; i < ITEM_M; i++) UNROLL for (int j = 0; j < ITEM_N / 4; j++) sum[i][j] = SPLAT(0.0f);
+    EACH_SUM sum[i][j] = SPLAT(0.0f);
 
     Patches patches;
     Step step;
@@ -94,13 +105,25 @@ void tiled(READS(x), global const float4 *restrict weights, WINDOW, const int pa
                   WINDOW_ARGUMENTS);
     if (count > 0) fetch(&step, &patches, READ_ARGUMENTS(x), weights, WINDOW_ARGUMENTS);
     ROLLED for (int k = 0; k < count; k++) {
-        share(&step, (local float *)left[k & 1], right[k & 1]);
+        share(&step, (local TERM *)left[k & 1], right[k & 1]);
         barrier(CLK_LOCAL_MEM_FENCE);
         weights += WEIGHT_CHUNKS;
         if (k + 1 < count) fetch(&step, &patches, READ_ARGUMENTS(x), weights, WINDOW_ARGUMENTS);
+#if HALF_TERMS
+        term4 part[ITEM_M][ITEM_N / 4];
+        EACH_SUM part[i][j] = (term4)((TERM)0.0f);
+        multiply(part, left[k & 1] + down, right[k & 1] + across);
+        EACH_SUM sum[i][j] += (float4)((float)part[i][j].x, (float)part[i][j].y, (float)part[i][j].z, (float)part[i][j].w);
+#else
         multiply(sum, left[k & 1] + down, right[k & 1] + across);
+#endif
     }
 
+#if HALF_TERMS
+    float4 total = SPLAT(0.0f);
+    EACH_SUM total += sum[i][j];
+    guard_finite(total.x + total.y + total.z + total.w);
+#endif
     UNROLL for (int i = 0; i < ITEM_M; i++) {
         const int pixel = first_pixel + (down + i / 4 * ITEMS_M) * 4 + i % 4;
         UNROLL for (int j = 0; j < ITEM_N / 4; j++) {

@@ -11,6 +11,7 @@ from darkcl.kernels.conv.common import (
     convolved,
     panels,
     split_depth,
+    to_halves,
     window_arguments,
     with_wide_groups,
 )
@@ -27,6 +28,7 @@ class Tiled(Variant[Conv]):
     item_m: int
     item_n: int
     splits: int = 1
+    half_terms: bool = False
 
     @property
     def threads(self) -> int:
@@ -40,6 +42,7 @@ class Tiled(Variant[Conv]):
         site = with_wide_groups(site, self.tile_n)
         (x, weights, *_), out, groups = site.inputs, convolved(site), site.op.groups
         packed = panels(weights, self.tile_n, 4, self.tile_k)
+        packed = packed.packed(packed.shape, to_halves, dtype="float16") if self.half_terms else packed
         steps, panel_count = packed.shape.w // self.tile_k, packed.shape.h // groups
         summing, finishing = split_depth(site, self.splits, target)
         arguments: dict[str, Argument] = {
@@ -51,6 +54,7 @@ class Tiled(Variant[Conv]):
             **{"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": self.tile_k},
             **{"ITEM_M": self.item_m, "ITEM_N": self.item_n, "THREADS": self.threads},
             **{"POINTWISE": site.op.window == POINTWISE, "WHOLE_CHUNKS": weights.shape.c % 4 == 0},
+            "HALF_TERMS": self.half_terms,
         }
         if groups > 1 and weights.shape.c % 4:
             defines["x_access"] = "x_type"  # Later groups start at unaligned channels.
@@ -65,7 +69,7 @@ class Tiled(Variant[Conv]):
         steps = ceil_div(ceil_div(weights.h * weights.w * round_up(weights.c, 4), self.tile_k), self.splits)
         tiles = self.splits * ceil_div(out.pixels, self.tile_m) * ceil_div(out.c, self.tile_n)
         per_unit = ceil_div(tiles, target.compute_units)
-        efficiency = {64: 0.70, 32: 0.60, 16: 0.42}[self.item_m * self.item_n]
+        efficiency = {64: 0.70, 32: 0.60, 16: 0.42}[self.item_m * self.item_n] * (1.5 if self.half_terms else 1)
         work = self.tile_m * self.tile_n * (steps * self.tile_k + 16) / 128 / efficiency
         latency = steps * 500 + 2000
         total = max(per_unit * work, latency + 0.6 * per_unit * work)
@@ -73,18 +77,13 @@ class Tiled(Variant[Conv]):
 
 
 TILES = (
-    Tiled(128, 128, 16, 8, 8),
-    Tiled(128, 128, 8, 8, 8),
     Tiled(128, 64, 16, 8, 8),
-    Tiled(128, 64, 8, 8, 8),
     Tiled(64, 128, 16, 8, 8),
     Tiled(64, 128, 8, 8, 8),
     Tiled(128, 32, 16, 8, 4),
     Tiled(64, 64, 16, 8, 4),
-    Tiled(64, 64, 16, 4, 4),
     Tiled(32, 64, 16, 4, 4),
     Tiled(64, 32, 16, 4, 4),
-    Tiled(32, 32, 16, 4, 4),
     Tiled(16, 64, 16, 4, 4),
 )
 
@@ -103,6 +102,9 @@ def tilings(site: Site[Conv], target: Target) -> list[Tiled]:
             and splits * out.size <= 4 * target.compute_units * tile.tile_m * tile.tile_n
         )
     ]
+    x = site.inputs[0]
+    if target.half_arithmetic and x.half and site.output.half and x.aligned(4) and weights.c % 4 == 0:
+        choices += [replace(choice, half_terms=True) for choice in choices if choice.splits == 1]
     return sorted(choices, key=lambda choice: choice.cycles(site, target))
 
 

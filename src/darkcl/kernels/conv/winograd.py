@@ -5,6 +5,7 @@ The products together are a 1x1 convolution with a group for each point, so the 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -41,7 +42,11 @@ class Winograd(Variant[Conv]):
                 **{"pad_y": window.lead[0], "pad_x": window.lead[1], **span},
             }
             after: dict[str, Argument] = {
-                **{"x": products.output, "point_pitch": round_up(out.c, self.product.tile_n), "out_h": out.h},
+                **{
+                    "x": products.output,
+                    "point_pitch": round_up(out.c, self.product.tile_n),
+                    "out_h": out.h // site.op.pool,
+                },
                 **span,
             }
             reading, writing = (grid_items(target, tiles, 1, c // self.width) for c in (x.shape.c, out.c))
@@ -92,44 +97,52 @@ def _transform_weights(weights: Array, tile: int, panel: int) -> Array:
     return transformed.reshape(-1, 1, 1, weights.shape[3])
 
 
-def _offer_cpu(site: Site[Conv], target: Target) -> Iterator[Winograd]:
+def _on_cpu(site: Site[Conv], target: Target) -> Iterator[tuple[float, Winograd]]:
     filters, _, _, channels = site.inputs[1].shape
-    if min(filters, channels) < 2 * target.vector_width:
-        return
-
-    def cost(tile: int) -> float:
-        # In multiplies for each weight. Reading a weight from memory costs about as much as 24 of them.
-        tiles = round_up(_tile_count(site, tile), 6)
-        return (tile + 2) ** 2 * (max(tiles, 24) + 8 + tiles * 24 * (1 / filters + 1 / channels))
-
-    for tile in sorted(_POINTS, key=cost):
-        if cost(tile) < 9 * (convolved(site).pixels + 8):
-            yield from (Winograd(tile, target.vector_width, product) for product in blockings(filters, target)[:2])
+    if min(filters, channels) >= 2 * target.vector_width:
+        for tile in _POINTS:
+            # In multiplies for each weight. Reading a weight from memory costs about as much as 24 of them.
+            tiles = round_up(_tile_count(site, tile), 6)
+            cost = (tile + 2) ** 2 * (max(tiles, 24) + 8 + tiles * 24 * (1 / filters + 1 / channels))
+            for product in blockings(filters, target)[:2]:
+                yield cost / (9 * (convolved(site).pixels + 8)), Winograd(tile, target.vector_width, product)
 
 
-def _offer_gpu(site: Site[Conv], target: Target) -> Iterator[Winograd]:
+def _on_gpu(site: Site[Conv], target: Target) -> Iterator[tuple[float, Winograd]]:
     filters, _, _, channels = site.inputs[1].shape
     if filters % 4 or channels % 4 or min(filters, channels) < 32:
         return
-    timed = []
-    for tile in _POINTS:
-        tiles = _tile_count(site, tile)
-        moved = 4 * ((tile + 2) ** 2 * tiles * (filters + channels) + site.inputs[0].shape.size + convolved(site).size)
-        for product in tilings(_products(site, tile, tiles, 128), target):
-            if product.splits == 1:
-                cycles = product.cycles(_products(site, tile, tiles, product.tile_n), target)
-                timed.append((cycles + moved / (12 * target.compute_units) + 14_000, Winograd(tile, 2, product)))
-    direct = [choice.cycles(site, target) for choice in tilings(site, target)[:1]]
-    yield from (choice for cycles, choice in sorted(timed, key=lambda pair: pair[0]) if cycles < min(direct) * SLACK)
+    for direct in tilings(site, target)[:1]:
+        for tile in _POINTS:
+            tiles = _tile_count(site, tile)
+            moved = 4 * (
+                (tile + 2) ** 2 * tiles * (filters + channels) + site.inputs[0].shape.size + convolved(site).size
+            )
+            for product in tilings(_products(site, tile, tiles, 128), target):
+                if product.splits == 1:
+                    cycles = product.cycles(_products(site, tile, tiles, product.tile_n), target)
+                    cycles += moved / (12 * target.compute_units) + 14_000
+                    yield cycles / direct.cycles(site, target), Winograd(tile, 2, product)
 
 
-SLACK = 1.0
-
-
-def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
+@lru_cache(maxsize=256)
+def _ranked(site: Site[Conv], target: Target) -> list[tuple[float, Winograd]]:
+    """Best first, each with its likely time over that of the direct method."""
     x, window = site.inputs[0], site.op.window
-    if (window.size, window.stride, window.dilation, site.op.groups) == ((3, 3), (1, 1), 1, 1) and not x.planar:
-        if target.family == Family.CPU:
-            yield from _offer_cpu(site, target)
-        elif target.family == Family.GPU:
-            yield from _offer_gpu(site, target)
+    estimate = {Family.CPU: _on_cpu, Family.GPU: _on_gpu}.get(target.family)
+    if (
+        (window.size, window.stride, window.dilation, site.op.groups) != ((3, 3), (1, 1), 1, 1)
+        or x.planar
+        or not estimate
+    ):
+        return []
+    return sorted(estimate(site, target), key=lambda pair: pair[0])
+
+
+def offer_faster(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
+    return (variant for share, variant in _ranked(site, target) if share < 1)
+
+
+def offer_slower(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
+    """For `tune`, which may know better."""
+    return (variant for share, variant in _ranked(site, target) if share >= 1)

@@ -23,3 +23,4 @@ HELPER float largest_magnitude(const floatv v) {
 #define guard_parameter_half , global int *restrict overflowed
 #define guard_argument_half , overflowed
 #define guard_half(v) if (largest_magnitude(v) > 65504.0f) *overflowed = 1
+#define guard_finite(one) if (!(fabs(one) <= FLT_MAX)) *overflowed = 1

@@ -12,8 +12,7 @@ HELPER void store_aligned_half(const float4 v, global half *p) {
 }
 #elif WIDTH == 8
 HELPER float8 load_aligned_half(global const half *p) {
-    const uint4 bits = *(global const uint4 *)p;
-    return (float8)(unpack_halves(bits.x), unpack_halves(bits.y), unpack_halves(bits.z), unpack_halves(bits.w));
+    return unpack_eight_halves(*(global const uint4 *)p);
 }
 
 HELPER void store_aligned_half(const float8 v, global half *p) {

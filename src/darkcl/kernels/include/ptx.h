@@ -17,16 +17,49 @@ HELPER float2 unpack_halves(const uint bits) {
     return (float2)(low, high);
 }
 
-// A `local` array would do, but its unknown alignment costs a third of the speed.
-#define DECLARE_SHARED(address, bytes) \
-    __asm__ volatile("{ .shared .align 128 .b8 tiles[" STRING(bytes) "]; mov.u32 %0, tiles; }" : "=r"(address))
+HELPER float8 unpack_eight_halves(const uint4 bits) {
+    return (float8)(unpack_halves(bits.x), unpack_halves(bits.y), unpack_halves(bits.z), unpack_halves(bits.w));
+}
+
+// A `local` array would do, but its unknown alignment costs a third of the speed. Only sm_90a may declare over 48 KiB.
+#define SHARED_BLOCK(bytes) "{ .shared .align 1024 .b8 tiles[" STRING(bytes) "]; mov.u32 %0, tiles; }"
+#ifdef HOPPER
+#define DECLARE_SHARED(address, bytes) __asm__ volatile("mov.u32 %0, 0;\n" HOPPER SHARED_BLOCK(bytes) : "=r"(address))
+#else
+#define DECLARE_SHARED(address, bytes) __asm__ volatile(SHARED_BLOCK(bytes) : "=r"(address))
+#endif
+
+HELPER void store_shared(const float4 v, const uint address) {
+    __asm__ volatile("st.shared.v4.f32 [%0], {%1,%2,%3,%4};" :: "r"(address), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
+}
+
+HELPER float4 load_shared(const uint address) {
+    float x, y, z, w;
+    __asm__ volatile("ld.shared.v4.f32 {%0,%1,%2,%3}, [%4];" : "=f"(x), "=f"(y), "=f"(z), "=f"(w) : "r"(address));
+    return (float4)(x, y, z, w);
+}
+
+#define PREFETCH_TO_L2(from) __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(from))
+
+// Counters by which one work-group learns that another's stores can be read.
+#define INCREMENT_RELEASING(counter) __asm__ volatile("red.release.gpu.global.add.s32 [%0], 1;" :: "l"(counter) : "memory")
+
+HELPER int load_acquiring(global const int *counter) {
+    int value;
+    __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+    return value;
+}
+
+HELPER int exchange_for_next(global int *counter) {
+    int before;
+    __asm__ volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+    return before;
+}
 
 #if PTX >= 80
 // Starts to copy 16 bytes, of which only the first `bytes` are read; the rest become zero.
 #define COPY_ASYNC(to, from, bytes) \
     __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes))
-#define COPY_ASYNC_THROUGH_L1(to, from, bytes) \
-    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes))
 #define COMMIT_COPIES() __asm__ volatile("cp.async.commit_group;")
 #define AWAIT_COPIES(pending) __asm__ volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
 
@@ -44,7 +77,6 @@ HELPER void COPY_ASYNC(const uint to, global const void *from, const int bytes) 
     __asm__ volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};"
                      :: "r"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w) : "memory");
 }
-#define COPY_ASYNC_THROUGH_L1 COPY_ASYNC
 #define COMMIT_COPIES()
 #define AWAIT_COPIES(pending)
 
@@ -65,10 +97,6 @@ HELPER void COPY_ASYNC(const uint to, global const void *from, const int bytes) 
 
 // Hopper's own instructions. The preamble defines HOPPER as the mark that darkcl.device switches on.
 #ifdef HOPPER
-// Only sm_90a may declare more than 48 KiB.
-#define DECLARE_LARGE_SHARED(address, bytes)                                                               \
-    __asm__ volatile("mov.u32 %0, 0;\n" HOPPER "{ .shared .align 1024 .b8 tiles[" STRING(bytes) "]; mov.u32 %0, tiles; }" \
-                     : "=r"(address))
 #define SHOW_COPIES_TO_WGMMA() __asm__ volatile(HOPPER "fence.proxy.async.shared::cta;" ::: "memory")
 #define BEGIN_WGMMA() __asm__ volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory")
 #define COMMIT_WGMMA() __asm__ volatile(HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory")

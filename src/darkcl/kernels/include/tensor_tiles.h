@@ -1,4 +1,4 @@
-// What the two tensor-core kernels share: a ring of STAGES tiles in shared memory, and the store.
+// A team of THREADS work-items multiplies a tile through a ring of STAGES stages in shared memory.
 // A stage holds TILE_M rows of patches, then TILE_N rows of weights, each row TILE_K halves long.
 
 #define CHUNK 8
@@ -10,7 +10,13 @@
 #define STAGE_BYTES ((TILE_M + TILE_N) * ROW_BYTES)
 #define WEIGHT_CHUNKS (TILE_N * ROW_CHUNKS)
 
-#include "epilogue.h"
+// Each warp holds WARP_M x WARP_N of the tile's sums, in bands of 16 rows.
+#define MEMBER ((uint)get_local_id(0) % THREADS)
+#define LANE (MEMBER % 32)
+#define WARP_ROW (MEMBER / 32 / (TILE_N / WARP_N) * WARP_M)
+#define WARP_COLUMN (MEMBER / 32 % (TILE_N / WARP_N) * WARP_N)
+#define BANDS (WARP_M / 16)
+
 #include "patches.h"
 
 // Chunks change places within a row so that a column of them covers all the banks.
@@ -18,35 +24,46 @@
 
 // The weights were packed tile by tile and already swizzled, so theirs is a straight copy.
 HELPER void copy_stage(const uint stage, Patches *patches, READS(x), global const uint4 *weights, WINDOW) {
-    const uint thread = get_local_id(0);
-    const uint first = stage + SWIZZLED(thread / ROW_CHUNKS, thread % ROW_CHUNKS);
+    const uint first = stage + SWIZZLED(MEMBER / ROW_CHUNKS, MEMBER % ROW_CHUNKS);
     const int bytes = WHOLE_CHUNKS ? 16 : 2 * MIN(CHUNK, channels - patches->c);
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
         const bool exists = patch_exists(patches, i, WINDOW_ARGUMENTS);
         global const half *from = x + (exists ? patch_offset(patches, i, x_pitch, WINDOW_ARGUMENTS) : 0);
-#if REUSE_IN_L1
-        COPY_ASYNC_THROUGH_L1(first + i * PATCH_ROW_STEP * ROW_BYTES, from, exists ? bytes : 0);
-#else
         COPY_ASYNC(first + i * PATCH_ROW_STEP * ROW_BYTES, from, exists ? bytes : 0);
-#endif
     }
     UNROLL for (int i = 0; i < WEIGHT_CHUNKS; i += THREADS)
-        if (WEIGHT_CHUNKS % THREADS == 0 || i + thread < WEIGHT_CHUNKS)
-            COPY_ASYNC(stage + PATCH_BYTES + (i + thread) * 16, weights + thread + i, 16);
+        if (WEIGHT_CHUNKS % THREADS == 0 || i + MEMBER < WEIGHT_CHUNKS)
+            COPY_ASYNC(stage + PATCH_BYTES + (i + MEMBER) * 16, weights + MEMBER + i, 16);
     advance_patches(patches, TILE_K, WINDOW_ARGUMENTS);
 }
 
-// Stores a warp's 16 x `columns` sums. A lane holds two columns of each 8; the filters were shuffled when they were
-// packed so that its four pairs in each 32 are neighbours, and leave in one 16-byte store.
-#define FINISH_FRAGMENTS(sum, columns, first_pixel, first_filter)                                              \
-    UNROLL for (int lower = 0; lower < 2; lower++) {                                                           \
-        const int pixel = (first_pixel) + lower * 8 + lane / 4;                                                \
-        if (pixel < pixels) {                                                                                  \
-            UNROLL for (int block = 0; block < (columns) / 32; block++) {                                      \
-                const float *s = (sum) + block * 16 + lower * 2;                                               \
-                const int c = (first_filter) + block * 32 + lane % 4 * 8;                                      \
-                if (WHOLE_TILES || c < filters)                                                                \
-                    FINISH((float8)(s[0], s[1], s[4], s[5], s[8], s[9], s[12], s[13]), pixel, c);              \
-            }                                                                                                  \
-        }                                                                                                      \
+#ifdef HOPPER
+#include "tensor_wgmma.h"
+#else
+#include "tensor_mma.h"
+#endif
+
+#define AHEAD (STAGES - 1 - LAG)
+
+// Adds `steps` steps of the depth to `sum`, while the copies for the next AHEAD steps are under way.
+HELPER void multiply_tile(float sum[BANDS][WARP_N / 2], const uint ring, Patches *patches, READS(x),
+                          global const uint4 *weights, const int steps, WINDOW) {
+    UNROLL for (int k = 0; k < AHEAD; k++) {
+        if (k < steps)
+            copy_stage(ring + k * STAGE_BYTES, patches, READ_ARGUMENTS(x), weights + k * WEIGHT_CHUNKS, WINDOW_ARGUMENTS);
+        COMMIT_COPIES();
     }
+    settle_sums(sum);
+    uint reading = 0, writing = AHEAD * STAGE_BYTES;
+    ROLLED for (int next = AHEAD; next < steps + AHEAD; next++) {
+        AWAIT_COPIES(AHEAD - 1);
+        begin_step(sum, ring + reading);
+        if (next < steps)
+            copy_stage(ring + writing, patches, READ_ARGUMENTS(x), weights + next * WEIGHT_CHUNKS, WINDOW_ARGUMENTS);
+        COMMIT_COPIES();
+        end_step(sum, ring + reading);
+        reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+        writing = writing == (STAGES - 1) * STAGE_BYTES ? 0 : writing + STAGE_BYTES;
+    }
+    settle_sums(sum);
+}

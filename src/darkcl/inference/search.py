@@ -1,0 +1,144 @@
+"""Find each convolution's fastest variant by timing it inside its network, with caches as they really are.
+
+In each round every convolution tries its next candidate, so a round costs one plan however many layers there are.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, zip_longest
+from typing import Any
+
+import numpy as np
+
+from darkcl.device.device import LaunchError, OutOfMemoryError
+from darkcl.graph.core import Array, Shape
+from darkcl.inference.runner import Runner
+from darkcl.inference.timing import median_ms, stage_seconds
+from darkcl.kernels.conv.plain import Plain
+from darkcl.kernels.launch import OUTPUT, Site
+from darkcl.runtime.engine import engine_for
+from darkcl.runtime.plan import Constants, Plan, Stage
+from darkcl.runtime.tuning import describe
+
+log = logging.getLogger("darkcl")
+
+_WORTHWHILE = 0.97  # A candidate must take less than this of the default's time; less of a gain may be noise.
+_PIXELS_COMPARED = 1024  # At each end of each layer's output.
+_TOLERANCE = {"float32": 1e-3, "float16": 5e-2}  # Of the root mean square. Rounding errors grow from layer to layer.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    choices: dict[str, str]  # As runtime.tuning stores them.
+    default_ms: float
+    tuned_ms: float
+    tried: int
+    candidates: int
+
+
+class Search:
+    def __init__(self, runner: Runner, shape: Shape) -> None:
+        self._device, self._engine, self._half = runner.device, engine_for(runner.device), runner.half
+        self._lowered = runner.model.lower(shape)
+        self._outputs = [self._lowered.planar(layer) for layer in self._lowered.results]
+        self._input = self._device.upload(np.random.default_rng(0).random(shape.size, np.float32))
+        self._constants = Constants()
+        self._default = self._plan({})
+        self._expected = list(self._samples(self._default))
+        self._times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+
+    def run(self, seconds: float, report: Callable[[float], None]) -> Outcome:
+        """`report` is told the seconds spent. A round that has begun is finished."""
+        start = time.perf_counter()
+        sites = {work: stage.step.site for stage in self._default.stages if (work := describe(stage.step.site))}
+        candidates = {work: self._candidates(site) for work, site in sites.items()}
+        for turn in count():
+            trying = {work: names[turn] for work, names in candidates.items() if turn < len(names)}
+            if not trying or time.perf_counter() - start > seconds:
+                break
+            self._time_round(trying)
+            report(time.perf_counter() - start)
+
+        defaults = {work: names[0] for work, names in candidates.items()}
+        choices = {work: self._fastest(work, default) for work, default in defaults.items()}
+        default_ms, tuned_ms = self._race(self._default, self._plan(choices))
+        if tuned_ms >= default_ms:
+            choices, tuned_ms = defaults, default_ms
+        tried = sum(map(len, self._times.values()))
+        return Outcome(choices, default_ms, tuned_ms, tried, sum(map(len, candidates.values())))
+
+    def _plan(self, choices: Mapping[str, str]) -> Plan:
+        nodes, given = self._lowered.graph.nodes, {self._lowered.input: self._input}
+
+        def chosen(site: Site[Any]) -> str | None:
+            return choices.get(describe(site) or "")
+
+        return Plan(self._engine, nodes, self._outputs, self._constants, self._half, given, chosen)
+
+    def _candidates(self, site: Site[Any]) -> list[str]:
+        """The default, then the likeliest of each kernel in turn. The baseline is only there to be right."""
+        by_kernel: dict[type, list[str]] = defaultdict(list)
+        for job, _ in self._engine.offers(site):
+            if not (by_kernel and isinstance(job.variant, Plain)):
+                by_kernel[type(job.variant)].append(repr(job.variant))
+        return [name for names in zip_longest(*by_kernel.values()) for name in names if name]
+
+    def _time_round(self, trying: Mapping[str, str]) -> None:
+        try:
+            plan = self._plan(trying)
+            sound = self._count_sound_stages(plan)
+        except (OutOfMemoryError, LaunchError) as error:
+            log.info("a round of candidates was left out: %s", error)
+            return
+        for stage, seconds in zip(plan.stages[:sound], stage_seconds(self._device, plan.stages), strict=False):
+            if work := describe(stage.step.site):
+                self._times[work][repr(stage.choice.job.variant)].append(seconds)
+
+    def _count_sound_stages(self, plan: Plan) -> int:
+        """How many stages give the default plan's values. A wrong one spoils all that follow it."""
+        if [stage.step.site for stage in plan.stages] != [stage.step.site for stage in self._default.stages]:
+            return 0
+        for index, (got, expected) in enumerate(zip(self._samples(plan), self._expected, strict=True)):
+            stage = plan.stages[index]
+            allowed = _TOLERANCE["float16" if self._half else "float32"] * np.linalg.norm(expected)
+            if not np.linalg.norm(got - expected) <= allowed:
+                log.warning("%s is wrong in %s, and is not chosen", stage.choice.job.variant, stage.step.label)
+                self._times[describe(stage.step.site) or ""][repr(stage.choice.job.variant)].append(np.inf)
+                return index
+        return len(plan.stages)
+
+    def _samples(self, plan: Plan) -> Iterator[Array]:
+        """Run stage by stage, since a later one may overwrite an output."""
+        for stage in plan.stages:
+            self._device.run(stage.calls)
+            yield self._ends(plan, stage) if describe(stage.step.site) else np.zeros(0)
+
+    def _ends(self, plan: Plan, stage: Stage) -> Array:
+        output = stage.step.site.output
+        pixels, itemsize = min(_PIXELS_COMPARED, output.shape.pixels), np.dtype(output.dtype).itemsize
+        ends = np.zeros((2, pixels * output.pitch), output.dtype)
+        for end, first in zip(ends, (0, output.shape.pixels - pixels), strict=True):
+            values = end[: len(end) - output.pitch + output.shape.c]
+            self._device.read(
+                plan.buffer(stage.step.homes[OUTPUT]), values, (output.offset + first * output.pitch) * itemsize
+            )
+        return ends.reshape(-1, output.pitch)[:, : output.shape.c].astype(np.float64)
+
+    def _fastest(self, work: str, default: str) -> str:
+        times = {name: np.median(runs) for name, runs in self._times[work].items() if np.isfinite(runs).all()}
+        best = min(times, key=times.__getitem__, default=default)
+        return best if default in times and times[best] < _WORTHWHILE * times[default] else default
+
+    def _race(self, *plans: Plan) -> list[float]:
+        """Milliseconds for each plan. They take turns, so that a busy moment falls on all alike."""
+
+        def run(plan: Plan) -> None:
+            plan.run()
+            self._device.finish()
+
+        turns = [[median_ms(partial(run, plan), 0.1) for plan in plans] for _ in range(3)]
+        return [float(ms) for ms in np.median(turns, axis=0)]

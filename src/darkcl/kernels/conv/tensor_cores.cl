@@ -1,0 +1,30 @@
+// Half-precision convolution on NVIDIA's tensor cores. A work-group computes TILE_M pixels x TILE_N filters.
+#include "epilogue.h"
+#include "fragments.h"
+#include "tensor_tiles.h"
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void tensor_cores(READS(x), global const uint4 *restrict weights, WINDOW, const int panels, const int steps, EPILOGUE) {
+    uint ring;
+    DECLARE_SHARED(ring, SHARED_BYTES);
+    const uint tile = (uint)ITEM / THREADS;
+    const int panel = tile % panels, first_pixel = tile / panels * TILE_M;
+    const int origin = x_offset + (GROUPED ? panel * TILE_N / group_filters * channels : 0);
+
+    Patches patches;
+    start_patches(&patches, first_pixel + MEMBER / ROW_CHUNKS, PATCH_ROW_STEP, MEMBER % ROW_CHUNKS * CHUNK, origin,
+                  x_pitch, out_w, WINDOW_ARGUMENTS);
+    float sum[BANDS][WARP_N / 2];
+    UNROLL for (int i = 0; i < BANDS; i++) UNROLL for (int j = 0; j < WARP_N / 2; j++) sum[i][j] = 0.0f;
+    multiply_tile(sum, ring, &patches, READ_ARGUMENTS(x), weights + panel * steps * WEIGHT_CHUNKS, steps, WINDOW_ARGUMENTS);
+
+    UNROLL for (int row = 0; row < 2 * BANDS; row++) {
+        const int pixel = first_pixel + WARP_ROW + PIECE_ROW(LANE, row);
+        if (pixel < pixels) {
+            UNROLL for (int block = 0; block < WARP_N / 32; block++) {
+                const int c = panel * TILE_N + WARP_COLUMN + PIECE_COLUMN(LANE, block);
+                if (WHOLE_TILES || c < filters) FINISH(piece(sum[row / 2], block, row % 2), pixel, c);
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+"""A network's first convolution on NVIDIA's tensor cores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from darkcl.device.target import Target
+from darkcl.graph.core import Array, Shape
+from darkcl.graph.windows import Conv
+from darkcl.kernels.conv.common import conv_launch, pad_axis, to_halves
+from darkcl.kernels.conv.sliding import geometry, slides, stored
+from darkcl.kernels.conv.tensor_cores import FIRST_PTX, shuffled_filters
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
+
+_MOST_STEPS = 3  # Each takes 20 registers.
+_THREADS = 128
+_WARPS_PER_UNIT = 32
+
+
+def _steps(site: Site[Conv]) -> int:
+    return ceil_div(site.op.window.taps * site.inputs[0].shape.c, 16)
+
+
+@dataclass(frozen=True)
+class TensorStem(Variant[Conv]):
+    risky = True
+
+    def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
+        (x, weights, *_), out, (sizes, defines) = site.inputs, stored(site), geometry(site)
+        panels, steps = ceil_div(out.c, 32), _steps(site)
+        # Long runs spread a warp's set-up, but there must be enough of them to fill the device.
+        wanted_runs = ceil_div(_WARPS_PER_UNIT * target.compute_units, out.n * out.h * panels)
+        run = round_up(ceil_div(out.w, wanted_runs), 32 // site.op.pool**2)
+        runs = ceil_div(out.w, run)
+        packed = weights.packed(Shape(panels, steps, 32, 16), _pack_fragments, dtype="float16")
+        arguments: dict[str, Argument] = {"x": Pointer(x), "weights": Pointer(packed), **sizes}
+        arguments |= {"run": run, "runs": runs, "panels": panels}
+        defines |= {"CHANNELS": x.shape.c, "STEPS": steps, "THREADS": _THREADS}
+        items = 32 * out.n * out.h * runs * panels
+        return [conv_launch("tensor_stem", site, target, arguments, items, 8, defines, group=_THREADS)]
+
+
+def _pack_fragments(weights: Array) -> Array:
+    """[panel][step][filter][16 of the depth], the depth in Darknet's order. Lane i loads the i-th four of 8 filters."""
+    rows = to_halves(weights).transpose(0, 3, 1, 2).reshape(len(weights), -1)
+    rows = pad_axis(pad_axis(rows, 0, 32), 1, 16)
+    fragments: Array = rows.reshape(len(rows) // 32, 32, -1, 16)[:, shuffled_filters(32)].transpose(0, 2, 1, 3)
+    return fragments
+
+
+def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
+    suits = site.inputs[0].planar and site.output.half and slides(site.op.window) and _steps(site) <= _MOST_STEPS
+    if suits and target.ptx >= FIRST_PTX:
+        yield TensorStem()

@@ -1,0 +1,23 @@
+// A step of the depth on Hopper. Each 128 work-items multiply 64 rows straight from shared memory, and
+// asynchronously, so they start the next copies while the tensor cores run. With LAG 1, a step's products are still
+// running when the next step's are issued.
+
+HELPER void settle_sums(float sum[BANDS][WARP_N / 2]) {
+    AWAIT_WGMMA(0);
+    PIN_SUMS(sum[0]);
+}
+
+HELPER void begin_step(float sum[BANDS][WARP_N / 2], const uint stage) {
+    SHOW_COPIES_TO_WGMMA();
+    barrier(CLK_LOCAL_MEM_FENCE);
+    BEGIN_WGMMA();
+    const ulong left = tile_descriptor(stage + MEMBER / 128 * 64 * ROW_BYTES, ROW_BYTES);
+    const ulong right = tile_descriptor(stage + PATCH_BYTES, ROW_BYTES);
+    // A descriptor counts in units of 16 bytes.
+    UNROLL for (int part = 0; part < TILE_K / 16; part++) WGMMA(sum[0], left + part * 2, right + part * 2);
+    COMMIT_WGMMA();
+}
+
+HELPER void end_step(float sum[BANDS][WARP_N / 2], const uint stage) {
+    AWAIT_WGMMA(LAG);
+}

@@ -1,0 +1,53 @@
+"""Merge neighbouring steps into one launch, where the device has a kernel that gains by it.
+
+Unlike fusion in the graph, this depends on the device. A merged step has no baseline: its parts stand in for it.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from darkcl.device.target import Target
+from darkcl.graph.activations import SLOPES
+from darkcl.graph.core import Tensor
+from darkcl.graph.windows import Conv, Pool, PooledConv
+from darkcl.kernels.launch import OUTPUT, Site
+from darkcl.kernels.registry import variants
+from darkcl.runtime.chaining import chain_small_steps
+from darkcl.runtime.placement import Step
+
+
+def merge(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -> list[Step]:
+    return list(chain_small_steps(list(_pairs(steps, outputs, target)), outputs, target))
+
+
+def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -> Iterator[Step]:
+    uses = Counter([*outputs, *(home for step in steps for home in step.homes.values())])
+    index = 0
+    while index < len(steps):
+        first, *rest = steps[index : index + 2]
+        between = first.homes[OUTPUT]
+        private = rest and uses[between] == 2 and rest[0].homes[0] is between
+        whole = private and rest[0].site.inputs[0].shape == first.site.output.shape
+        merged = _pooled(first, rest[0], target) if whole else None
+        yield merged or first
+        index += 2 if merged else 1
+
+
+def _pooled(first: Step, second: Step, target: Target) -> Step | None:
+    conv, pool, between = first.site.op, second.site.op, first.site.output.shape
+    if type(conv) is not Conv or len(first.site.inputs) != 3 or conv.activation not in SLOPES or conv.upsample > 1:
+        return None
+    if type(pool) is not Pool or (pool.kind, pool.window.size, pool.window.stride) != ("max", (2, 2), (2, 2)):
+        return None
+    if pool.window.lead != (0, 0) or second.site.output.shape[1:3] != (between.h // 2, between.w // 2):
+        return None
+    site = Site(PooledConv(conv.window, conv.groups, conv.activation), first.site.inputs, second.site.output)
+    # Pooling on the way out is not worth a slower convolution.
+    if _best_kind(site, target) is not _best_kind(first.site, target) or not _best_kind(site, target):
+        return None
+    return Step(site, first.homes | {OUTPUT: second.homes[OUTPUT]}, f"{first.label} and its pool", (first, second))
+
+
+def _best_kind(site: Site[Any], target: Target) -> type | None:
+    return next((type(variant) for variant, _ in variants(site, target)), None)
