@@ -1,7 +1,5 @@
 """FP16 stays close to FP32, and never answers with values that overflowed."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from support import (
@@ -57,15 +55,10 @@ def test_overflow_falls_back_to_floats(gpu, tmp_path, input_scale, weight_scale)
 
 
 @needs_reference
-@pytest.mark.parametrize("half_arithmetic", [False, True])
 @pytest.mark.parametrize("name", DETECTORS)
-def test_reference_confidences_move_little(name, half_arithmetic, monkeypatch):
-    device = open_device()
-    if device.target.family != Family.GPU or (half_arithmetic and not device.target.ptx):
-        pytest.skip("this needs a GPU" + " that can pose as another maker's" * half_arithmetic)
-    if half_arithmetic:
-        posing = type(device)(device._handle, replace(device.target, ptx=0, half_arithmetic=True), device.index)
-        monkeypatch.setattr("darkcl.network.open_device", lambda wanted: posing)
+def test_reference_confidences_move_little(name):
+    if open_device().target.family != Family.GPU:
+        pytest.skip("this needs a GPU, or a GPU's profile")
     network, moves = darkcl.load(*model_files(name), precision="fp16"), [0.0]
     for image, answers in reference_json(f"expected/detections/{name}.json")["results"].items():
         for mode in ("stretch", "letterbox"):

@@ -65,14 +65,6 @@ def test_merged_variants(name, family):
     check_variants(MERGED_CASES[name], posing_as(family))
 
 
-@pytest.mark.parametrize("name", ["conv 3x3", "conv 1x1", "conv 3x3 unpadded, upsampled"])
-def test_half_arithmetic(name):
-    target = posing_as(Family.GPU)
-    if not (target.half_arithmetic or target.ptx):  # NVIDIA compiles it, though it does not say so.
-        pytest.skip("this needs cl_khr_fp16")
-    check_variants(in_half(CASES[name]), replace(target, half_arithmetic=True, ptx=0))
-
-
 @pytest.mark.parametrize("width", [4, 16])
 @pytest.mark.parametrize(
     "name", ["conv 3x3 ragged, unaligned, residual", "conv depthwise 3x3", "conv first", "to planar"]

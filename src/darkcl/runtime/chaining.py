@@ -11,11 +11,12 @@ from darkcl.device.target import Target
 from darkcl.graph.core import Array, Shape, Tensor, deferred
 from darkcl.kernels.chain.kernel import MOST_INPUTS, can_link, chained_for
 from darkcl.kernels.chain.op import ARENA, PARAMETERS, Chain
+from darkcl.kernels.conv.costs import LAUNCH_CYCLES
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense, round_up
 from darkcl.runtime.placement import Step
 
 _SHORTEST = 3
-_MOST_CYCLES = 40_000  # A longer step is faster by itself, with tiles that suit it.
+_MOST_CYCLES = LAUNCH_CYCLES  # A longer step is faster by itself, with tiles that suit it.
 _MOST_BYTES = 1 << 29  # Of a chain's tensors and weights, since its kernel counts bytes in ints.
 
 

@@ -17,10 +17,13 @@ from darkcl.kernels.conv.common import (
     window_arguments,
     with_wide_groups,
 )
+from darkcl.kernels.conv.costs import REGISTERS, soft_max, waves
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
 FIRST_PTX = 75  # Turing.
 HOPPER_PTX = 90
+
+_SHARED_BYTES = 227 << 10  # In one of Hopper's compute units.
 
 
 @dataclass(frozen=True)
@@ -126,12 +129,16 @@ WGMMA_TILES = (
 
 
 def _cycles(tiles: Mma, site: Site[Conv], target: Target) -> float:
-    out, steps = convolved(site), tiles.steps(site)
-    per_unit = ceil_div(ceil_div(out.pixels, tiles.tile_m) * ceil_div(out.c, tiles.tile_n), target.compute_units)
-    rate = 3500 if isinstance(tiles, Wgmma) else 2000
-    step = tiles.tile_k * max(tiles.tile_m * tiles.tile_n / rate, (tiles.tile_m + tiles.tile_n) * 2 / 40)
-    resident = min(per_unit, 227 * 1024 // (tiles.ring_bytes + 1024))
-    return per_unit * (steps * max(step, 700 / (tiles.stages - 1) / resident) + 3000 / resident)
+    out, steps, sums = convolved(site), tiles.steps(site), tiles.tile_m * tiles.tile_n
+    resident = min(_SHARED_BYTES // (tiles.ring_bytes + 1024), REGISTERS // (sums + 50 * tiles.threads))
+    per_unit, turns = waves(ceil_div(out.pixels, tiles.tile_m) * ceil_div(out.c, tiles.tile_n), resident, target)
+    multiplying, ahead = (
+        (sums / 4700, tiles.stages - 1 - tiles.lag) if isinstance(tiles, Wgmma) else (sums / 1100, tiles.stages - 1)
+    )
+    step = tiles.tile_k * soft_max(multiplying, (tiles.tile_m + tiles.tile_n) / 31, 2)
+    busy = per_unit * (steps * step + sums / 5.5)
+    waiting = turns * (steps * (870 / ahead + 0.36 * step) + 1800 + 14 * sums / tiles.threads)
+    return soft_max(busy, waiting, 2)
 
 
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:

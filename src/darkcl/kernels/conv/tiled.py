@@ -15,9 +15,11 @@ from darkcl.kernels.conv.common import (
     window_arguments,
     with_wide_groups,
 )
+from darkcl.kernels.conv.costs import REGISTERS, soft_max, waves, with_launches
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+_PRODUCTS_PER_CYCLE = {64: 92, 32: 76, 16: 62}  # In a compute unit, by the sums that a work-item keeps.
 
 
 @dataclass(frozen=True)
@@ -63,17 +65,19 @@ class Tiled(Variant[Conv]):
         return [conv_launch("tiled", summing, target, arguments, items, 4, defines, **needs), *finishing]
 
     def cycles(self, site: Site[Conv], target: Target) -> float:
-        """A model of the time, good enough to rank tilings."""
+        """About how long it takes, without its launches."""
         site = with_wide_groups(site, self.tile_n)
-        weights, out = site.inputs[1].shape, convolved(site)
+        weights, out, sums = site.inputs[1].shape, convolved(site), self.item_m * self.item_n
         steps = ceil_div(ceil_div(weights.h * weights.w * round_up(weights.c, 4), self.tile_k), self.splits)
         tiles = self.splits * ceil_div(out.pixels, self.tile_m) * ceil_div(out.c, self.tile_n)
-        per_unit = ceil_div(tiles, target.compute_units)
-        efficiency = {64: 0.70, 32: 0.60, 16: 0.42}[self.item_m * self.item_n] * (1.5 if self.half_terms else 1)
-        work = self.tile_m * self.tile_n * (steps * self.tile_k + 16) / 128 / efficiency
-        latency = steps * 500 + 2000
-        total = max(per_unit * work, latency + 0.6 * per_unit * work)
-        return total + (self.splits > 1) * (6000 + self.splits * out.size * 8 / (12 * target.compute_units))
+        per_unit, turns = waves(tiles, REGISTERS // (self.threads * (2 * sums + 32)), target)
+        depth = (steps * self.tile_k + 6) / (1.5 if self.half_terms else 1)  # Storing a sum costs as much as 6 terms.
+        busy = per_unit * self.tile_m * self.tile_n * depth / _PRODUCTS_PER_CYCLE[sums]
+        waiting = turns * (540 * steps + 1.6 * sums * depth)
+        return soft_max(busy, waiting) + (self.splits > 1) * self.splits * out.size / (4 * target.compute_units)
+
+    def total_cycles(self, site: Site[Conv], target: Target) -> float:
+        return with_launches(self.cycles(site, target), 1 + (self.splits > 1))
 
 
 TILES = (
@@ -105,7 +109,7 @@ def tilings(site: Site[Conv], target: Target) -> list[Tiled]:
     x = site.inputs[0]
     if target.half_arithmetic and x.half and site.output.half and x.aligned(4) and weights.c % 4 == 0:
         choices += [replace(choice, half_terms=True) for choice in choices if choice.splits == 1]
-    return sorted(choices, key=lambda choice: choice.cycles(site, target))
+    return sorted(choices, key=lambda choice: choice.total_cycles(site, target))
 
 
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:

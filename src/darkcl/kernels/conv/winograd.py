@@ -14,6 +14,7 @@ from darkcl.graph.core import Array, Shape
 from darkcl.graph.windows import Conv
 from darkcl.kernels.conv.blocked import Blocked, blockings
 from darkcl.kernels.conv.common import POINTWISE, conv_launch, convolved, pad_axis
+from darkcl.kernels.conv.costs import with_launches
 from darkcl.kernels.conv.tiled import Tiled, tilings
 from darkcl.kernels.launch import Argument, Launch, Operand, Site, Variant, ceil_div, grid_items, launch, round_up
 
@@ -121,8 +122,8 @@ def _on_gpu(site: Site[Conv], target: Target) -> Iterator[tuple[float, Winograd]
             for product in tilings(_products(site, tile, tiles, 128), target):
                 if product.splits == 1:
                     cycles = product.cycles(_products(site, tile, tiles, product.tile_n), target)
-                    cycles += moved / (12 * target.compute_units) + 14_000
-                    yield cycles / direct.cycles(site, target), Winograd(tile, 2, product)
+                    cycles = with_launches(cycles + moved / (14 * target.compute_units), 3)
+                    yield cycles / direct.total_cycles(site, target), Winograd(tile, 2, product)
 
 
 @lru_cache(maxsize=256)
