@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from commands import rotated_exif
-from PIL import Image
+from PIL import Image, ImageOps
 from support import REFERENCE, needs_reference, net, random_picture, section
 
 import darkcl
@@ -11,7 +11,7 @@ from darkcl import Detections, ImageError, UsageError
 from darkcl.inference.classification import class_scores
 from darkcl.vision import drawing
 from darkcl.vision.geometry import fit
-from darkcl.vision.images import ahead, to_pixels
+from darkcl.vision.images import ahead, is_rotated, to_pixels
 from darkcl.vision.suppression import suppress
 
 GREY = random_picture()[..., 0]
@@ -44,6 +44,15 @@ def test_exif_rotation_is_applied_unless_it_is_turned_off(orientation, turns, tm
     Image.fromarray(random_picture()).save(tmp_path / "a.png", exif=rotated_exif(orientation))
     np.testing.assert_array_equal(to_pixels(tmp_path / "a.png"), np.rot90(random_picture(), turns))
     np.testing.assert_array_equal(to_pixels(tmp_path / "a.png", exif=False), random_picture())
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tiff", "webp"])
+def test_every_orientation_is_applied_once(suffix, tmp_path):
+    for orientation in range(1, 9):
+        Image.fromarray(random_picture()).save(path := tmp_path / f"a.{suffix}", exif=rotated_exif(orientation))
+        with Image.open(path) as image:
+            np.testing.assert_array_equal(to_pixels(path), ImageOps.exif_transpose(image))
+        assert is_rotated(path) == (orientation > 1)
 
 
 def test_a_damaged_exif_block_does_not_spoil_the_picture(tmp_path):

@@ -1,7 +1,6 @@
 """Any picture a user has, as uint8 rows of the network's channels."""
 
 import os
-import struct
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from darkcl.errors import ImageError, UsageError
 from darkcl.formats.text import StrPath, file_errors
@@ -26,6 +25,17 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", "
 MOST_PIXELS = 1 << 27
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+# By EXIF orientation. Pillow's exif_transpose also rewrites the other tags, and fails if one of them is odd.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # We refuse large pictures ourselves, so Pillow need not warn of them.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -55,8 +65,9 @@ def to_pixels(picture: Picture, channels: int = 3, exif: bool = True) -> Pixels:
 def _from_image(image: Image.Image, channels: int, exif: bool) -> Pixels:
     if not 0 < image.width * image.height <= MOST_PIXELS:
         raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MOST_PIXELS} pixels")
-    if exif and _is_rotated(image):
-        image = ImageOps.exif_transpose(image)
+    image.load()  # A TIFF turns itself as it loads.
+    if exif and (turn := _turn(image)) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16 bits at 255.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
@@ -81,14 +92,14 @@ def _from_array(array: NDArray[Any], channels: int) -> Pixels:
 def is_rotated(path: StrPath) -> bool:
     """Whether a readable picture's EXIF tag says to turn or mirror it."""
     with Image.open(path) as image:
-        return _is_rotated(image)
+        return _turn(image) is not None
 
 
-def _is_rotated(image: Image.Image) -> bool:
+def _turn(image: Image.Image) -> Image.Transpose | None:
     try:
-        return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
-    except (SyntaxError, struct.error):  # A damaged tag does not spoil the pixels.
-        return False
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Damaged tags do not spoil the pixels.
+        return None
 
 
 def centre_square(pixels: Pixels) -> Pixels:
