@@ -255,10 +255,10 @@ def test_bench(detector, tmp_path):
     assert min(result["forward_ms"], result["detect_ms"]) > 0
 
 
-@pytest.mark.parametrize("group", [group for group in GROUPS if group])
+@pytest.mark.parametrize("group", GROUPS)
 def test_a_groups_help_lists_its_commands(group, tmp_path):
-    listed = re.findall(r"^  (\w+)  +\w", succeeds(group, "--help", cwd=tmp_path).out, re.MULTILINE)
-    assert listed == sorted(GROUPS[group])
+    listed = re.findall(r"^  (\w+)  +\w", succeeds(*group.split(), "--help", cwd=tmp_path).out, re.MULTILINE)
+    assert listed == sorted([*GROUPS[group], *(other for other in GROUPS if other and not group)])
 
 
 @pytest.mark.parametrize(
