@@ -1,5 +1,5 @@
 // Runs a table of small layers, its links, in one launch. There is one work-group for each compute unit, and before a
-// link they wait until all have finished the link that it reads. A work-group is TEAMS teams in lock-step; each team
+// link they wait until all have finished the link that it reads. A work-group is TEAMS teams, and each team
 // takes a tile of its own or, where tiles are few and deep, one of `splits` shares of a tile's depth.
 #include "fragments.h"
 #include "tensor_tiles.h"
@@ -29,11 +29,12 @@ typedef struct {
 } Place;
 
 HELPER void await_inputs(const Link *link, Place *place) {
-    if (link->after > place->known_finished && get_local_id(0) == 0) {
+    if (link->after <= place->known_finished) return;
+    if (get_local_id(0) == 0) {
         while (load_acquiring(place->finished + link->after) < GROUPS && ++place->polls < MOST_POLLS) {}
         if (place->polls >= MOST_POLLS) *place->overflowed = 1;
     }
-    place->known_finished = MAX(place->known_finished, link->after);
+    place->known_finished = link->after;
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
@@ -76,7 +77,6 @@ HELPER void finish(float8 v, const uint4 residual, const Link *link, const Place
 // The teams that share a tile leave their sums in their rings, and each adds up some of the pieces, in a fixed order.
 HELPER void add_shares(float8 pieces[PIECES], const uint ring, const int share, const int splits) {
     const uint own = ring + MEMBER * 16, apart = THREADS * 16;
-    barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int i = 0; i < PIECES; i++) {
         store_shared(pieces[i].lo, own + 2 * i * apart);
         store_shared(pieces[i].hi, own + (2 * i + 1) * apart);
@@ -90,6 +90,7 @@ HELPER void add_shares(float8 pieces[PIECES], const uint ring, const int share, 
             }
         }
     }
+    barrier(CLK_LOCAL_MEM_FENCE);
 }
 
 HELPER void run_product(const Link *link, Place *place, const uint shared) {
@@ -118,6 +119,7 @@ HELPER void run_product(const Link *link, Place *place, const uint shared) {
         multiply_tile(sum, ring, &patches, place->x, 0, link->x_pitch,
                       weights + (panel * splits + share) * link->steps * WEIGHT_CHUNKS, link->steps, WINDOW_OF(link));
 
+        TEAM_BARRIER();  // The ring is about to be written again.
         float8 pieces[PIECES];
         UNROLL for (int i = 0; i < PIECES; i++) pieces[i] = piece(sum[0], i % 2, i / 2);
         if (splits > 1) add_shares(pieces, ring, share, splits);
@@ -173,8 +175,6 @@ void chain(global const Link *restrict links, const int count, global int *finis
         place.y = BUFFER(link.y_buffer) + link.y_start;
         place.weights = parameters + link.weights_start;
         place.bias = (global const float *)(parameters + link.bias_start);
-        for (int line = link.next_start + ITEM * 128; line < link.next_end; line += (int)get_global_size(0) * 128)
-            PREFETCH_TO_L2(parameters + line);
 
         if (link.kind == PRODUCT) run_product(&link, &place, shared);
         else if (link.kind == DEPTHWISE) run_window(&link, &place, true);

@@ -73,8 +73,7 @@ class _Block:
 
 
 def _pack(parameters: Array, blocks: tuple[_Block | None, ...]) -> Array:
-    parts = [part for block in blocks if block for part in block.pack(parameters.ravel())]
-    return np.concatenate([*parts, np.zeros(_LINE, np.uint8)])
+    return np.concatenate([part for block in blocks if block for part in block.pack(parameters.ravel())])
 
 
 @dataclass(frozen=True)
@@ -112,13 +111,11 @@ class Chained(Variant[Chain]):
         starts = [0, *accumulate(block.bytes if block else 0 for block in blocks)]
         rows = []
         for index, (link, block) in enumerate(zip(links, blocks, strict=True)):
-            parameters = {
-                **{"weights_start": starts[index], "bias_start": starts[index] + (block.weights_bytes if block else 0)},
-                **{"next_start": starts[index + 1], "next_end": starts[min(index + 2, len(links))]},
-            }
+            bias_start = starts[index] + (block.weights_bytes if block else 0)
+            parameters = {"weights_start": starts[index], "bias_start": bias_start}
             rows.append({"after": _last_writer(link, links[:index]), **parameters, **self._work(link, block)})
 
-        packed = site.inputs[PARAMETERS].packed(Shape(1, 1, 1, starts[-1] + _LINE), _pack, blocks, dtype="uint8")
+        packed = site.inputs[PARAMETERS].packed(Shape(1, 1, 1, starts[-1]), _pack, blocks, dtype="uint8")
         buffers = [dense(ARENA, Shape(1, 1, 1, site.op.arena_bytes + 1), "uint8"), site.output, *site.inputs[1:]]
         buffers += [site.output] * (MOST_INPUTS + 2 - len(buffers))
         table, counters = Table(tuple(value for row in rows for value in row.values())), Table((0,) * len(links))

@@ -64,7 +64,7 @@ class Mma(Variant[Conv]):
         arguments: dict[str, Argument] = {"x": x, "weights": Pointer(packed), **window_arguments(site)}
         arguments |= {"panels": panels, "steps": steps}
         defines = self.defines() | {
-            **{"SHARED_BYTES": self.ring_bytes, "POINTWISE": site.op.window == POINTWISE},
+            **{"TEAMS": 1, "SHARED_BYTES": self.ring_bytes, "POINTWISE": site.op.window == POINTWISE},
             **{"GROUPED": site.op.groups > 1, "WHOLE_CHUNKS": weights.shape.c % 8 == 0},
             "WHOLE_TILES": out.c % self.tile_n == 0,
         }

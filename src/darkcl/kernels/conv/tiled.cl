@@ -33,15 +33,15 @@ typedef struct {
 
 HELPER void fetch(Step *step, Patches *patches, READS(x), global const term4 *weights, WINDOW) {
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
-        const bool exists = patch_exists(patches, i, WINDOW_ARGUMENTS);
-        const int at = exists ? patch_offset(patches, i, x_pitch, WINDOW_ARGUMENTS) : x_offset;
+        const bool exists = patch_exists(patches, i, channels);
+        const int at = exists ? patch_offset(patches, i) : x_offset;
         term4 chunk;
         LOAD_TERMS(chunk, at, WHOLE_CHUNKS ? CHUNK : exists ? channels - patches->c : 1)
         step->left[i] = exists ? chunk : (term4)((TERM)0.0f);
     }
     UNROLL for (int i = 0; i < WEIGHT_LOADS; i++)
         step->right[i] = weights[(i * THREADS + (int)get_local_id(0)) % WEIGHT_CHUNKS];
-    advance_patches(patches, TILE_K, WINDOW_ARGUMENTS);
+    advance_patches(patches, x_pitch, WINDOW_ARGUMENTS);
 }
 
 HELPER void share(const Step *step, local TERM *left, local term4 *right) {

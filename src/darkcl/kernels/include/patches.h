@@ -6,19 +6,30 @@ typedef struct {
     int corner[PATCH_ROWS];  // Where the window's top left corner would be in x.
     int top[PATCH_ROWS], left[PATCH_ROWS];
     int c, ky, kx;
+    int shift, inside;  // The tap's distance from the corner, and a bit for each row where it is within the picture.
 } Patches;
 
-HELPER void advance_patches(Patches *patches, const int by, WINDOW) {
-    patches->c += by;
-#if !POINTWISE
-    const int padded = (channels + CHUNK - 1) / CHUNK * CHUNK;
-    ROLLED while (patches->c >= padded) {
-        patches->c -= padded;
+#define PADDED_CHANNELS ((channels + CHUNK - 1) / CHUNK * CHUNK)
+
+HELPER void find_tap(Patches *patches, const int pitch, WINDOW) {
+    ROLLED while (patches->c >= PADDED_CHANNELS) {
+        patches->c -= PADDED_CHANNELS;
         const int wraps = patches->kx + 1 == size_x;
         patches->kx = wraps ? 0 : patches->kx + 1;
         patches->ky += wraps;
     }
-#endif
+    patches->shift = (patches->ky * in_w + patches->kx) * dilation * pitch;
+    patches->inside = 0;
+    UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
+        const bool inside = (patches->ky < size_y) & WITHIN(patches->top[i] + patches->ky * dilation, in_h) &
+                            WITHIN(patches->left[i] + patches->kx * dilation, in_w);
+        patches->inside |= inside ? 1 << i : 0;
+    }
+}
+
+HELPER void advance_patches(Patches *patches, const int pitch, WINDOW) {
+    patches->c += TILE_K;
+    if (!POINTWISE && patches->c >= PADDED_CHANNELS) find_tap(patches, pitch, WINDOW_ARGUMENTS);
 }
 
 // Rows past the last pixel repeat it, and are never stored.
@@ -35,20 +46,16 @@ HELPER void start_patches(Patches *patches, const int first_pixel, const int row
         patches->corner[i] = origin + (((int)picture * in_h + patches->top[i]) * in_w + patches->left[i]) * pitch;
 #endif
     }
-    patches->c = patches->ky = patches->kx = 0;
-    advance_patches(patches, depth, WINDOW_ARGUMENTS);
+    patches->c = depth;
+    patches->ky = patches->kx = patches->shift = 0;
+    if (!POINTWISE) find_tap(patches, pitch, WINDOW_ARGUMENTS);
 }
 
 // Whether row i's chunk is real, not padding. If so, it is at patch_offset().
-HELPER bool patch_exists(const Patches *patches, const int i, WINDOW) {
-#if POINTWISE
-    return patches->c < channels;
-#else
-    return (patches->ky < size_y) & WITHIN(patches->top[i] + patches->ky * dilation, in_h) &
-           WITHIN(patches->left[i] + patches->kx * dilation, in_w);
-#endif
+HELPER bool patch_exists(const Patches *patches, const int i, const int channels) {
+    return POINTWISE ? patches->c < channels : (patches->inside & 1 << i) != 0;
 }
 
-HELPER int patch_offset(const Patches *patches, const int i, const int pitch, WINDOW) {
-    return patches->corner[i] + (patches->ky * in_w + patches->kx) * dilation * pitch + patches->c;
+HELPER int patch_offset(const Patches *patches, const int i) {
+    return patches->corner[i] + (patches->shift + patches->c);
 }

@@ -39,7 +39,8 @@ HELPER float4 load_shared(const uint address) {
     return (float4)(x, y, z, w);
 }
 
-#define PREFETCH_TO_L2(from) __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(from))
+// A barrier for `count` work-items only. Those of number 0 are the whole work-group's.
+#define PARTIAL_BARRIER(number, count) __asm__ volatile("bar.sync %0, " STRING(count) ";" :: "r"(number) : "memory")
 
 // Counters by which one work-group learns that another's stores can be read.
 #define INCREMENT_RELEASING(counter) __asm__ volatile("red.release.gpu.global.add.s32 [%0], 1;" :: "l"(counter) : "memory")

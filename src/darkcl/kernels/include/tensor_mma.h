@@ -3,7 +3,7 @@
 HELPER void settle_sums(float sum[BANDS][WARP_N / 2]) {}
 
 HELPER void begin_step(float sum[BANDS][WARP_N / 2], const uint stage) {
-    barrier(CLK_LOCAL_MEM_FENCE);
+    TEAM_BARRIER();
 }
 
 HELPER void end_step(float sum[BANDS][WARP_N / 2], const uint stage) {

@@ -17,6 +17,8 @@
 #define WARP_COLUMN (MEMBER / 32 % (TILE_N / WARP_N) * WARP_N)
 #define BANDS (WARP_M / 16)
 
+#define TEAM_BARRIER() PARTIAL_BARRIER(TEAMS == 1 ? 0u : 1u + (uint)get_local_id(0) / THREADS, THREADS)
+
 #include "patches.h"
 
 // Chunks change places within a row so that a column of them covers all the banks.
@@ -27,14 +29,14 @@ HELPER void copy_stage(const uint stage, Patches *patches, READS(x), global cons
     const uint first = stage + SWIZZLED(MEMBER / ROW_CHUNKS, MEMBER % ROW_CHUNKS);
     const int bytes = WHOLE_CHUNKS ? 16 : 2 * MIN(CHUNK, channels - patches->c);
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
-        const bool exists = patch_exists(patches, i, WINDOW_ARGUMENTS);
-        global const half *from = x + (exists ? patch_offset(patches, i, x_pitch, WINDOW_ARGUMENTS) : 0);
+        const bool exists = patch_exists(patches, i, channels);
+        global const half *from = x + (exists ? patch_offset(patches, i) : 0);
         COPY_ASYNC(first + i * PATCH_ROW_STEP * ROW_BYTES, from, exists ? bytes : 0);
     }
     UNROLL for (int i = 0; i < WEIGHT_CHUNKS; i += THREADS)
         if (WEIGHT_CHUNKS % THREADS == 0 || i + MEMBER < WEIGHT_CHUNKS)
             COPY_ASYNC(stage + PATCH_BYTES + (i + MEMBER) * 16, weights + MEMBER + i, 16);
-    advance_patches(patches, TILE_K, WINDOW_ARGUMENTS);
+    advance_patches(patches, x_pitch, WINDOW_ARGUMENTS);
 }
 
 #ifdef HOPPER

@@ -9,7 +9,7 @@ HELPER void settle_sums(float sum[BANDS][WARP_N / 2]) {
 
 HELPER void begin_step(float sum[BANDS][WARP_N / 2], const uint stage) {
     SHOW_COPIES_TO_WGMMA();
-    barrier(CLK_LOCAL_MEM_FENCE);
+    TEAM_BARRIER();
     BEGIN_WGMMA();
     const ulong left = tile_descriptor(stage + MEMBER / 128 * 64 * ROW_BYTES, ROW_BYTES);
     const ulong right = tile_descriptor(stage + PATCH_BYTES, ROW_BYTES);
