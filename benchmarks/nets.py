@@ -28,7 +28,7 @@ class Net:
             return self.cfg.with_suffix(".weights")
         path = folder / f"{self.cfg.stem}.weights"
         if not path.exists():
-            path.write_bytes(calibrated_weights(self.cfg))
+            path.write_bytes(calibrated_weights(self.cfg, self.size))
         return path
 
 
@@ -47,14 +47,14 @@ def pictures(name: str, size: int, batch: int = 1) -> np.ndarray:
     return np.ascontiguousarray([np.roll(planes, 7 * index, axis=2) for index in range(batch)])
 
 
-def calibrated_weights(cfg: Path) -> bytes:
+def calibrated_weights(cfg: Path, size: int) -> bytes:
     """Random filters, with each layer scaled to unit variance on a photo.
 
     Weights scaled by 1/sqrt(fan-in) alone shrink the signal at every layer, until any picture gives the same answer.
     """
     rng = np.random.default_rng(0)
-    lowered = Model(read_cfg(cfg)).lower(Shape(1, 160, 160, 3))
-    values = {lowered.input: pictures("giraffe.jpg", 160).transpose(0, 2, 3, 1)}
+    lowered = Model(read_cfg(cfg)).lower(Shape(1, size, size, 3))
+    values = {lowered.input: pictures("giraffe.jpg", size).transpose(0, 2, 3, 1)}
     convolutions = iter(layer.section for layer in lowered.layers if layer.type == "convolutional")
     arrays = []
     for node in lowered.graph.nodes:

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from kernel_cases import CASES, MERGED_CASES, in_half, inputs_for
+from kernel_cases import CASES as CORE_CASES
+from kernel_cases import MERGED_CASES, in_half, inputs_for
+from layer_kernel_cases import CASES as LAYER_CASES
 from support import needs_nvidia
 
 from darkcl.device.device import open_device
@@ -14,6 +16,7 @@ from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.registry import variants
 from darkcl.runtime.trial import Trial, small_case, sources
 
+CASES = CORE_CASES | LAYER_CASES
 EVERY_TILING = bool(os.environ.get("DARKCL_TEST_EVERY_TILING"))
 
 

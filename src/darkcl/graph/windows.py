@@ -99,7 +99,9 @@ class Conv(Op):
             weights = weights._replace(n=sampler.fewer(weights.n), c=x.c)
         else:
             op = replace(self, groups=sampler.fewer(self.groups))
-            weights = weights._replace(n=weights.n // self.groups * op.groups)
+            weights = weights._replace(
+                n=sampler.fewer(weights.n // self.groups) * op.groups, c=sampler.fewer(weights.c)
+            )
             x = x._replace(c=weights.c * op.groups)
         shapes = [Shape(1, 1, 1, weights.n), op.convolved(x, weights)][: len(inputs) - 2]
         scale = (weights.size / weights.n) ** -0.5

@@ -63,6 +63,7 @@ class Plan:
         self._device, self._constants = engine.device, constants
         steps = place(fuse(nodes, outputs), outputs, half)
         self._require_indexable(steps)
+        self._require_possible(steps, half)
         pooled = {step.homes[OUTPUT] for step in steps}.difference(outputs)
         steps, choices = _choose(engine, merge(steps, outputs, engine.target), tuned)
         self._buffers: dict[Hashable, Buffer] = dict((given or {}).items())
@@ -89,6 +90,20 @@ class Plan:
                         f"but the largest on {target.name} is {limit / MIB:.0f} MiB"
                     )
 
+    def _require_possible(self, steps: Sequence[Step], half: bool) -> None:
+        """Refuse before compiling, which takes a Raspberry Pi minutes, what no choice of kernels could fit."""
+        constants = {home.constant.key: home for step in steps for home in step.homes.values() if home.constant}
+        activations, weights = footprint(steps)[0], (2 if half else 4) * sum(t.shape.size for t in constants.values())
+        if activations + weights > self._device.target.memory:
+            self._require_room(activations, weights)
+
+    def _require_room(self, activations: int, weights: int) -> None:
+        if activations + weights > (free := self._device.free_memory):
+            raise OutOfMemoryError(
+                f"this network needs {(activations + weights) / MIB:.0f} MiB of device memory, of which "
+                f"{weights / MIB:.0f} MiB are weights, but {self._device.target.name} has {free / MIB:.0f} MiB free"
+            )
+
     def _allocate(self, steps: Sequence[Step], choices: Mapping[Site[Any], Choice], pooled: Collection[Tensor]) -> None:
         uses, own, uploads = [], {}, {}
         for index, step, operand in _operands(steps, choices):
@@ -102,13 +117,7 @@ class Plan:
             else:
                 uploads[user] = operand.bytes
         pools = memory.share(uses)
-        needed = sum(pool.size for pool in pools) + sum(own.values()) + sum(uploads.values())
-        if needed > (free := self._device.free_memory):
-            name = self._device.target.name
-            raise OutOfMemoryError(
-                f"this network needs {needed / MIB:.0f} MiB of device memory, of which "
-                f"{sum(uploads.values()) / MIB:.0f} MiB are weights, but {name} has {free / MIB:.0f} MiB free"
-            )
+        self._require_room(sum(pool.size for pool in pools) + sum(own.values()), sum(uploads.values()))
         self._buffers |= {tensor: self._device.allocate(size) for tensor, size in own.items() if size}
         for pool in pools:
             self._buffers |= dict.fromkeys(pool.lives, self._device.allocate(pool.size))

@@ -20,7 +20,7 @@ HELPER float largest_magnitude(const floatv v) {
 }
 
 // A value that does not fit raises a flag, and the host runs the network again in float.
-#define guard_parameter_half , global int *restrict overflowed
+#define guard_parameter_half , global int *RESTRICT overflowed
 #define guard_argument_half , overflowed
 #define guard_half(v) if (largest_magnitude(v) > 65504.0f) *overflowed = 1
 #define guard_finite(one) if (!(fabs(one) <= FLT_MAX)) *overflowed = 1
