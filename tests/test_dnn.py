@@ -148,6 +148,12 @@ def test_a_connected_layer_can_be_read_before_its_batch_norm(tmp_path):
     assert_same(ours.forward(["fullyConnected_0", "bn_0"]), expected, **TOLERANCE)
 
 
+def test_a_softmax_keeps_its_inputs_shape(tmp_path):
+    ours = dnn.readNet(*write_model(tmp_path, net(16, 16) + conv(8) + section("softmax") + section("cost")))
+    ours.setInput(random_input(2, 3, 4, 6))
+    assert [each.shape for each in ours.forward(["softmax_1", "identity_2"])] == [(2, 8, 4, 6)] * 2
+
+
 def test_files_and_buffers_give_one_model(detector):
     cfg, weights = detector
     text, numbers = cfg.read_bytes(), weights.read_bytes()

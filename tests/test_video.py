@@ -114,6 +114,34 @@ def test_a_varying_rate_and_an_odd_size(demo):
     assert pictures[0].shape == (50, 66, 3)
 
 
+def test_ten_bits_wide_pixels_and_a_longer_sound_track(demo, capsys):
+    with av.open("in.mkv", "w") as container:
+        video = container.add_stream("libx264", 25, width=64, height=48, pix_fmt="yuv420p10le")
+        video.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        sound = container.add_stream("pcm_s16le", 8000, layout="mono")
+        for index in range(5):
+            container.mux(video.encode(av.VideoFrame.from_ndarray(numbered_picture(index))))
+        container.mux(video.encode())
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 24000), np.int16), layout="mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        container.mux(sound.encode(silence))
+    assert demo("in.mkv", "-out_filename", "out.mp4", "-dontdraw_bbox") == 0
+    assert "warning" not in capsys.readouterr().err
+    assert [number_of(each) for each in read_video("out.mp4")[2]] == list(range(5))
+    with av.open("out.mp4") as container:
+        assert container.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
+
+
+@pytest.mark.filterwarnings("ignore::darkcl.DarkclWarning")  # FFmpeg takes the join for damage.
+def test_joined_recordings_of_two_sizes(demo):
+    parts = [Path(write_video("in.ts", 10, size=size)).read_bytes() for size in [(64, 48), (96, 64)]]
+    Path("in.ts").write_bytes(b"".join(parts))
+    assert demo("in.ts", "-out_filename", "out.mp4") == 0
+    _, times, pictures = read_video("out.mp4")
+    np.testing.assert_allclose(times, np.arange(20) / 25, atol=1e-3)
+    assert {each.shape for each in pictures} == {(48, 64, 3)}
+
+
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("degrees", [0, 90, 180, -90])
 def test_frames_are_turned_as_a_player_shows_them(demo, degrees, mirrored):
@@ -269,6 +297,12 @@ def test_frames_from_python_may_share_one_array(detector):
 
     frames = list(darkcl.detect_video(darkcl.load(*detector), capture(), 0.9))
     assert [number_of(frame.pixels) for frame in frames] == list(range(20))
+
+
+@pytest.mark.parametrize("source", [None, numbered_picture(0), [1.5]])
+def test_what_is_no_video_is_refused(detector, source):
+    with pytest.raises(darkcl.UsageError):
+        list(darkcl.detect_video(darkcl.load(*detector), source))
 
 
 def test_leaving_the_loop_stops_the_threads(detector, tmp_path):

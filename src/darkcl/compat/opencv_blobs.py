@@ -16,6 +16,7 @@ Size = Sequence[int]  # Width, then height.
 CV_8U, CV_32F = 0, 5
 
 _ONE = 2048  # OpenCV resizes bytes in fixed point.
+_STRIP = 16  # Rows resized at once, so that the sums stay in the processor's cache.
 
 
 def blobFromImage(
@@ -95,24 +96,20 @@ def _fitted(picture: Array, width: int, height: int, crop: bool) -> Array:
     if crop:
         across = down = float(max(np.float32(width) / np.float32(w), np.float32(height) / np.float32(h)))
     exact = picture.dtype == np.uint8
-    (above, below), (upper, lower) = _taps(h, height, down, 1, exact, clamped=False)
-    (left, right), (first, second) = _taps(w, width, across, channels, exact, clamped=True)
-
-    def resized_across(rows: Array) -> Array:
-        lines = picture[rows].reshape(height, -1)
-        sums: Array = lines.take(left, axis=1) * first
-        sums += lines.take(right, axis=1) * second
-        return sums
-
-    if not exact:
-        blended = resized_across(above) * upper[:, None] + resized_across(below) * lower[:, None]
-    else:
-        top, bottom = (
-            (resized_across(rows) >> 4) * share[:, None] >> 16 for rows, share in ((above, upper), (below, lower))
-        )
-        blended = (top + bottom + 2) >> 2
-    result: Array = blended.reshape(height, width, channels)
-    return result
+    rows, row_weights = _taps(h, height, down, 1, exact, clamped=False)
+    (left, right), (left_weights, right_weights) = _taps(w, width, across, channels, exact, clamped=True)
+    result = np.empty((height, width * channels), picture.dtype)
+    for start in range(0, height, _STRIP):
+        strip = slice(start, start + _STRIP)
+        lines = picture[rows[:, strip]].reshape(2, -1, w * channels)  # Those above each new row, and those below.
+        sums = lines.take(left, axis=2) * left_weights
+        sums += lines.take(right, axis=2) * right_weights
+        if exact:
+            upper, lower = (sums >> 4) * row_weights[:, strip, None] >> 16
+            result[strip] = (upper + lower + 2) >> 2
+        else:
+            result[strip] = (sums * row_weights[:, strip, None]).sum(axis=0)
+    return result.reshape(height, width, channels)
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from darkcl.compat.opencv_blobs import Scalar, per_channel
 from darkcl.compat.opencv_layers import Layer, opencv_layers
 from darkcl.compat.opencv_nms import suppress_rows
-from darkcl.compat.taps import Output, Rows, tapped
+from darkcl.compat.taps import Output, tapped
 from darkcl.device.device import open_device
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.cfg import parse_cfg, read_cfg
@@ -197,14 +197,11 @@ class Net:
         return outputs
 
     def _shaped(self, layer: Layer, values: Array) -> Array:
-        darknet = self._model.native.layers
-        if isinstance(layer._tap, Rows) and (head := darknet[layer._tap.layer].head):
-            rows = values.reshape(len(values), -1, 5 + head.coding.classes)
-            if layer._nms and self._suppresses:
-                for picture in rows:
-                    suppress_rows(picture, layer._nms)
-            return rows[0] if len(rows) == 1 else rows
-        index = layer._tap.layer
-        while index and darknet[index].type in ("softmax", "dropout", "cost"):  # These keep their input's shape.
-            index -= 1
-        return values.reshape(len(values), -1) if darknet[index].type == "connected" else values
+        head = self._model.native.layers[layer._tap.layer].head
+        if not (head and layer.type == "Region"):
+            return values
+        rows = values.reshape(len(values), -1, 5 + head.coding.classes)
+        if layer._nms and self._suppresses:
+            for picture in rows:
+                suppress_rows(picture, layer._nms)
+        return rows[0] if len(rows) == 1 else rows

@@ -24,7 +24,17 @@ class Tap(ABC):
 
     @abstractmethod
     def tensor(self, lowered: Lowered) -> Tensor:
-        """A new tensor of the graph. It is read as NCHW if it is planar, and else as NHWC."""
+        """A new tensor of the graph. It is stored as NCHW if it is planar, and else as NHWC."""
+
+    def shape(self, lowered: Lowered, tensor: Tensor) -> tuple[int, ...]:
+        """Of the array that `tensor` is read as, which is OpenCV's."""
+        index = self.layer
+        while index and lowered.layers[index].type in ("softmax", "dropout", "cost"):  # These keep their input's.
+            index -= 1
+        n, h, w, c = (tensor if index == self.layer else lowered.layers[index].tensor).shape
+        if not tensor.planar:
+            return n, h, w, c
+        return (n, c) if lowered.layers[index].type == "connected" else (n, c, h, w)
 
     def _nodes(self, lowered: Lowered) -> list[Node]:
         return [node for node in lowered.graph.nodes if node.label.startswith(f"layer {self.layer} ")]
@@ -94,6 +104,7 @@ class TapPass:
         lowered = runner.model.lower(shape, hier)
         lowered.graph.label = "the outputs"
         self._outputs = [tap.tensor(lowered) for tap in taps]
+        self._shapes = [tap.shape(lowered, tensor) for tap, tensor in zip(taps, self._outputs, strict=True)]
         self._device, self._half = runner.device, runner.half
         self._plan = runner.plan(lowered.graph, [*self._outputs, *(state.after for state in lowered.states)])
         self._input = self._plan.buffer(lowered.input)
@@ -103,19 +114,15 @@ class TapPass:
         self._device.write(self._input, x)
         self._states.recall(first_row)
         self._plan.run()
-        results = [self._read(tensor) for tensor in self._outputs]
+        results: list[Array] = [np.empty(shape, np.float32) for shape in self._shapes]
+        for tensor, values in zip(self._outputs, results, strict=True):
+            self._device.read(self._plan.buffer(tensor), values)
         if self._half:
             self._device.read(self._plan.overflow, flag := np.empty(1, np.int32))
             if flag[0]:
                 raise OverflowError
         self._states.keep(first_row)
         return results
-
-    def _read(self, tensor: Tensor) -> Array:
-        n, h, w, c = tensor.shape
-        values = np.empty((n, c, h, w) if tensor.planar else (n, h, w, c), np.float32)
-        self._device.read(self._plan.buffer(tensor), values)
-        return values
 
 
 def tapped(runner: Runner, x: Array, taps: tuple[Tap, ...], hier: float | None = None) -> list[Array]:

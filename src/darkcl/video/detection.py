@@ -7,6 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from darkcl.errors import UsageError
 from darkcl.extras import require
 from darkcl.formats.text import StrPath
@@ -56,6 +58,8 @@ def detect_video(
         return detected(video.pictures(), video.live, detect)
     if not isinstance(source, Iterable):
         raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
+    if isinstance(source, np.ndarray) and source.ndim != 4:
+        raise UsageError(f"an array of frames is (count, height, width, 3), not {source.shape}; see Network.detect")
     # A copy, since capture loops often fill one array again and again.
     return detected(((None, to_pixels(picture).copy()) for picture in source), False, detect)
 
