@@ -10,7 +10,7 @@ from darkcl.graph.expression import COPY, Pointwise, apply, operand
 from darkcl.graph.movement import Gather, Upsample
 from darkcl.graph.pictures import BoxCoding, Decode, Resize
 from darkcl.graph.softmax import Softmax
-from darkcl.graph.windows import Conv, Pool, PooledConv, Window
+from darkcl.graph.windows import Conv, Pool, PooledConv, SeparableConv, Window
 from darkcl.kernels.launch import OUTPUT, Site, dense, round_up
 
 
@@ -41,6 +41,13 @@ def conv(
     if residual:
         inputs.append(view(3, op.convolved(inputs[0].shape, inputs[1].shape), offset))
     return site(op, *inputs, offset=offset)
+
+
+def separable(x, filters, size, stride, **options):
+    first = conv(x, x[3], size, stride, groups=x[3], activation="leaky")
+    second = conv(first.output.shape, filters, 1, **options)
+    rest = [replace(each, slot=slot) for slot, each in enumerate(second.inputs[1:], 3)]
+    return site(SeparableConv(first.op, second.op), *first.inputs, *rest)
 
 
 def pool(x, size, stride, kind="max", padding=None):
@@ -100,6 +107,12 @@ CASES = {
 MERGED_CASES = {
     "conv first, pooled": conv((2, 7, 43, 3), 20, planar=True, kind=PooledConv, activation="leaky"),
     "conv 3x3, pooled": conv((2, 6, 11, 32), 32, kind=PooledConv, activation="leaky"),
+}
+
+
+SEPARABLE_CASES = {
+    "3x3, residual": separable((2, 4, 23, 20), 37, 3, 1, residual=True),
+    "5x5 stride 2, narrow": separable((1, 7, 9, 8), 3, 5, 2, activation="mish", upsample=2),
 }
 
 

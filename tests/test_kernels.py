@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from kernel_cases import CASES as CORE_CASES
-from kernel_cases import MERGED_CASES, in_half, inputs_for
+from kernel_cases import MERGED_CASES, SEPARABLE_CASES, in_half, inputs_for
 from layer_kernel_cases import CASES as LAYER_CASES
 from support import needs_nvidia
 
@@ -66,6 +66,12 @@ def test_variants_on_halves(name):
 @pytest.mark.parametrize("name", MERGED_CASES)
 def test_merged_variants(name, family):
     check_variants(MERGED_CASES[name], posing_as(family))
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.parametrize("name", SEPARABLE_CASES)
+def test_separable_variants(name, width):
+    check_variants(SEPARABLE_CASES[name], replace(posing_as(Family.CPU), vector_width=width, compute_units=1))
 
 
 @pytest.mark.parametrize("width", [4, 16])

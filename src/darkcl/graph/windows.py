@@ -123,6 +123,34 @@ class PooledConv(Conv):
 
 
 @dataclass(frozen=True)
+class SeparableConv(Op):
+    """One convolution after another. The inputs are the first's three, then the rest of the second's."""
+
+    depthwise: Conv  # Its activation is one of SLOPES.
+    pointwise: Conv
+
+    def _second(self, inputs: tuple[Shape, ...]) -> tuple[Shape, ...]:
+        return self.depthwise.shape(*inputs[:3]), *inputs[3:]
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.pointwise.shape(*self._second(inputs))
+
+    def operations(self, *inputs: Shape) -> int:
+        return self.depthwise.operations(*inputs[:3]) + self.pointwise.operations(*self._second(inputs))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.pointwise.evaluate(self.depthwise.evaluate(*inputs[:3]), *inputs[3:])
+
+    def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
+        depthwise, first = self.depthwise.sample(inputs[:3], sampler)
+        assert isinstance(depthwise, Conv)
+        between, filters = depthwise.shape(*(Shape(*array.shape) for array in first)), sampler.fewer(inputs[3].n)
+        weights = sampler.noise(Shape(filters, 1, 1, between.c), between.c**-0.5)
+        shapes = [Shape(1, 1, 1, filters), between._replace(c=filters)][: len(inputs) - 4]
+        return replace(self, depthwise=depthwise), [*first, weights, *map(sampler.noise, shapes)]
+
+
+@dataclass(frozen=True)
 class Pool(Op):
     """The largest or the mean of the values under the window. Padding never counts."""
 

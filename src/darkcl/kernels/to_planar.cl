@@ -2,14 +2,20 @@
 // the writes are contiguous, and each reads a whole vector of channels.
 #include "operands.h"
 
-#define FETCH(i, t) LOAD_SOME(values[i], t, STRIDED_AT(t, n, 0, pixel, c), channels - c)
+#define FETCH(i, t) LOAD_SOME(values[i], t, STRIDED_AT(t, n, 0, pixel, c), count)
+#define MOVE(lanes_wanted)                                                     \
+    {                                                                          \
+        const int count = (lanes_wanted);                                      \
+        floatv values[INPUTS];                                                 \
+        EACH_OPERAND(FETCH)                                                    \
+        const floatv result = formula(values);                                 \
+        STORE_LANES(result, (n * channels + c) * area + pixel, count, area)    \
+    }
 
 kernel void to_planar(OPERANDS, WRITES_Y, const int rows, const int vectors, const int area, const int channels) {
     FOR_EACH(row, rows, pixel, area, once, 1, 1) {
         const int n = row / vectors, c = (row - n * vectors) * WIDTH + once;
-        floatv values[INPUTS];
-        EACH_OPERAND(FETCH)
-        const floatv result = formula(values);
-        STORE_LANES(result, (n * channels + c) * area + pixel, channels - c, area)
+        // A whole vector needs no test for each lane.
+        if (c + WIDTH <= channels) MOVE(WIDTH) else MOVE(channels - c)
     }
 }

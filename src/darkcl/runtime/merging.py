@@ -5,12 +5,14 @@ Unlike fusion in the graph, this depends on the device. A merged step has no bas
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from darkcl.device.target import Target
 from darkcl.graph.activations import SLOPES
 from darkcl.graph.core import Tensor
-from darkcl.graph.windows import Conv, Pool, PooledConv
+from darkcl.graph.windows import Conv, Pool, PooledConv, SeparableConv
+from darkcl.kernels.conv.common import POINTWISE
 from darkcl.kernels.launch import OUTPUT, Site
 from darkcl.kernels.registry import variants
 from darkcl.runtime.chaining import chain_small_steps
@@ -29,15 +31,20 @@ def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -
         between = first.homes[OUTPUT]
         private = rest and uses[between] == 2 and rest[0].homes[0] is between
         whole = private and rest[0].site.inputs[0].shape == first.site.output.shape
-        merged = _pooled(first, rest[0], target) if whole else None
+        merged = None
+        if whole and _is_simple(first.site):
+            merged = _pooled(first, rest[0], target) or _separable(first, rest[0], target)
         yield merged or first
         index += 2 if merged else 1
 
 
+def _is_simple(site: Site[Any]) -> bool:
+    """A convolution with a bias and a rectifier, and no more."""
+    return type(site.op) is Conv and len(site.inputs) == 3 and site.op.activation in SLOPES and site.op.upsample == 1
+
+
 def _pooled(first: Step, second: Step, target: Target) -> Step | None:
     conv, pool, between = first.site.op, second.site.op, first.site.output.shape
-    if type(conv) is not Conv or len(first.site.inputs) != 3 or conv.activation not in SLOPES or conv.upsample > 1:
-        return None
     if type(pool) is not Pool or (pool.kind, pool.window.size, pool.window.stride) != ("max", (2, 2), (2, 2)):
         return None
     if pool.window.lead != (0, 0) or second.site.output.shape[1:3] != (between.h // 2, between.w // 2):
@@ -47,6 +54,19 @@ def _pooled(first: Step, second: Step, target: Target) -> Step | None:
     if _best_kind(site, target) is not _best_kind(first.site, target) or not _best_kind(site, target):
         return None
     return Step(site, first.homes | {OUTPUT: second.homes[OUTPUT]}, f"{first.label} and its pool", (first, second))
+
+
+def _separable(first: Step, second: Step, target: Target) -> Step | None:
+    deep, point, (_, *rest) = first.site.op, second.site.op, second.site.inputs
+    if not deep.groups == first.site.inputs[0].shape.c == first.site.output.shape.c:
+        return None
+    if type(point) is not Conv or point.window != POINTWISE or point.groups > 1 or len(rest) < 2:
+        return None
+    moved = [replace(each, slot=slot) for slot, each in enumerate(rest, 3)]
+    site = Site(SeparableConv(deep, point), (*first.site.inputs, *moved), second.site.output)
+    homes = first.homes | {new.slot: second.homes[old.slot] for new, old in zip(moved, rest, strict=True)}
+    step = Step(site, homes | {OUTPUT: second.homes[OUTPUT]}, f"{first.label} and {second.label}", (first, second))
+    return step if _best_kind(site, target) else None
 
 
 def _best_kind(site: Site[Any], target: Target) -> type | None:

@@ -1,20 +1,8 @@
-// Convolution for CPUs. PIXELS x VECTORS sums stay in registers while the weights stream past; each input value is
-// broadcast straight from where it lies, so nothing is repacked. A work-item takes one panel of filters over a run
-// of pixels that fits in cache, and the next work-items take the other panels over the same run.
+// Convolution for CPUs, with no repacking of the input. A work-item takes one panel of filters over a run of pixels
+// that fits in cache, and the next work-items take the other panels over the same run.
 #include "epilogue.h"
+#include "register_block.h"
 #include "window.h"
-
-#define PANEL (VECTORS * WIDTH)
-
-HELPER void accumulate(floatv sum[PIXELS][VECTORS], global const float *const from[PIXELS],
-                       global const floatv *weights, const int channels) {
-    DEPTH_LOOP for (size_t c = 0; c < (size_t)channels; c++) {
-        UNROLL for (int i = 0; i < PIXELS; i++) {
-            const floatv value = SPLAT(from[i][c]);
-            UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = value * weights[c * VECTORS + (size_t)j] + sum[i][j];
-        }
-    }
-}
 
 kernel void blocked(READS(x), global const floatv *restrict weights, global const float *restrict zeros, WINDOW,
                     const int run, const int panels, EPILOGUE) {
@@ -22,18 +10,21 @@ kernel void blocked(READS(x), global const floatv *restrict weights, global cons
     const int runs = (pixels + run - 1) / run, group = ITEM / (panels * runs);
     const int panel = group * panels + ITEM % panels, begin = ITEM / panels % runs * run, end = MIN(begin + run, pixels);
     global const float *input = x + x_offset + group * channels;
-    weights += panel * size_y * size_x * channels * VECTORS;
+    const int depth = size_y * size_x * channels;
+    weights += panel * depth * VECTORS;
 #if !POINTWISE
     int column = begin % out_w, row = begin / out_w % out_h, picture = begin / out_w / out_h;
 #endif
 
     for (int first = begin; first < end; first += PIXELS) {
+        // The first VECTORS blocks between them fetch the next work-item's panel.
+        global const floatv *upcoming = weights + (VECTORS + MIN((first - begin) / PIXELS, VECTORS - 1)) * depth;
         floatv sum[PIXELS][VECTORS];
         global const float *from[PIXELS];
         UNROLL for (int i = 0; i < PIXELS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = SPLAT(0.0f);
 #if POINTWISE
         UNROLL for (int i = 0; i < PIXELS; i++) from[i] = input + MIN(first + i, end - 1) * x_pitch;
-        accumulate(sum, from, weights, channels);
+        accumulate(sum, from, weights, channels, upcoming);
 #else
         int top[PIXELS], left[PIXELS], corner[PIXELS];
         UNROLL for (int i = 0; i < PIXELS; i++) {
@@ -52,13 +43,11 @@ kernel void blocked(READS(x), global const floatv *restrict weights, global cons
                     const bool inside = WITHIN(top[i] + ky * dilation, in_h) & WITHIN(left[i] + kx * dilation, in_w);
                     from[i] = inside ? input + (corner[i] + shift) : zeros;
                 }
-                accumulate(sum, from, weights + (ky * size_x + kx) * channels * VECTORS, channels);
+                const int done = (ky * size_x + kx) * channels;
+                accumulate(sum, from, weights + done * VECTORS, channels, upcoming + done);
             }
         }
 #endif
-        UNROLL for (int i = 0; i < PIXELS; i++)
-            UNROLL for (int j = 0; j < VECTORS; j++)
-                if (first + i < end && panel * PANEL + j * WIDTH < filters)
-                    FINISH(sum[i][j], first + i, panel * PANEL + j * WIDTH);
+        FINISH_BLOCK(sum, first, end - first, panel)
     }
 }

@@ -9,11 +9,12 @@ from darkcl.device.target import Family, Target
 from darkcl.graph.core import Array, Shape
 from darkcl.graph.windows import Conv
 from darkcl.kernels.conv.common import POINTWISE, conv_launch, convolved, panels, window_arguments, with_wide_groups
-from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
+from darkcl.kernels.launch import Argument, Launch, Operand, Pointer, Site, Variant, ceil_div, round_up
 
 # (pixels, vectors) that fill the register file: 16 registers with AVX2 and SSE, 32 with AVX-512.
 _BLOCKS = {16: ((6, 4), (8, 2), (8, 1)), 8: ((6, 2), (4, 3), (8, 1)), 4: ((6, 2), (4, 3), (8, 1))}
 _RUN_BYTES = 128 << 10  # A run's input stays in the second-level cache beside a panel of weights.
+_PANEL_BYTES = 512 << 10  # Two must fit there, since the next is fetched while one is used.
 _ITEMS_PER_CORE = 8
 
 
@@ -27,6 +28,16 @@ class Blocked(Variant[Conv]):
     def tile_n(self) -> int:
         return self.width * self.vectors
 
+    def defines(self, filters: int) -> dict[str, int | str]:
+        """What register_block.h needs."""
+        return {"PIXELS": self.pixels, "VECTORS": self.vectors, "RAGGED": filters < self.width}
+
+    def packed(self, weights: Operand) -> Operand:
+        filters = weights.shape.n
+        if filters > self.width and filters % self.width:
+            weights = weights.packed(weights.shape._replace(n=round_up(filters, self.width)), _overlap_last, self.width)
+        return panels(weights, self.tile_n)
+
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
         site = with_wide_groups(site, self.tile_n)
         (x, weights, *_), out, groups = site.inputs, convolved(site), site.op.groups
@@ -34,7 +45,7 @@ class Blocked(Variant[Conv]):
         run = self._run(site, target, panel_count * groups)
         arguments: dict[str, Argument] = {
             "x": x,
-            "weights": Pointer(panels(weights, self.tile_n)),
+            "weights": Pointer(self.packed(weights)),
             "zeros": Pointer(weights.packed(Shape(1, 1, 1, weights.shape.c), _zeros)),
             **window_arguments(site),
             **{"run": run, "panels": panel_count},
@@ -42,8 +53,7 @@ class Blocked(Variant[Conv]):
         pointwise = site.op.window == POINTWISE
         if pointwise:
             arguments["zeros"] = arguments["weights"]
-        defines: dict[str, int | str] = {"PIXELS": self.pixels, "VECTORS": self.vectors, "POINTWISE": pointwise}
-        defines["DEPTH_LOOP"] = '_Pragma("unroll 2")'
+        defines: dict[str, int | str] = {**self.defines(out.c), "INPUT_SPACE": "global", "POINTWISE": pointwise}
         items = groups * panel_count * ceil_div(out.pixels, run)
         turns = ceil_div(run, self.pixels) * site.op.window.taps * (weights.shape.c + 2)
         return [conv_launch("blocked", site, target, arguments, items, self.width, defines, turns=turns)]
@@ -57,11 +67,15 @@ class Blocked(Variant[Conv]):
         return round_up(ceil_div(pixels, runs), self.pixels)
 
 
+def _overlap_last(weights: Array, width: int) -> Array:
+    return np.concatenate([weights[: len(weights) // width * width], weights[-width:]])
+
+
 def _zeros(weights: Array) -> Array:
     return np.zeros(weights.shape[3], np.float32)
 
 
-def blockings(filters: int, target: Target) -> list[Blocked]:
+def blockings(filters: int, target: Target, depth: int = 1) -> list[Blocked]:
     """Best first: the fewest cycles on the padded filters. One vector alone is bound by its loads."""
     choices = [
         Blocked(width, pixels, vectors)
@@ -70,11 +84,17 @@ def blockings(filters: int, target: Target) -> list[Blocked]:
         for pixels, vectors in _BLOCKS[width]
     ]
     slowdown = {1: 1.4, 2: 1.0, 3: 1.02, 4: 0.95}
-    return sorted(choices, key=lambda b: (round_up(filters, b.tile_n) / b.width * slowdown[b.vectors], b.width))
+
+    def cycles(choice: Blocked) -> float:
+        spills = 4 * depth * choice.tile_n > _PANEL_BYTES and choice.vectors > 2
+        return round_up(filters, choice.tile_n) / choice.width * slowdown[choice.vectors] * (1.3 if spills else 1)
+
+    return sorted(choices, key=lambda choice: (cycles(choice), choice.width))
 
 
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
     if target.family == Family.CPU and not site.inputs[0].planar and not site.inputs[0].half:
-        filters = convolved(site).c // site.op.groups
-        choices = blockings(filters if site.op.groups == 1 else max(filters, 2 * target.vector_width), target)
+        weights, groups = site.inputs[1].shape, site.op.groups
+        filters = weights.n if groups == 1 else max(weights.n // groups, 2 * target.vector_width)
+        choices = blockings(filters, target, weights.size // weights.n)
         yield from sorted(choices, key=lambda choice: with_wide_groups(site, choice.tile_n).inputs[1].shape.c)

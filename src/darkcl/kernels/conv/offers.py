@@ -1,10 +1,20 @@
 """The kinds of convolution kernel, in the order in which they are asked."""
 
 from darkcl.graph.core import Op
-from darkcl.graph.windows import Conv, PooledConv
+from darkcl.graph.windows import Conv, PooledConv, SeparableConv
 from darkcl.kernels.chain import kernel as chain
 from darkcl.kernels.chain.op import Chain
-from darkcl.kernels.conv import blocked, plain, sliding, tensor_cores, tensor_stem, tiled, videocore, winograd
+from darkcl.kernels.conv import (
+    blocked,
+    plain,
+    separable,
+    sliding,
+    tensor_cores,
+    tensor_stem,
+    tiled,
+    videocore,
+    winograd,
+)
 from darkcl.kernels.launch import Offer
 
 _FIRST = (tensor_stem.offer, sliding.offer)
@@ -14,5 +24,6 @@ _DIRECT = (blocked.offer, tiled.offer, videocore.offer)
 CONV_OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     Conv: (*_FIRST, tensor_cores.offer, winograd.offer_faster, *_DIRECT, winograd.offer_slower, plain.offer),
     PooledConv: (*_FIRST, winograd.offer_faster, winograd.offer_slower),
+    SeparableConv: (separable.offer,),
     Chain: (chain.offer,),
 }

@@ -14,12 +14,13 @@ HELPER void add_row(floatv sum[PIXELS][VECTORS], global const float *line, READS
     float values[SPAN];
     UNROLL for (int step = 0; step < SPAN; step++) {
         const int in_x = guarded ? CLAMP(left + step, 0, in_w - 1) : left + step;
-        const float loaded = line[in_x];
+        const float loaded = guarded ? line[in_x] : (line + left)[step];
         values[step] = in_x == left + step ? loaded : 0.0f;
     }
-    UNROLL for (int kx = 0; kx < SIZE; kx++) {
+    weights += AT(weights, tap, filter);
+    UNROLL for (int kx = 0; kx < SIZE; kx++, weights += CHANNELS * weights_pitch) {
         UNROLL for (int j = 0; j < VECTORS; j++) {
-            const floatv weight = LOAD(weights, AT(weights, tap + kx * CHANNELS, filter + j * WIDTH));
+            const floatv weight = LOAD(weights, j * WIDTH);
             UNROLL for (int i = 0; i < PIXELS; i++) sum[i][j] = values[i * STRIDE + kx] * weight + sum[i][j];
         }
     }

@@ -17,7 +17,6 @@
 #define AT(t, pixel, c) (t##_offset + (pixel) * t##_pitch + (c))
 #define LOAD(t, at) PASTE(load_, t##_access)(t + (at))
 #define LOAD_ONE(t, at) PASTE(load_one_, t##_type)(t + (at))
-#define STORE_ONE(v, at) PASTE(store_one_, y_type)(v, y + (at))
 #define load_one_float(p) (*(p))
 #define store_one_float(v, p) (*(p) = (v))
 
@@ -47,8 +46,9 @@
         float lanes[WIDTH];                                                   \
         PASTE(guard_, y_type)(v);                                             \
         store_float(v, lanes);                                                \
-        UNROLL for (int lane = 0; lane < WIDTH; lane++)                       \
-            if (lane < (count)) STORE_ONE(lanes[lane], (at) + lane * (step)); \
+        global y_type *to = y + (at);                                         \
+        UNROLL for (int lane = 0; lane < WIDTH; lane++, to += (step))         \
+            if (lane < (count)) PASTE(store_one_, y_type)(lanes[lane], to);   \
     }
 
 // Runs the next statement for each row, column and `step` channels. On a CPU a work-item takes a whole row, and a

@@ -1,0 +1,58 @@
+"""A depthwise convolution and the 1x1 convolution after it in one launch, for CPUs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from darkcl.device.target import Family, Target
+from darkcl.graph.activations import SLOPES
+from darkcl.graph.windows import SeparableConv
+from darkcl.kernels.conv.blocked import Blocked, blockings
+from darkcl.kernels.conv.common import conv_launch, panels
+from darkcl.kernels.conv.sliding import geometry, slides
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, dense, vector_widths
+
+_BLOCK = 10
+_MOST_CHANNELS = 512
+_MOST_WEIGHTS = 1 << 15  # Every block of pixels reads them all, so they must stay in cache.
+
+
+@dataclass(frozen=True)
+class Separable(Variant[SeparableConv]):
+    deep_width: int
+    product: Blocked
+
+    def launches(self, site: Site[SeparableConv], target: Target) -> list[Launch]:
+        x, taps, deep_bias, weights, *rest = site.inputs
+        between = dense("between", site.op.depthwise.shape(x.shape, taps.shape))
+        sizes, defines = geometry(Site(site.op.depthwise, (x, taps), between))
+        arguments: dict[str, Argument] = {
+            **{"x": x, "taps": Pointer(panels(taps, x.shape.c)), "deep_bias": Pointer(deep_bias)},
+            **{"deep_slope": SLOPES[site.op.depthwise.activation], "weights": Pointer(self.product.packed(weights))},
+            **{"channels": x.shape.c, **sizes},
+        }
+        defines |= self.product.defines(weights.shape.n)
+        # The odd pitch keeps the block's rows from falling into the same cache sets.
+        defines |= {
+            "INPUT_SPACE": "private",
+            "DEEP_WIDTH": self.deep_width,
+            "BLOCK": _BLOCK,
+            "BETWEEN_PITCH": _MOST_CHANNELS + 16,
+        }
+        second, rows = (
+            Site(site.op.pointwise, (between, weights, *rest), site.output),
+            between.shape.n * between.shape.h,
+        )
+        return [conv_launch("separable", second, target, arguments, rows, self.product.width, defines)]
+
+
+def offer(site: Site[SeparableConv], target: Target) -> Iterator[Variant[SeparableConv]]:
+    x, weights, out = site.inputs[0], site.inputs[3].shape, site.output.shape
+    deep_width = vector_widths(target, x.shape.c, x)[0]
+    small = x.shape.c <= _MOST_CHANNELS and weights.size <= _MOST_WEIGHTS
+    # Rows are its only parallel work.
+    busy = out.n * out.h >= target.compute_units // 2
+    if target.family == Family.CPU and small and busy and deep_width > 1 and slides(site.op.depthwise.window):
+        width = blockings(weights.n, target)[0].width
+        vectors = 2 if weights.n > width else 1
+        # Twenty sums need AVX-512's 32 registers.
+        yield Separable(deep_width, Blocked(width, _BLOCK if vectors == 1 or width == 16 else _BLOCK // 2, vectors))
