@@ -162,10 +162,12 @@ class Device:
             pinned, _ = cl.enqueue_map_buffer(self._queue, buffer.handle, access, 0, (size,), np.dtype(np.uint8))
         return np.asarray(pinned)
 
-    def write(self, buffer: Buffer, values: NDArray[Any], wait: bool = True) -> Event:
+    def write(self, buffer: Buffer, values: NDArray[Any], wait: bool = True, offset: int = 0) -> Event:
         """Without `wait`, keep the result and leave `values` alone until a later wait has returned."""
         with self._errors():
-            return cl._cl._enqueue_write_buffer(self._queue, buffer.handle, np.ascontiguousarray(values), 0, None, wait)
+            return cl._cl._enqueue_write_buffer(
+                self._queue, buffer.handle, np.ascontiguousarray(values), offset, None, wait
+            )
 
     def read(self, buffer: Buffer, into: NDArray[Any], offset: int = 0, wait: bool = True) -> Event:
         with self._errors():

@@ -1,6 +1,7 @@
 """Work of the kinds and sizes that real networks have, so that a device is offered each of its kernels."""
 
 from darkcl.graph.activations import ACTIVATIONS
+from darkcl.graph.collage import Collage
 from darkcl.graph.core import DType, Op, Shape
 from darkcl.graph.expression import Pointwise, operand
 from darkcl.graph.movement import Gather, Upsample
@@ -41,6 +42,9 @@ def cases(half: bool) -> dict[str, Site[Op]]:
         return layers
     return layers | {
         "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
+        "augmentation": site(
+            Collage(picture.shape), *(dense(slot, Shape(1, 1, 1, 1 << 12), "int32") for slot in (0, 1)), planar=True
+        ),
         "boxes": site(
             Decode((BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3),), 1024),
             dense(0, Shape(1, 1, 1, 1)),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from darkcl.device.target import Quirk, Target
+from darkcl.graph.collage import Collage
 from darkcl.graph.core import Op
 from darkcl.graph.expression import Pointwise
 from darkcl.graph.movement import Gather, Upsample
@@ -11,7 +12,7 @@ from darkcl.graph.pictures import Decode, Resize
 from darkcl.graph.softmax import Softmax
 from darkcl.graph.trees import Descend, PathProducts
 from darkcl.graph.windows import Pool
-from darkcl.kernels import movement, pictures, pointwise, pool, softmax, trees
+from darkcl.kernels import collage, movement, pictures, pointwise, pool, softmax, trees
 from darkcl.kernels.conv.offers import CONV_OFFERS
 from darkcl.kernels.launch import Launch, Offer, Site, Variant
 
@@ -25,6 +26,7 @@ OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     Softmax: (softmax.offer,),
     PathProducts: (trees.offer_paths,),
     Descend: (trees.offer_descent,),
+    Collage: (collage.offer,),
     Resize: (pictures.offer_resize,),
     Decode: (pictures.offer_decode,),
 }

@@ -1,10 +1,12 @@
 """Any picture a user has, as uint8 rows of the network's channels."""
 
+import math
 import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,13 +49,32 @@ def to_pixels(picture: Picture, channels: int = 3, exif: bool = True) -> Pixels:
         return _from_array(picture, channels)
     if not isinstance(picture, str | os.PathLike | Image.Image):
         raise UsageError(f"a picture is a path, a PIL image or an RGB uint8 array, not {type(picture).__name__}")
+    image = read_image(picture, channels, exif)
+    return np.asarray(image).reshape(image.height, image.width, channels)
+
+
+def read_image(picture: StrPath | Image.Image, channels: int, exif: bool, shrink: int = 1) -> Image.Image:
+    """Decoded, with each side divided by `shrink` and rounded up."""
     if channels not in _MODES:
         raise UsageError(f"this network takes {channels} channels, which no picture file has")
+    with _opened(picture) as image:
+        return _converted(image, channels, exif, shrink)
+
+
+def stored_size(path: StrPath) -> tuple[int, int]:
+    """The width and height in a picture's header. An EXIF tag may yet swap them."""
+    with _opened(path) as image:
+        return image.size
+
+
+@contextmanager
+def _opened(picture: StrPath | Image.Image) -> Iterator[Image.Image]:
     try:
-        if isinstance(picture, Image.Image):
-            return _from_image(picture, channels, exif)
-        with Image.open(picture) as image:
-            return _from_image(image, channels, exif)
+        with nullcontext(picture) if isinstance(picture, Image.Image) else Image.open(picture) as image:
+            if not 0 < image.width * image.height <= MOST_PIXELS:
+                raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MOST_PIXELS} pixels")
+            yield image
+            return
     except UnidentifiedImageError:
         reason = "it is not a picture in a known format"
     except Exception as error:  # Pillow's decoders raise all sorts of things on damaged files.
@@ -62,9 +83,11 @@ def to_pixels(picture: Picture, channels: int = 3, exif: bool = True) -> Pixels:
     raise ImageError(f"cannot read the picture {name}: {reason}")
 
 
-def _from_image(image: Image.Image, channels: int, exif: bool) -> Pixels:
-    if not 0 < image.width * image.height <= MOST_PIXELS:
-        raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MOST_PIXELS} pixels")
+def _converted(image: Image.Image, channels: int, exif: bool, shrink: int) -> Image.Image:
+    if (quick := math.gcd(shrink, 8)) > 1:  # A JPEG decodes much faster at a half, a quarter or an eighth.
+        width = image.width
+        if drafted := image.draft(None, (max(1, width // quick), max(1, image.height // quick))):
+            shrink //= round(width / drafted[1][2])
     image.load()  # A TIFF turns itself as it loads.
     if exif and (turn := _turn(image)) is not None:
         image = image.transpose(turn)
@@ -77,7 +100,7 @@ def _from_image(image: Image.Image, channels: int, exif: bool) -> Pixels:
     elif image.mode == "P":
         image = image.convert("RGBA")
     converted = image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
-    return np.asarray(converted).reshape(image.height, image.width, channels)
+    return converted.reduce(shrink) if shrink > 1 else converted
 
 
 def _from_array(array: NDArray[Any], channels: int) -> Pixels:

@@ -1,0 +1,216 @@
+"""Training's batches, augmented on the device.
+
+Each part of a step is a pure function of the seed, the step and the part, so a resumed run needs no state from here.
+"""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+
+from darkcl.device.device import Buffer, Device, Event
+from darkcl.errors import UsageError
+from darkcl.evaluation.dataset import Sample
+from darkcl.formats.labels import Labels
+from darkcl.formats.text import replacing
+from darkcl.graph.collage import PIECES, Collage
+from darkcl.graph.core import Array, Graph, Shape, Tensor
+from darkcl.layers.model import Model
+from darkcl.runtime.engine import engine_for
+from darkcl.runtime.plan import Constants, Plan
+from darkcl.training.augmenting import Augmentation, random_factors, used, within
+from darkcl.training.crops import Crops
+from darkcl.training.jitter import Boxes, Jitter
+from darkcl.training.shelf import SOURCE, Shelf
+from darkcl.vision.drawing import draw
+from darkcl.vision.results import Detections
+
+_PARTS_AHEAD = 8
+_PARTS_IN_FLIGHT = 4
+_STEPS_AT_ONE_SIZE = 10
+_LAST_STEPS = 100  # With random=, these have the largest size, as in Darknet.
+_SPARE_DETAIL = 1.25  # A picture is kept this much larger than a detector's input, since jitter zooms in.
+
+
+class _Stream(IntEnum):
+    PICKS = 0
+    PIECES = 1
+    SIZES = 2
+
+
+class Loader(ABC):
+    def __init__(
+        self,
+        device: Device,
+        model: Model,
+        samples: list[Sample],
+        seed: int,
+        exif: bool,
+        common: Augmentation,
+        enough: int,
+    ) -> None:
+        net = model.sections[0]
+        if not samples:
+            raise UsageError("there are no pictures to train on")
+        self._device, self._seed, self._common, self._count = device, seed, common, len(samples)
+        self._native = model.input_shape
+        self._parts = net.integer("subdivisions", 1)
+        self._at_once = max(1, net.integer("batch", 1) // self._parts)
+        pictures = [sample.picture for sample in samples]
+        self._shelf = Shelf(device, pictures, self._native.c, exif, enough, self._at_once * common.most_pieces)
+        self._picks = lru_cache(2 * _PARTS_AHEAD)(self._draw_picks)
+        self._plan: tuple[tuple[Shape, Buffer], Plan, Buffer] | None = None
+        self._uploads: deque[list[Event]] = deque(maxlen=_PARTS_IN_FLIGHT)  # Dropping an event waits for it.
+
+    @property
+    def device_bytes(self) -> int:
+        return self._shelf.pixels.size
+
+    def size(self, step: int) -> tuple[int, int]:
+        """The width and height of a step's pictures. Steps count from 0."""
+        return self._native.w, self._native.h
+
+    def sizes(self) -> list[tuple[int, int]]:
+        """Every size that a step may have, the largest last."""
+        return [self.size(0)]
+
+    def load(self, step: int, part: int, shape: Shape, into: Buffer) -> Array:
+        """Enqueue a part's pictures into a buffer, planar, and give their truths. This does not wait for the device."""
+        assert shape.n <= self._at_once
+        mixes, picks = self._picks(step, part, shape.n)
+        sources = np.zeros(picks.shape, SOURCE)
+        sources[used(mixes)], uploads = self._shelf.fetch(picks[used(mixes)])
+        self._look_ahead(step * self._parts + part, shape.n)
+        pieces, truths = self._draw(self._rng(_Stream.PIECES, step, part), mixes, picks, sources, shape)
+        plan, table = self._planned(shape, into, pieces.nbytes)
+        self._uploads.append([*uploads, self._device.write(table, pieces.view(np.int32), wait=False)])
+        self._plan = None  # A plan whose launch is refused must be made anew.
+        plan.run()
+        self._plan = (shape, into), plan, table
+        return truths
+
+    def show(
+        self, step: int, part: int, shape: Shape, into: Buffer, truths: Array, folder: Path, names: Sequence[str]
+    ) -> None:
+        """Save what `load` has just made, with its truths drawn on it."""
+        planar = np.empty((shape.n, shape.c, shape.h, shape.w), np.float32)
+        self._device.read(into, planar)
+        pictures = (planar.transpose(0, 2, 3, 1) * 255).round().astype(np.uint8)
+        for index, (pixels, truth) in enumerate(zip(pictures, truths, strict=True)):
+            boxes, shares, class_ids = self._shown(truth)
+            labels = [names[each] if each < len(names) else str(each) for each in class_ids]
+            with replacing(folder / f"aug_{step + 1}_{part}_{index}.jpg") as file:
+                draw(pixels, Detections(boxes, shares, class_ids, labels, (shape.w, shape.h))).save(
+                    file, "JPEG", quality=90
+                )
+
+    def close(self) -> None:
+        self._shelf.close()
+        self._uploads.clear()
+        self._plan = None
+
+    @abstractmethod
+    def _draw(self, rng: Generator, mixes: Array, picks: Array, sources: Array, shape: Shape) -> tuple[Array, Array]:
+        """A part's PIECEs, and its truths."""
+
+    @abstractmethod
+    def _shown(self, truth: Array) -> tuple[Array, Array, Array]:
+        """One picture's truth as boxes, their confidences and their classes."""
+
+    def _rng(self, stream: _Stream, step: int, part: int = 0) -> Generator:
+        return np.random.default_rng([stream, step, part, self._seed % (1 << 64)])
+
+    def _draw_picks(self, step: int, part: int, n: int) -> tuple[Array, Array]:
+        """How each picture is mixed, and of which samples."""
+        rng = self._rng(_Stream.PICKS, step, part)
+        return self._common.draw_mixes(rng, n), rng.integers(0, self._count, (n, PIECES))
+
+    def _look_ahead(self, done: int, n: int) -> None:
+        if not self._shelf.is_complete:
+            coming = (self._picks(*divmod(done + 1 + ahead, self._parts), n) for ahead in range(_PARTS_AHEAD))
+            self._shelf.expect(picks[used(mixes)] for mixes, picks in coming)
+
+    def _planned(self, shape: Shape, into: Buffer, table_bytes: int) -> tuple[Plan, Buffer]:
+        if self._plan and self._plan[0] == (shape, into):
+            return self._plan[1:]
+        pixels, table = (Tensor(Shape(1, 1, 1, size // 4), "int32") for size in (self.device_bytes, table_bytes))
+        graph = Graph(label="augmentation")
+        output = graph.add(Collage(shape), pixels, table, planar=True)
+        given = {pixels: self._shelf.pixels, output: into}
+        plan = Plan(engine_for(self._device), graph.nodes, [output], Constants(), given=given)
+        return plan, plan.buffer(table)
+
+
+class DetectorLoader(Loader):
+    """Its truths are (pictures, `max=`, 5): rows of x, y, width, height and class, then rows of zeros."""
+
+    def __init__(
+        self, device: Device, model: Model, truth: Mapping[Sample, Labels], seed: int, exif: bool = True
+    ) -> None:
+        heads = [layer.section for layer in model.native.layers if layer.head and layer.section]
+        if not heads:
+            raise UsageError(f"{model.origin} has no detection layer; for a classifier, use `darkcl classifier train`")
+        net, self._native = model.sections[0], model.input_shape
+        self._jitter = Jitter.of(net, heads[-1], model.letterbox)
+        spread = within(heads[-1], "random", 0, 0, 8)
+        self._spread = 1.4 if spread == 1 else spread and max(spread, 1 / max(spread, 1 / 8))
+        self._size_step, self._steps = net.integer("resize_step", 32), net.integer("max_batches", 0, least=0)
+        enough = round(_SPARE_DETAIL * max(self.sizes()[-1]))
+        super().__init__(device, model, list(truth), seed, exif, self._jitter.common, enough)
+        self._boxes = Boxes(list(truth.values()))
+
+    def size(self, step: int) -> tuple[int, int]:
+        if not self._spread:
+            return super().size(step)
+        first = step - step % _STEPS_AT_ONE_SIZE
+        if first == 0 or first > self._steps - _LAST_STEPS:
+            return self._scaled(self._spread)
+        return self._scaled(random_factors(self._rng(_Stream.SIZES, first), self._spread, (1,)).item())
+
+    def sizes(self) -> list[tuple[int, int]]:
+        if not self._spread:
+            return super().sizes()
+        # A size changes only where a side is halfway between two steps, so one scale after each such place finds all.
+        halves = [np.arange(0.5, self._spread * side / self._size_step) / side for side in self._native[1:3]]
+        changes = np.concatenate([*halves, [1 / self._size_step]]) * self._size_step + 1e-9
+        scales = [1 / self._spread, self._spread, *changes.clip(1 / self._spread, self._spread).tolist()]
+        return sorted({self._scaled(scale) for scale in scales}, key=lambda size: size[0] * size[1])
+
+    def _scaled(self, scale: float) -> tuple[int, int]:
+        """Darknet's rule: the nearest multiple of the step, and one step more, but shrinking never enlarges."""
+        native = self._native.w, self._native.h
+        width, height = (int(scale * side / self._size_step + 1.5) * self._size_step for side in native)
+        return native if scale < 1 and (width > native[0] or height > native[1]) else (width, height)
+
+    def _draw(self, rng: Generator, mixes: Array, picks: Array, sources: Array, shape: Shape) -> tuple[Array, Array]:
+        return self._jitter.draw(rng, mixes, picks, sources, self._boxes, shape)
+
+    def _shown(self, truth: Array) -> tuple[Array, Array, Array]:
+        rows = truth[truth[:, 2] > 0]
+        return rows[:, :4], np.ones(len(rows), np.float32), rows[:, 4].astype(np.int64)
+
+
+class ClassifierLoader(Loader):
+    """Its truths are (pictures, classes): each class's share of the picture, smoothed by `label_smooth_eps=`."""
+
+    def __init__(
+        self, device: Device, model: Model, truth: Mapping[Sample, int], seed: int, classes: int, exif: bool = True
+    ) -> None:
+        self._crops = Crops.of(model.sections[0], model.input_shape.w)
+        self._class_ids, self._classes = np.array(list(truth.values())), classes
+        enough = max(self._crops.sides[1], model.input_shape.w, model.input_shape.h)
+        super().__init__(device, model, list(truth), seed, exif, self._crops.common, enough)
+
+    def _draw(self, rng: Generator, mixes: Array, picks: Array, sources: Array, shape: Shape) -> tuple[Array, Array]:
+        pieces = self._crops.draw(rng, mixes, sources, shape)
+        return pieces, self._crops.truths(mixes, pieces, self._class_ids[picks], self._classes, shape)
+
+    def _shown(self, truth: Array) -> tuple[Array, Array, Array]:
+        best = np.argsort(-truth, kind="stable")[:PIECES]
+        best = best[(truth[best] > truth.min()) | (best == best[0])]
+        return np.tile(np.array([0.5, 0.5, 1, 1], np.float32), (len(best), 1)), truth[best], best
