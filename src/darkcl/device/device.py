@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from darkcl.device.discovery import find_devices, missing_linker, pick, require_same_process
 from darkcl.device.foreign_caches import keep_invokers_in_memory
+from darkcl.device.new_processors import name_unknown_processor
 from darkcl.device.profiles import profiled
 from darkcl.device.target import HOPPER_MARK, MIB, Family, Quirk, Target
 from darkcl.errors import DeviceError
@@ -73,6 +74,7 @@ class Device:
         self.watched = target.launch_operations < 1 << 62 and not target.ptx
         self.preferred_group = min(target.largest_group, _PREFERRED_GROUP[target.family])
         keep_invokers_in_memory()
+        name_unknown_processor(handle, target)
         with self._errors("cannot be opened"):
             self._context = cl.Context([handle])
             self._queue = cl.CommandQueue(self._context)
