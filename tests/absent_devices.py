@@ -3,8 +3,9 @@
 from functools import cache
 from types import SimpleNamespace
 
+import layer_kernel_cases
 import pyopencl as cl
-from kernel_cases import CASES, in_half
+from kernel_cases import CASES, MERGED_CASES, in_half
 from support import REFERENCE
 
 from darkcl.device.discovery import describe
@@ -13,8 +14,11 @@ from darkcl.device.target import MIB, Family
 from darkcl.diagnosis.cases import cases
 from darkcl.formats.cfg import read_cfg
 from darkcl.graph.fusion import fuse
+from darkcl.graph.windows import PooledConv
+from darkcl.kernels.chain.op import Chain
 from darkcl.kernels.registry import variants
 from darkcl.layers.model import Model
+from darkcl.runtime.merging import merge
 from darkcl.runtime.placement import place
 
 
@@ -61,6 +65,12 @@ PROFILED = {
 TARGETS = {
     **PROFILED,
     "minimal": profiled(PROFILED["mali"], "minimal"),
+    "iris": target_of(
+        "Intel(R) OpenCL Graphics",
+        fake_device(
+            "Intel(R) Iris(R) Xe Graphics", "GPU", 512, 64 << 10, max_compute_units=96, extensions="cl_khr_fp16"
+        ),
+    ),
     "sse": target_of("Portable Computing Language", fake_device("cpu", "CPU", native_vector_width_float=4)),
     "avx-512": target_of("Portable Computing Language", fake_device("cpu", "CPU", native_vector_width_float=16)),
     "llvmpipe": target_of("rusticl", fake_device("llvmpipe (LLVM 15.0.6, 256 bits)", "CPU", 1024)),
@@ -77,21 +87,29 @@ _NETS = (
 
 
 @cache
-def net_sites(cfg, half=False):
+def net_sites(cfg, target, half):
     lowered = Model(read_cfg(REFERENCE / cfg)).native
     outputs = [lowered.planar(layer) for layer in lowered.results]
-    return [step.site for step in place(fuse(lowered.graph.nodes, outputs), outputs, half)]
+    steps = place(fuse(lowered.graph.nodes, outputs), outputs, half)
+    return [step.site for step in (*steps, *merge(steps, outputs, target))]
 
 
-def sites(half, nets=True):
+def sites(target, half, nets=True):
     """The awkward cases, the doctor's, and real networks' where the reference data is present."""
-    awkward = filter(None, map(in_half, CASES.values())) if half else CASES.values()
-    real = [site for cfg in _NETS if nets and REFERENCE.is_dir() for site in net_sites(cfg, half)]
+    awkward = (CASES | MERGED_CASES | layer_kernel_cases.CASES).values()
+    awkward = filter(None, map(in_half, awkward)) if half else awkward
+    real = [site for cfg in _NETS if nets and REFERENCE.is_dir() for site in net_sites(cfg, target, half)]
     return list(dict.fromkeys([*awkward, *cases(half).values(), *real]))
+
+
+def is_merged(site):
+    return isinstance(site.op, PooledConv | Chain)
 
 
 def offered(target, nets=True):
     """Each site's variants with their launches, best first."""
     for half in (False, True) if target.family == Family.GPU else (False,):
-        for site in sites(half, nets):
-            yield site, list(variants(site, target))
+        for site in sites(target, half, nets):
+            # A merged site that nothing is offered for is never made.
+            if (offers := list(variants(site, target))) or not is_merged(site):
+                yield site, offers

@@ -75,4 +75,4 @@ def test_it_tries_every_kernel_that_the_awkward_cases_do(name, target):
         return {launch.source.name for site in of for _, launches in variants(site, target) for launch in launches}
 
     for half in {False, name == "hopper"}:
-        assert kernels(sites(half, nets=False)) == kernels(cases(half).values())
+        assert kernels(sites(target, half, nets=False)) == kernels(cases(half).values())

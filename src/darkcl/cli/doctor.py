@@ -86,6 +86,10 @@ def _limits(target: Target) -> dict[str, int | str]:
     }
 
 
+def _variant(finding: dict[str, str]) -> str:
+    return "baseline" if finding["role"] == "baseline" else finding["variant"].partition("(")[0]
+
+
 def _verdict(fault: str) -> str:
     return f"FAILS: {fault.splitlines()[0]}" if fault else "right"
 
@@ -124,9 +128,9 @@ def _show(report: dict[str, Any]) -> None:
     )
     section(
         "Kernels (against NumPy)",
-        ["Work", "Precision", "Kernels", "Role", "Verdict"],
+        ["Work", "Precision", "Kernels", "Variant", "Verdict"],
         [
-            [each["work"], each["precision"], ", ".join(each["kernels"]), each["role"], _verdict(each["fault"])]
+            [each["work"], each["precision"], ", ".join(each["kernels"]), _variant(each), _verdict(each["fault"])]
             for each in report["kernels"]
         ],
     )

@@ -7,8 +7,13 @@ from darkcl.graph.expression import Pointwise, operand
 from darkcl.graph.movement import Gather, Upsample
 from darkcl.graph.pictures import BoxCoding, Decode, Resize
 from darkcl.graph.softmax import Softmax
-from darkcl.graph.windows import Conv, Pool, Window
+from darkcl.graph.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
+from darkcl.graph.windows import Conv, Pool, PooledConv, Window
+from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
+
+# These are several layers in one launch. Where they fail, the layers run one by one.
+MERGED = ("pooled first convolution", "pooled 3x3 convolution", "chain of layers")
 
 
 def cases(half: bool) -> dict[str, Site[Op]]:
@@ -20,15 +25,18 @@ def cases(half: bool) -> dict[str, Site[Op]]:
         shape = op.shape(*(each.shape for each in inputs))
         return Site(op, inputs, Operand(OUTPUT, shape, shape.c, dtype="float32" if planar else stored, planar=planar))
 
-    def conv(x: Operand, filters: int, size: int, groups: int = 1) -> Site[Op]:
-        op = Conv(Window((size, size), padding=(size - 1, size - 1)), groups, "leaky")
+    def conv(x: Operand, filters: int, size: int, groups: int = 1, kind: type[Conv] = Conv) -> Site[Op]:
+        op = kind(Window((size, size), padding=(size - 1, size - 1)), groups, "leaky")
         return site(op, x, dense(1, Shape(filters, size, size, x.shape.c // groups)), dense(2, Shape(1, 1, 1, filters)))
 
     activations = ACTIVATIONS["mish"](operand(0)) + ACTIVATIONS["logistic"](operand(0))
+    deep = dense(0, Shape(16, 26, 26, 256), stored)
     table = Shape(1, 13, 13, 256)
     layers = {
         "first convolution": conv(picture, 32, 3),
-        "3x3 convolution": conv(dense(0, Shape(16, 26, 26, 256), stored), 256, 3),
+        "3x3 convolution": conv(deep, 256, 3),
+        "pooled first convolution": conv(picture, 32, 3, kind=PooledConv),
+        "pooled 3x3 convolution": conv(deep, 256, 3, kind=PooledConv),
         "1x1 convolution": conv(dense(0, Shape(1, 4, 4, 1024), stored), 64, 1),
         "depthwise convolution": conv(features, 64, 3, groups=64),
         "activation": site(Pointwise(activations), features),
@@ -37,9 +45,11 @@ def cases(half: bool) -> dict[str, Site[Op]]:
         "upsample": site(Upsample(2), features),
         "rearrangement": site(Gather(), features, dense(1, table, "int32"), dense(2, table, "int32")),
         "softmax": site(Softmax(((0, 64),)), features),
+        "class tree": site(PathProducts(SAMPLE_PARENTS, SAMPLE_STARTS), dense(0, Shape(1, 13, 13, 11), stored)),
+        "class tree descent": site(Descend(SAMPLE_PARENTS, 0.5, False), dense(0, Shape(1, 13, 13, 32), stored)),
     }
     if half:
-        return layers
+        return layers | {"chain of layers": PROBE}
     return layers | {
         "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
         "augmentation": site(

@@ -1,11 +1,12 @@
 """Measure a device's maths and check its kernels, trusting nothing that an earlier run remembered."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from darkcl.device.device import Device
 from darkcl.device.target import Family
-from darkcl.diagnosis.cases import cases
+from darkcl.diagnosis.cases import MERGED, cases
 from darkcl.kernels.launch import Site
 from darkcl.runtime.engine import Engine, engine_for
 from darkcl.runtime.maths import LARGEST_ERROR, maths_errors
@@ -41,7 +42,7 @@ class Examination:
 
     def impossible(self, precision: str) -> list[str]:
         """The work that no kernel gets right."""
-        own = [each for each in self.kernels if each.precision == precision]
+        own = [each for each in self.kernels if each.precision == precision and each.work not in MERGED]
         possible = {each.work for each in own if not each.fault}
         return list(dict.fromkeys(each.work for each in own if each.work not in possible))
 
@@ -68,7 +69,7 @@ def examine(device: Device) -> Examination:
         (work, precision, kernels, role, job)
         for precision in (("fp32", "fp16") if target.family == Family.GPU else ("fp32",))
         for work, site in cases(half=precision == "fp16").items()
-        for kernels, role, job in _best_of_each_kernel(engine, site)
+        for kernels, role, job in _best_of_each_kernel(engine, site, work not in MERGED)
     ]
     checked = engine.check([job for *_, job in offered], afresh=True)
     findings = [
@@ -78,13 +79,15 @@ def examine(device: Device) -> Examination:
     return Examination(maths, findings)
 
 
-def _best_of_each_kernel(engine: Engine, site: Site[Any]) -> list[tuple[tuple[str, ...], str, Job]]:
+def _best_of_each_kernel(engine: Engine, site: Site[Any], has_baseline: bool) -> list[tuple[tuple[str, ...], str, Job]]:
     """Then the baseline, even where it is one of these kernels at another width."""
     offers = [
         (tuple(dict.fromkeys(launch.source.name for launch in launches)), job) for job, launches in engine.offers(site)
     ]
-    best: dict[tuple[str, ...], Job] = {}
-    for kernels, job in offers[:-1]:
-        best.setdefault(kernels, job)
-    tuned = [(kernels, "tuned", job) for kernels, job in best.items()]
-    return tuned + [(kernels, "baseline", job) for kernels, job in offers[-1:]]
+    baseline = [(kernels, "baseline", job) for kernels, job in ([offers.pop()] if offers and has_baseline else [])]
+    best: dict[Hashable, tuple[tuple[str, ...], str, Job]] = {}
+    for kernels, job in offers:
+        # Numbers only choose a tiling. A variant's switches choose other code.
+        switches = [value for value in vars(job.variant).values() if isinstance(value, bool)]
+        best.setdefault((kernels, type(job.variant), *switches), (kernels, "tuned", job))
+    return [*best.values(), *baseline]
