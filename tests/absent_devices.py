@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import layer_kernel_cases
 import pyopencl as cl
-from kernel_cases import CASES, MERGED_CASES, in_half
+from kernel_cases import CASES, MERGED_CASES, SEPARABLE_CASES, in_half
 from support import REFERENCE
 
 from darkcl.device.discovery import describe
@@ -14,7 +14,7 @@ from darkcl.device.target import MIB, Family
 from darkcl.diagnosis.cases import cases
 from darkcl.formats.cfg import read_cfg
 from darkcl.graph.fusion import fuse
-from darkcl.graph.windows import PooledConv
+from darkcl.graph.windows import PooledConv, SeparableConv
 from darkcl.kernels.chain.op import Chain
 from darkcl.kernels.registry import variants
 from darkcl.layers.model import Model
@@ -97,13 +97,13 @@ def net_sites(cfg, target, half):
 def sites(target, half, nets=True):
     """The awkward cases, the doctor's, and real networks' where the reference data is present."""
     awkward = (CASES | MERGED_CASES | layer_kernel_cases.CASES).values()
-    awkward = filter(None, map(in_half, awkward)) if half else awkward
+    awkward = filter(None, map(in_half, awkward)) if half else [*awkward, *SEPARABLE_CASES.values()]
     real = [site for cfg in _NETS if nets and REFERENCE.is_dir() for site in net_sites(cfg, target, half)]
     return list(dict.fromkeys([*awkward, *cases(half).values(), *real]))
 
 
 def is_merged(site):
-    return isinstance(site.op, PooledConv | Chain)
+    return isinstance(site.op, PooledConv | SeparableConv | Chain)
 
 
 def offered(target, nets=True):

@@ -90,6 +90,15 @@ def test_a_dropped_network_frees_its_memory_at_once(small):
     assert open_device().free_memory == before
 
 
+def test_what_follows_a_write_on_the_other_queue_sees_it():
+    device = open_device()
+    values, last = np.arange(1 << 22, dtype=np.int32), np.empty(16, np.int32)
+    buffer = device.upload(np.zeros_like(values))
+    _in_flight = device.write_beside(buffer, values)
+    device.read(buffer, last, offset=values.nbytes - 64)
+    np.testing.assert_array_equal(last, values[-16:])
+
+
 def test_a_second_frame_only_enqueues(small, monkeypatch):
     network = darkcl.load(*small)
     first = rows_of(network.detect(random_picture()))

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -170,6 +171,19 @@ class Device:
             return cl._cl._enqueue_write_buffer(
                 self._queue, buffer.handle, np.ascontiguousarray(values), offset, None, wait
             )
+
+    def write_beside(self, buffer: Buffer, values: NDArray[Any]) -> Event:
+        """Like `write` without `wait`, but while earlier launches still run. None of those may use `buffer`."""
+        with self._errors():
+            queue, values = self._copying_queue, np.ascontiguousarray(values)
+            event = cl._cl._enqueue_write_buffer(queue, buffer.handle, values, 0, None, False)
+            queue.flush()  # Another queue may wait only for what has been submitted.
+            cl.enqueue_barrier(self._queue, wait_for=[event])
+        return event
+
+    @cached_property
+    def _copying_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self._context)
 
     def read(self, buffer: Buffer, into: NDArray[Any], offset: int = 0, wait: bool = True) -> Event:
         with self._errors():

@@ -8,12 +8,12 @@ from darkcl.graph.movement import Gather, Upsample
 from darkcl.graph.pictures import BoxCoding, Decode, Resize
 from darkcl.graph.softmax import Softmax
 from darkcl.graph.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
-from darkcl.graph.windows import Conv, Pool, PooledConv, Window
+from darkcl.graph.windows import Conv, Pool, PooledConv, SeparableConv, Window
 from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
 
 # These are several layers in one launch. Where they fail, the layers run one by one.
-MERGED = ("pooled first convolution", "pooled 3x3 convolution", "chain of layers")
+MERGED = ("pooled first convolution", "pooled 3x3 convolution", "separable convolution", "chain of layers")
 
 
 def cases(half: bool) -> dict[str, Site[Op]]:
@@ -30,6 +30,9 @@ def cases(half: bool) -> dict[str, Site[Op]]:
         return site(op, x, dense(1, Shape(filters, size, size, x.shape.c // groups)), dense(2, Shape(1, 1, 1, filters)))
 
     activations = ACTIVATIONS["mish"](operand(0)) + ACTIVATIONS["logistic"](operand(0))
+    depthwise = Conv(Window((3, 3), padding=(2, 2)), 64, "leaky")
+    bias = Shape(1, 1, 1, 64)
+    both_layers = map(dense, range(1, 5), (Shape(64, 3, 3, 1), bias, Shape(64, 1, 1, 64), bias))
     deep = dense(0, Shape(16, 26, 26, 256), stored)
     table = Shape(1, 13, 13, 256)
     layers = {
@@ -51,6 +54,7 @@ def cases(half: bool) -> dict[str, Site[Op]]:
     if half:
         return layers | {"chain of layers": PROBE}
     return layers | {
+        "separable convolution": site(SeparableConv(depthwise, Conv(Window((1, 1)))), features, *both_layers),
         "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
         "augmentation": site(
             Collage(picture.shape), *(dense(slot, Shape(1, 1, 1, 1 << 12), "int32") for slot in (0, 1)), planar=True

@@ -74,7 +74,7 @@ class Trial:
         if key not in self._buffers:
             storage = _poisoned(operand)
             if isinstance(operand.slot, int) and operand.slot != OUTPUT:
-                _values(storage, operand)[:] = operand.pack(self._arrays[operand.slot])
+                operand.within(storage)[:] = operand.pack(self._arrays[operand.slot])
             self._buffers[key] = self._device.upload(storage)
         return self._buffers[key]
 
@@ -83,7 +83,7 @@ class Trial:
         storage = _poisoned(operand)
         self._device.run(calls)
         self._device.read(self._buffer(operand), storage)
-        values = _values(storage, operand)
+        values = operand.within(storage)
         result = values.astype(np.float32)
         values[:] = _poisoned(operand)[0]
         if (storage.view(np.uint8) != _POISON).any():
@@ -110,8 +110,3 @@ class Trial:
 
 def _poisoned(operand: Operand) -> Array:
     return np.full(operand.bytes + _GUARD, _POISON, np.uint8).view(operand.dtype)
-
-
-def _values(storage: Array, operand: Operand) -> Array:
-    strides = [stride * storage.itemsize for stride in operand.strides]
-    return np.lib.stride_tricks.as_strided(storage[operand.offset :], operand.shape, strides)
