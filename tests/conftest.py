@@ -7,6 +7,7 @@ from support import CLASSIFIER, DETECTOR, random_picture, write_model
 
 from darkcl.device.cache import cache_folder
 from darkcl.device.device import open_device
+from darkcl.device.target import Family
 
 # Tests that build kernels themselves would otherwise compile them afresh in every run.
 os.environ.setdefault("POCL_CACHE_DIR", str(cache_folder() / "pocl-tests"))
@@ -24,6 +25,13 @@ def step_downs(caplog):
 
     yield take
     assert take() == []
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Where there is no GPU, the CPU runs a GPU's kernels."""
+    if open_device().target.family != Family.GPU:
+        monkeypatch.setenv("DARKCL_PROFILE", "beignet")
 
 
 @pytest.fixture

@@ -24,13 +24,6 @@ DETECTORS = sorted(path.stem for path in (REFERENCE / "expected/detections").glo
 SMALL = net(12, 8) + conv(8) * 4 + conv(8, 1, activation="linear")
 
 
-@pytest.fixture
-def gpu(monkeypatch):
-    """Where there is no GPU, the CPU runs a GPU's kernels."""
-    if open_device().target.family != Family.GPU:
-        monkeypatch.setenv("DARKCL_PROFILE", "beignet")
-
-
 def scale_first_weights(weights, factor):
     values = np.fromfile(weights, np.float32)
     values[5 + 8 : 5 + 8 + 8 * 27] *= factor  # After the header and the biases.

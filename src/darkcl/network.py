@@ -20,7 +20,7 @@ from darkcl.formats.trees import read_map, read_nodes
 from darkcl.formats.weights import WeightsFile
 from darkcl.graph.core import Shape
 from darkcl.inference.classification import ClassificationPass, class_scores
-from darkcl.inference.detection import DetectionPass, detect
+from darkcl.inference.detection import DetectionPass, Request, detect
 from darkcl.inference.forward import forward
 from darkcl.inference.runner import Precision, Runner
 from darkcl.layers.builder import LONGEST_SIDE, Dialect, Settings
@@ -173,10 +173,8 @@ class Network:
         for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
             if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
                 raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
-        mode = self._mode(letterbox, "stretch")
-        found = self._each(
-            image, exif, lambda shape, batch: detect(self._runner, shape, batch, mode, thresh, nms, self._names, hier)
-        )
+        request = Request(self._mode(letterbox, "stretch"), thresh, nms, hier, self._names)
+        found = self._each(image, exif, lambda shape, batches: detect(self._runner, shape, batches, request))
         return with_pictures(found, image, exif)
 
     @overload
@@ -199,13 +197,11 @@ class Network:
             raise UsageError(f"top must be a whole number from 1, not {top!r}")
         mode = self._mode(letterbox, "crop")
 
-        def best(shape: Shape, batch: list[Pixels]) -> list[Classification]:
-            scores = class_scores(self._runner, shape, batch, mode)
-            ranks = np.argsort(-scores, axis=1, kind="stable")[:, :top]
-            return [
-                Classification(row[ids], ids, [self._names[i] for i in ids.tolist()])
-                for row, ids in zip(scores, ranks, strict=True)
-            ]
+        def best(shape: Shape, batches: Iterable[list[Pixels]]) -> Iterator[Classification]:
+            for batch in batches:
+                for scores in class_scores(self._runner, shape, batch, mode):
+                    ids = np.argsort(-scores, kind="stable")[:top]
+                    yield Classification(scores[ids], ids, [self._names[i] for i in ids.tolist()])
 
         return self._each(image, exif, best)
 
@@ -264,16 +260,17 @@ class Network:
         return "letterbox" if (self._runner.model.letterbox if letterbox is None else letterbox) else otherwise
 
     def _each(
-        self, image: Picture | Pictures, exif: bool, run: Callable[[Shape, list[Pixels]], list[T]]
+        self, image: Picture | Pictures, exif: bool, run: Callable[[Shape, Iterable[list[Pixels]]], Iterator[T]]
     ) -> T | list[T]:
         if not isinstance(image, list | tuple):
-            return run(self._shape, [to_pixels(image, self._shape.c, exif)])[0]
+            (result,) = run(self._shape, [[to_pixels(image, self._shape.c, exif)]])
+            return result
         wanted = _GPU_BATCH if self._runner.device.target.family == Family.GPU else 1
         # A power of two, so that lists of many lengths share few plans.
         wanted = min(wanted, 1 << max(0, len(image) - 1).bit_length())
         shape = self._shape._replace(n=self._runner.largest_batch(self._shape._replace(n=wanted)))
         decoded = self._decoded(image, exif, 2 * shape.n)
-        return [result for batch in iter(lambda: list(islice(decoded, shape.n)), []) for result in run(shape, batch)]
+        return list(run(shape, iter(lambda: list(islice(decoded, shape.n)), [])))
 
     def _decoded(self, images: Pictures, exif: bool, depth: int) -> Iterator[Pixels]:
         def decode(image: Picture) -> Pixels:

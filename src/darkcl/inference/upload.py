@@ -1,7 +1,7 @@
 """Send pictures to the device as bytes, and resize them there into a network's input."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -17,12 +17,15 @@ class Uploader:
     """Its staging memory is in use from `send` until the device has next been waited for."""
 
     def __init__(self, runner: Runner, shape: Shape, into: Buffer) -> None:
-        self._device, self._op, self._into = runner.device, Resize(shape), into
+        self._device, self._op, self.into = runner.device, Resize(shape), into
         self._grow(runner, self._op.table_bytes + shape.size)
         self._in_flight: Event = None
 
-    def send(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit]) -> None:
-        """Enqueue the upload and the resize. If the pictures are fewer than the batch, the last is repeated."""
+    def send(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], beside: bool = False) -> None:
+        """Enqueue the upload and the resize. If the pictures are fewer than the batch, the last is repeated.
+
+        With `beside`, the upload does not wait for the work that the device already has.
+        """
         layouts = [_layout(each, self._op.output.c) for each in fits]
         pictures = [_needed(pixels, *kept) for pixels, (_, kept) in zip(pictures, layouts, strict=True)]
         size = self._op.table_bytes + sum(pixels.size for pixels in pictures)
@@ -36,14 +39,15 @@ class Uploader:
             self._staging[start : start + pixels.size].reshape(pixels.shape)[:] = pixels
             start += pixels.size
         tables[len(pictures) :] = tables[len(pictures) - 1]
-        self._in_flight = self._device.write(self._bytes, self._staging[:size], wait=False)
+        write = self._device.write_beside if beside else partial(self._device.write, wait=False)
+        self._in_flight = write(self._bytes, self._staging[:size])
         self._plan.run()
 
     def _grow(self, runner: Runner, size: int) -> None:
         capacity = max(size, min(size * 3 // 2, self._device.target.largest_buffer))
         graph, data = Graph(label="resize"), Tensor(Shape(1, 1, 1, capacity), "uint8")
         resized = graph.add(self._op, data, planar=True)
-        self._plan = runner.plan(graph, [resized], {resized: self._into})
+        self._plan = runner.plan(graph, [resized], {resized: self.into})
         self._staging, self._bytes = self._device.staging(capacity), self._plan.buffer(data)
 
 
