@@ -82,7 +82,7 @@ def test_the_kernel_gives_numpys_answer(family, channels):
     op, arrays = Collage(Shape(1, 1, 1, channels)).sample((), Sampler(32))
     inputs = tuple(dense(slot, Shape(*array.shape), "int32") for slot, array in enumerate(arrays))
     site = Site(op, inputs, Operand(OUTPUT, op.output, channels, planar=True))
-    [(_, launches)] = variants(site, replace(device.target, family=family))
+    _, launches = next(variants(site, replace(device.target, family=family)))
     trial = Trial(device, site, arrays)
     programs = {digest: device.build(text) for digest, text in sources(launches).items()}
     assert trial.verify(trial.calls(launches, programs, parts=2)).std() > 0.1

@@ -3,22 +3,28 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from darkcl.device.target import Target
+from darkcl.device.target import Family, Target
 from darkcl.graph.collage import PIECES, Collage
-from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, grid_items, launch
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, grid_items, launch, vector_widths
 
 
 @dataclass(frozen=True)
 class PastePieces(Variant[Collage]):
+    width: int
+
     def launches(self, site: Site[Collage], target: Target) -> list[Launch]:
         n, h, w, c = site.output.shape
         arguments: dict[str, Argument] = {
             **{"pixels": Pointer(site.inputs[0]), "pieces": Pointer(site.inputs[1]), "y": site.output},
             **{"rows": n * h, "h": h, "w": w},
         }
-        defines = {"CHANNELS": c, "PIECES": PIECES}
-        return [launch("collage", target, arguments, grid_items(target, n * h, w, 1), defines=defines)]
+        defines: dict[str, int | str] = {
+            "CHANNELS": c,
+            "PIECES": PIECES,
+            "LANES": ", ".join(map(str, range(self.width))),
+        }
+        return [launch("collage", target, arguments, grid_items(target, n * h, 1, w), self.width, defines)]
 
 
 def offer(site: Site[Collage], target: Target) -> Iterator[Variant[Collage]]:
-    yield PastePieces()
+    yield from map(PastePieces, vector_widths(target, site.output.shape.w) if target.family == Family.CPU else [1])
