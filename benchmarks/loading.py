@@ -29,9 +29,7 @@ def main(data_path, cfg, parts="50"):
             host = time.thread_time() - host
             device.finish()
             rate = int(parts) * shape.n / (time.perf_counter() - start)
-            print(
-                f"lap {lap + 1}: {rate:.0f} pictures a second; the calling thread works {1e3 * host / int(parts):.2f} ms a part"
-            )
+            print(f"lap {lap + 1}: {rate:.0f} pictures a second, {1e3 * host / int(parts):.2f} ms a part on the host")
 
 
 if __name__ == "__main__":
