@@ -123,7 +123,7 @@ def plain_closeness(a, b, power):
 
 
 @pytest.mark.parametrize("power", [None, 0.6, 1.0])
-@pytest.mark.parametrize("count", [0, 1, 300])
+@pytest.mark.parametrize("count", [0, 1, 2, 40, 300])
 def test_suppression_agrees_with_the_plain_algorithm(count, power):
     rng = np.random.default_rng(count)
     boxes = rng.uniform(0.2, 0.6, (count, 4)).astype(np.float32)

@@ -1,7 +1,9 @@
 """Send pictures to the device as bytes, and resize them there into a network's input."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,28 +22,40 @@ class Uploader:
         self._device, self._op, self.into = runner.device, Resize(shape), into
         self._grow(runner, self._op.table_bytes + shape.size)
         self._in_flight: Event = None
+        self._fits: Sequence[Fit] = []
+        self._places: list[tuple[Array | None, Array | None, Array]] = []
 
     def send(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], beside: bool = False) -> None:
         """Enqueue the upload and the resize. If the pictures are fewer than the batch, the last is repeated.
 
         With `beside`, the upload does not wait for the work that the device already has.
         """
-        layouts = [_layout(each, self._op.output.c) for each in fits]
-        pictures = [_needed(pixels, *kept) for pixels, (_, kept) in zip(pictures, layouts, strict=True)]
-        size = self._op.table_bytes + sum(pixels.size for pixels in pictures)
-        if size > self._staging.size:
-            self._grow(runner, size)
-        tables = self._staging[: self._op.table_bytes].view(np.int32).reshape(self._op.output.n, -1, 4)
-        start = self._op.table_bytes
-        for table, pixels, (taps, _) in zip(tables, pictures, layouts, strict=False):
-            table[:] = taps
-            table[: self._op.output.h, :2] += start
-            self._staging[start : start + pixels.size].reshape(pixels.shape)[:] = pixels
-            start += pixels.size
-        tables[len(pictures) :] = tables[len(pictures) - 1]
+        if fits != self._fits:
+            self._lay_out(runner, fits)
+        for pixels, (rows, columns, staged) in zip(pictures, self._places, strict=True):
+            pixels = pixels if rows is None else pixels[rows]
+            staged[:] = pixels if columns is None else pixels.take(columns, axis=1)
         write = self._device.write_beside if beside else partial(self._device.write, wait=False)
-        self._in_flight = write(self._bytes, self._staging[:size])
+        self._in_flight = write(self._bytes, self._staging[: self._size])
         self._plan.run()
+
+    def _lay_out(self, runner: Runner, fits: Sequence[Fit]) -> None:
+        """Write the tables, and find each picture's place. The frames of a video need this only once."""
+        out, self._fits = self._op.output, []
+        layouts = [_layout(each, out.c) for each in fits]
+        self._size = self._op.table_bytes + sum(math.prod(layout.shape) for layout in layouts)
+        if self._size > self._staging.size:
+            self._grow(runner, self._size)
+        tables = self._staging[: self._op.table_bytes].view(np.int32).reshape(out.n, -1, 4)
+        start, self._places = self._op.table_bytes, []
+        for table, layout in zip(tables, layouts, strict=False):
+            table[:] = layout.taps
+            table[: out.h, :2] += start
+            staged = self._staging[start : start + math.prod(layout.shape)].reshape(layout.shape)
+            self._places.append((layout.rows, layout.columns, staged))
+            start += staged.size
+        tables[len(fits) :] = tables[len(fits) - 1]
+        self._fits = fits
 
     def _grow(self, runner: Runner, size: int) -> None:
         capacity = max(size, min(size * 3 // 2, self._device.target.largest_buffer))
@@ -54,10 +68,16 @@ class Uploader:
 _BORDER = -(1 << 31)  # Still negative when a picture's start has been added.
 
 
+class _Layout(NamedTuple):
+    taps: Array  # TAPs as ints.
+    rows: Array | None  # Those that are sent, if most are never read.
+    columns: Array | None
+    shape: tuple[int, int, int]  # Of what is sent.
+
+
 @lru_cache(maxsize=64)
-def _layout(fit: Fit, channels: int) -> tuple[Array, tuple[Array | None, Array | None]]:
-    """A picture's TAPs as ints, and which of its rows and columns are sent, where most are never read."""
-    tables, kept, step = [], [], channels
+def _layout(fit: Fit, channels: int) -> _Layout:
+    tables, kept, lengths = [], [], [channels]
     # Picking columns is slow on the host, so that waits until there are many more.
     for axis, excess in enumerate((6, 2)):
         indices, weights = fit.taps(axis)
@@ -66,14 +86,9 @@ def _layout(fit: Fit, channels: int) -> tuple[Array, tuple[Array | None, Array |
             used = np.unique(indices.clip(0))
             indices = np.searchsorted(used, indices).astype(np.int32)
         taps = np.zeros(len(weights), TAP)
-        taps["offset"], taps["weight"] = indices.reshape(-1, 2) * step, weights
+        taps["offset"], taps["weight"] = indices.reshape(-1, 2) * math.prod(lengths), weights
         taps["offset"][border, 0] = _BORDER
         tables.append(taps.view(np.int32).reshape(-1, 4))
         kept.append(used)
-        step *= fit.picture[axis] if used is None else len(used)
-    return np.concatenate(tables[::-1]), (kept[1], kept[0])
-
-
-def _needed(pixels: Pixels, rows: Array | None, columns: Array | None) -> Pixels:
-    pixels = pixels if rows is None else pixels[rows]
-    return pixels if columns is None else pixels.take(columns, axis=1)
+        lengths.append(fit.picture[axis] if used is None else len(used))
+    return _Layout(np.concatenate(tables[::-1]), kept[1], kept[0], (lengths[2], lengths[1], channels))

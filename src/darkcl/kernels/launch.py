@@ -91,13 +91,21 @@ class Pointer:
     operand: Operand
 
 
+@dataclass(frozen=True)
+class Scalar:
+    """A number of its own type. Whoever replays the launch may change it by name."""
+
+    name: str
+    value: np.generic
+
+
 class OverflowFlag:
     """The plan's one int that a kernel sets when a value is too large for half precision."""
 
 
 OVERFLOW = OverflowFlag()
 
-Argument = Operand | Pointer | Table | OverflowFlag | int | float
+Argument = Operand | Pointer | Table | Scalar | OverflowFlag | int | float
 
 
 @dataclass(frozen=True)
