@@ -64,7 +64,8 @@ class Call:
 
 
 class Device:
-    def __init__(self, handle: Any, target: Target, index: int = 0) -> None:
+    def __init__(self, handle: Any, target: Target, index: int = 0, queue: Any = None) -> None:
+        """With a pyopencl `queue`, work goes into that, and its context is shared."""
         if missing_linker(target):
             raise DeviceError(
                 f"{target.name} needs the linker `ld` on the PATH. Install binutils (`apt install binutils`)."
@@ -77,8 +78,8 @@ class Device:
         keep_invokers_in_memory()
         name_unknown_processor(handle, target)
         with self._errors("cannot be opened"):
-            self._context = cl.Context([handle])
-            self._queue = cl.CommandQueue(self._context)
+            self._context = cl.Context([handle]) if queue is None else queue.context
+            self._queue = cl.CommandQueue(self._context) if queue is None else queue
 
     @contextmanager
     def _errors(self, what: str = "failed, and may need a new process or a reset") -> Iterator[None]:

@@ -117,6 +117,7 @@ def describe(device: Any, platform: Any) -> Found:
         launch_operations=1 << 62 if kind == "CPU" else units * clock * 400_000 * (16 if ptx else 1),
         ptx=ptx,
         half_arithmetic="cl_khr_fp16" in extensions,
+        doubles="cl_khr_fp64" in extensions,
     )
     usable = _ask(device, "compiler_available", True) and platform_name != "Oclgrind" and not missing_linker(target)
     real_gpu = kind == "GPU" and "VideoCore IV" not in name and platform_name != "Clover"

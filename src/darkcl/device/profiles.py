@@ -71,4 +71,5 @@ def profiled(target: Target, forced: str = "") -> Target:
         launch_operations=min(target.launch_operations, profile.launch_operations),
         ptx=0,
         half_arithmetic=target.half_arithmetic and name == "mali",
+        doubles=target.doubles and name in ("oland", "apple-cpu"),
     )

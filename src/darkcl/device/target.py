@@ -51,6 +51,7 @@ class Target:
     launch_operations: int = 1 << 31  # A launch with more is split, to stay far below a display's watchdog.
     ptx: int = 0  # NVIDIA's compute capability times ten, if inline PTX works.
     half_arithmetic: bool = False
+    doubles: bool = False
     own_maths: frozenset[str] = frozenset()  # Built-ins that our own versions replace.
 
     @property
