@@ -1,5 +1,6 @@
 """Work of the kinds and sizes that real networks have, so that a device is offered each of its kernels."""
 
+from darkcl.diagnosis.training_cases import training_cases
 from darkcl.graph.activations import ACTIVATIONS
 from darkcl.graph.collage import Collage
 from darkcl.graph.core import DType, Op, Shape
@@ -51,6 +52,7 @@ def cases(half: bool) -> dict[str, Site[Op]]:
         "class tree": site(PathProducts(SAMPLE_PARENTS, SAMPLE_STARTS), dense(0, Shape(1, 13, 13, 11), stored)),
         "class tree descent": site(Descend(SAMPLE_PARENTS, 0.5, False), dense(0, Shape(1, 13, 13, 32), stored)),
     }
+    layers |= training_cases(half)
     if half:
         return layers | {"chain of layers": PROBE}
     return layers | {

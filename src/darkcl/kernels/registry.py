@@ -15,10 +15,12 @@ from darkcl.graph.windows import Pool
 from darkcl.kernels import collage, movement, pictures, pointwise, pool, softmax, trees
 from darkcl.kernels.conv.offers import CONV_OFFERS
 from darkcl.kernels.launch import Launch, Offer, Site, Variant
+from darkcl.kernels.training.offers import TRAINING_OFFERS
 
 # Each op's last offer ends with its baseline, which runs anywhere.
 OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     **CONV_OFFERS,
+    **TRAINING_OFFERS,
     Pointwise: (pointwise.offer,),
     Pool: (pool.offer,),
     Upsample: (movement.offer_upsample,),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from darkcl.device.device import Buffer, Call, Device, Program
-from darkcl.kernels.launch import Launch, Operand, OverflowFlag, Pointer, Table, ceil_div
+from darkcl.kernels.launch import Launch, Operand, OverflowFlag, Pointer, Scalar, Table, ceil_div
 
 Programs = Mapping[str, Program]  # By the digest of their source.
 
@@ -36,6 +36,8 @@ def bind(
                     if argument not in tables:
                         tables[argument] = device.upload(np.array(argument.values, np.int32))
                     values.append(tables[argument])
+                case Scalar():
+                    values.append(argument.value)
                 case OverflowFlag():
                     values.append(overflow)
                 case float():

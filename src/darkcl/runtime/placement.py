@@ -6,6 +6,7 @@ from typing import Any
 
 from darkcl.graph.core import DType, Node, Tensor
 from darkcl.graph.expression import COPY
+from darkcl.graph.flat import Join, Part
 from darkcl.graph.movement import Concat, Slice
 from darkcl.graph.windows import Conv
 from darkcl.kernels.launch import OUTPUT, Operand, Site, round_up
@@ -22,12 +23,19 @@ class Step:
 
 
 def place(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> list[Step]:
-    dtypes = _precisions(nodes, outputs, half)
+    dtypes = precisions(nodes, outputs, half)
     inside: dict[Tensor, tuple[Tensor, int]] = {}  # The wider tensor that holds this one, and from which channel.
+    packed: set[Tensor] = set()  # Those that lie whole in a flat one, with no gap between their pixels.
     working: list[Node] = []
     for node in nodes:
         if isinstance(node.op, Slice):
             inside[node.output] = node.inputs[0], node.op.start
+        elif isinstance(node.op, Part):
+            inside[node.output] = node.inputs[0], node.op.start
+            packed.add(node.output)
+        elif isinstance(node.op, Join):
+            inside |= {part: (node.output, start) for part, start in zip(node.inputs, node.op.starts, strict=True)}
+            packed.update(node.inputs)
         elif isinstance(node.op, Concat):
             start = 0
             for part in node.inputs:
@@ -47,7 +55,9 @@ def place(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> lis
             home, start = inside[home]
             offset += start
         dtype, pitch = dtypes.get(home, home.dtype), home.shape.c
-        if home in dtypes and home not in outputs:
+        if tensor in packed:
+            pitch = tensor.shape.c
+        elif home in dtypes and home not in outputs:
             pitch = round_up(pitch, 8 if dtype == "float16" else 4)  # Every pixel starts on 16 bytes.
         return Operand(slot, tensor.shape, pitch, offset, dtype, home.planar), home
 
@@ -60,7 +70,7 @@ def place(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> lis
     return steps
 
 
-def _precisions(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> dict[Tensor, DType]:
+def precisions(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> dict[Tensor, DType]:
     """In half precision, everything from the last convolutions onward stays in float."""
     exact = set(outputs)
     for node in reversed(nodes):
@@ -68,7 +78,8 @@ def _precisions(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) 
             exact.update(node.inputs)
     dtypes: dict[Tensor, DType] = {}
     for node in nodes:
-        dtypes[node.output] = "float16" if half and node.output not in exact and not node.output.planar else "float32"
+        narrow = half and node.output not in exact and not node.output.planar
+        dtypes[node.output] = "float16" if narrow else node.output.dtype
         if isinstance(node.op, Slice):
             dtypes[node.output] = dtypes.get(node.inputs[0], "float32")
     return dtypes

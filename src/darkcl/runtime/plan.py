@@ -59,7 +59,9 @@ class Plan:
         half: bool = False,
         given: Mapping[Tensor, Buffer] | None = None,
         tuned: Tuned = lambda site: None,
+        workspace: list[Buffer] | None = None,
     ) -> None:
+        """Plans that never run at once may share a `workspace`. Each adds to it what it finds missing."""
         self._device, self._constants = engine.device, constants
         steps = place(fuse(nodes, outputs), outputs, half)
         self._require_indexable(steps)
@@ -67,13 +69,16 @@ class Plan:
         pooled = {step.homes[OUTPUT] for step in steps}.difference(outputs)
         steps, choices = _choose(engine, merge(steps, outputs, engine.target), tuned)
         self._buffers: dict[Hashable, Buffer] = dict((given or {}).items())
-        self._allocate(steps, choices, pooled)
+        self._allocate(steps, choices, pooled, [] if workspace is None else workspace)
         self.overflow = self._device.upload(np.zeros(1, np.int32))  # Set by a value too large for half precision.
         self.stages = [self._stage(index, step, choices[step.site]) for index, step in enumerate(steps)]
         self._calls = [call for stage in self.stages for call in stage.calls]
 
     def buffer(self, tensor: Tensor) -> Buffer:
         return self._buffers[tensor]
+
+    def uses(self, tensor: Tensor) -> bool:
+        return tensor in self._buffers
 
     def run(self) -> None:
         """Enqueue everything, without waiting."""
@@ -104,7 +109,13 @@ class Plan:
                 f"{weights / MIB:.0f} MiB are weights, but {self._device.target.name} has {free / MIB:.0f} MiB free"
             )
 
-    def _allocate(self, steps: Sequence[Step], choices: Mapping[Site[Any], Choice], pooled: Collection[Tensor]) -> None:
+    def _allocate(
+        self,
+        steps: Sequence[Step],
+        choices: Mapping[Site[Any], Choice],
+        pooled: Collection[Tensor],
+        workspace: list[Buffer],
+    ) -> None:
         uses, own, uploads = [], {}, {}
         for index, step, operand in _operands(steps, choices):
             user = _user(index, step, operand)
@@ -116,11 +127,18 @@ class Plan:
                 self._buffers[user] = shared
             else:
                 uploads[user] = operand.bytes
-        pools = memory.share(uses)
+        pools, spare = [], sorted(workspace, key=lambda buffer: buffer.size)
+        for pool in memory.share(uses):
+            if found := next((buffer for buffer in spare if buffer.size >= pool.size), None):
+                spare.remove(found)
+                self._buffers |= dict.fromkeys(pool.lives, found)
+            else:
+                pools.append(pool)
         self._require_room(sum(pool.size for pool in pools) + sum(own.values()), sum(uploads.values()))
         self._buffers |= {tensor: self._device.allocate(size) for tensor, size in own.items() if size}
         for pool in pools:
-            self._buffers |= dict.fromkeys(pool.lives, self._device.allocate(pool.size))
+            workspace.append(self._device.allocate(pool.size))
+            self._buffers |= dict.fromkeys(pool.lives, workspace[-1])
 
     def _stage(self, index: int, step: Step, choice: Choice) -> Stage:
         buffer_of, checked = partial(self._buffer_of, index, step), choice.checked

@@ -1,0 +1,107 @@
+"""Batch norm's kernels: one pass to sum and one to apply, both forward and backward."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from darkcl.device.target import Family, Target
+from darkcl.graph.activations import ACTIVATIONS, SLOPES
+from darkcl.graph.batch_norm import AffineGradient, Moments, NormalizeGradient, Normalizing
+from darkcl.graph.core import Shape
+from darkcl.graph.derivatives import derivative
+from darkcl.graph.expression import operand
+from darkcl.kernels.launch import Argument, Launch, Operand, Site, Variant, ceil_div, grid_items, launch, vector_widths
+from darkcl.kernels.training.common import add_layers, layered
+
+_VALUES_IN_CACHE = 8192
+_ITEMS_PER_UNIT = 1024
+_MOST_SHARES = 16384
+
+
+def _shares(x: Shape, width: int, summing: bool, target: Target) -> dict[str, int]:
+    """The arguments of SHARES in shares.h."""
+    if target.family == Family.CPU:
+        run = min(256, max(32 if summing else 16, _VALUES_IN_CACHE // x.c))
+    else:
+        run = x.size // (width * _ITEMS_PER_UNIT * target.compute_units)
+        run = min(4096, max(16, run, x.pixels // _MOST_SHARES)) if summing else min(16, max(4, run))
+    return {"pixels": x.pixels, "channels": x.c, "shares": ceil_div(x.pixels, run), "run": run}
+
+
+def _shared_launch(
+    file: str, site: Site[Any], target: Target, arguments: dict[str, Argument], width: int, summing: bool
+) -> Launch:
+    x, op = site.inputs[0].shape, site.op
+    shares, function = _shares(x, width, summing, target), None
+    if isinstance(op, Normalizing) and op.activation not in SLOPES:
+        function = ACTIVATIONS[op.activation](operand(0))
+        function = derivative(function) if len(site.inputs) > 3 else function
+    items = grid_items(target, shares["shares"], 1, x.c // width)
+    defines = {"RECTIFIER": function is None}
+    return launch(
+        f"training/{file}", target, {**arguments, **shares}, items, width, defines, function, turns=shares["run"]
+    )
+
+
+def _normalizing(site: Site[Any]) -> dict[str, Argument]:
+    """The arguments of NORMALIZING in shares.h, and any inputs after them."""
+    (x, moments, affine, *others), op = site.inputs, site.op
+    constants = {"epsilon": float(op.epsilon), "slope": SLOPES.get(op.activation, 1.0)}
+    return {
+        "x": x,
+        "moments": moments,
+        "affine": affine,
+        **constants,
+        **dict(zip(("gradient", "sums"), others, strict=False)),
+    }
+
+
+def _summed(
+    file: str, site: Site[Any], target: Target, arguments: dict[str, Argument], width: int
+) -> tuple[list[Launch], Operand]:
+    """Launches that leave a few layers of two sums for each channel, and those layers."""
+    x = site.inputs[0].shape
+    shares = _shares(x, width, True, target)["shares"]
+    fan = math.isqrt(shares)
+    many, few = layered("many", shares, 2, x.c), layered("few", ceil_div(shares, fan), 2, x.c)
+    first = _shared_launch(file, site, target, {**arguments, "y": many}, width, True)
+    return [first, add_layers(many, few, fan, _adding_width(width, target), target)], few
+
+
+def _adding_width(width: int, target: Target) -> int:
+    """There are few sums, so a GPU needs a work-item for each."""
+    return 1 if target.family == Family.GPU else width
+
+
+@dataclass(frozen=True)
+class Summing(Variant[Moments | AffineGradient]):
+    width: int
+
+    def launches(self, site: Site[Moments | AffineGradient], target: Target) -> list[Launch]:
+        x = site.inputs[0]
+        if isinstance(site.op, AffineGradient):
+            launches, few = _summed("affine_sums", site, target, _normalizing(site), self.width)
+            return [*launches, add_layers(few, site.output, few.shape.n, _adding_width(self.width, target), target)]
+        launches, few = _summed("moment_sums", site, target, {"x": x}, self.width)
+        sizes = {"layers": few.shape.n, "pixels": x.shape.pixels, "channels": x.shape.c}
+        arguments: dict[str, Argument] = {"x": x, "sums": few, "y": site.output, **sizes}
+        return [*launches, launch("training/moments", target, arguments, x.shape.c, turns=few.shape.n)]
+
+
+@dataclass(frozen=True)
+class Applying(Variant[Normalizing]):
+    width: int
+
+    def launches(self, site: Site[Normalizing], target: Target) -> list[Launch]:
+        op, arguments, file = site.op, _normalizing(site), "normalize_batch"
+        if isinstance(op, NormalizeGradient):
+            arguments |= {"part": (op.epsilon > 0) / site.output.shape.pixels, "least": math.sqrt(op.epsilon)}
+            file = "normalize_gradient"
+        return [_shared_launch(file, site, target, {**arguments, "y": site.output}, self.width, False)]
+
+
+def offer(site: Site[Any], target: Target) -> Iterator[Variant[Any]]:
+    x = site.inputs[0]
+    kind = Summing if isinstance(site.op, Moments | AffineGradient) else Applying
+    return map(kind, vector_widths(target, x.shape.c, x))

@@ -1,0 +1,106 @@
+"""Convolutions on weights that change: any of Conv's variants, after launches that lay the weights out for it.
+
+A variant's packings run on the host. All but Winograd's transform only move values and add zeros, so packing the
+weights' places gives a table that the device can follow.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from darkcl.device.target import Family, Target
+from darkcl.graph.core import Array, Shape
+from darkcl.graph.learning import LiveConv
+from darkcl.graph.windows import Conv
+from darkcl.kernels.conv.common import pad_axis
+from darkcl.kernels.conv.offers import CONV_OFFERS
+from darkcl.kernels.conv.winograd import _transform_weights
+from darkcl.kernels.launch import Argument, Launch, Operand, Pointer, Site, Variant, ceil_div, dense, grid_items, launch
+from darkcl.kernels.training.common import float_table
+
+Packing = tuple[tuple[Callable[..., Array], tuple[Hashable, ...]], ...]
+
+_WEIGHTS = 1  # Their slot.
+_RUN = 1024
+
+
+def _fixed(site: Site[LiveConv]) -> Site[Conv]:
+    return Site(site.op.conv, (site.inputs[0], dense(_WEIGHTS, site.inputs[2].shape)), site.output)
+
+
+@dataclass(frozen=True)
+class Repacked(Variant[LiveConv]):
+    conv: Variant[Conv]
+
+    def launches(self, site: Site[LiveConv], target: Target) -> list[Launch]:
+        layouts: dict[Operand, Operand] = {}
+
+        def in_scratch(argument: Argument) -> Argument:
+            if isinstance(argument, Pointer):
+                return Pointer(scratch(argument.operand))
+            return scratch(argument) if isinstance(argument, Operand) else argument
+
+        def scratch(operand: Operand) -> Operand:
+            if operand.slot != _WEIGHTS:
+                return operand
+            return layouts.setdefault(operand, replace(operand, slot=f"weights {len(layouts)}", packing=()))
+
+        convolving = [
+            replace(each, arguments=tuple(map(in_scratch, each.arguments)))
+            for each in self.conv.launches(_fixed(site), target)
+        ]
+        return [*(_repack(site, wanted.packing, into, target) for wanted, into in layouts.items()), *convolving]
+
+
+@dataclass(frozen=True)
+class RiskyRepacked(Repacked):
+    risky = True
+
+
+def _repack(site: Site[LiveConv], packing: Packing, into: Operand, target: Target) -> Launch:
+    (_, weights, order), size = site.inputs, into.shape.size
+    if packing and packing[0][0] is _transform_weights:
+        return _transform(site, packing, into, target)
+    table = order.packed(into.shape, _places, packing, into.half, dtype="int32")
+    sizes = {"size": size, "rows": ceil_div(size, _RUN), "run": _RUN}
+    arguments: dict[str, Argument] = {"weights": weights, "table": Pointer(table), "y": into, **sizes}
+    return launch("training/repack", target, arguments, grid_items(target, sizes["rows"], _RUN, 1))
+
+
+def _transform(site: Site[LiveConv], packing: Packing, into: Operand, target: Target) -> Launch:
+    (_, weights, order), (transform, (tile, panel)) = site.inputs, packing[0]
+    matrix = transform(np.eye(9, dtype=np.float32).reshape(9, 3, 3, 1), tile, 1).reshape(-1, 9)
+    size = into.shape.size // len(matrix)
+    table = order.packed(Shape(1, 1, 9, size), _places_by_tap, panel, packing[1:], into.half, dtype="int32")
+    run = math.gcd(size, _RUN)
+    width = min(run, target.vector_width) if target.family == Family.CPU else 1
+    arguments: dict[str, Argument] = {
+        **{"weights": weights, "table": Pointer(table), "matrix": float_table(matrix.ravel()), "y": into},
+        **{"points": len(matrix), "size": size, "rows": size // run, "run": run},
+    }
+    return launch("training/repack_winograd", target, arguments, grid_items(target, size // run, 1, run), width)
+
+
+def _places(order: Array, packing: Packing, half: bool) -> Array:
+    """Packings work on floats, so the places go through them one digit at a time."""
+    bits, digits = 11 if half else 24, []
+    for shift in range(0, max(1, int(order.max()).bit_length()), bits):
+        values = (order >> shift & (1 << bits) - 1).astype(np.float32)
+        for pack, options in packing:
+            values = pack(values, *options)
+        digits.append(values.astype(np.int32) << shift)
+    return np.asarray(sum(digits))
+
+
+def _places_by_tap(order: Array, panel: int, packing: Packing, half: bool) -> Array:
+    """The nine taps are laid out as the transform's points are."""
+    taps = pad_axis(order, 0, panel).transpose(1, 2, 0, 3)
+    return _places(taps.reshape(-1, 1, 1, order.shape[3]), packing, half)
+
+
+def offer(site: Site[LiveConv], target: Target) -> Iterator[Variant[LiveConv]]:
+    for conv_offer in CONV_OFFERS[Conv]:
+        for variant in conv_offer(_fixed(site), target):
+            yield RiskyRepacked(variant) if variant.risky else Repacked(variant)

@@ -1,0 +1,17 @@
+"""The kernels for each op that only training uses."""
+
+from darkcl.graph.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient
+from darkcl.graph.core import Op
+from darkcl.graph.learning import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
+from darkcl.graph.losses import RegionLoss, YoloLoss
+from darkcl.kernels.launch import Offer
+from darkcl.kernels.training import batch_norm, live, losses, routing, weights
+
+TRAINING_OFFERS: dict[type[Op], tuple[Offer, ...]] = {
+    LiveConv: (live.offer,),
+    WeightGradient: (weights.offer,),
+    Dropout: (routing.offer_dropout,),
+    **dict.fromkeys((Moments, Normalize, AffineGradient, NormalizeGradient), (batch_norm.offer,)),
+    **dict.fromkeys((LargestTap, PoolGradient, Interleave), (routing.offer,)),
+    **dict.fromkeys((YoloLoss, RegionLoss), (losses.offer,)),
+}

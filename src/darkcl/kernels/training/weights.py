@@ -1,0 +1,184 @@
+"""The weight gradient's kernels. Each splits the pixels, and a second launch adds the partial sums."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from darkcl.device.target import Family, Target
+from darkcl.graph.core import Shape
+from darkcl.graph.learning import WeightGradient
+from darkcl.graph.windows import Conv
+from darkcl.kernels.conv.common import window_arguments
+from darkcl.kernels.conv.tensor_cores import FIRST_PTX
+from darkcl.kernels.launch import (
+    Argument,
+    Launch,
+    Operand,
+    Site,
+    Variant,
+    ceil_div,
+    dense,
+    grid_items,
+    launch,
+    round_up,
+    vector_widths,
+)
+from darkcl.kernels.training.common import add_layers, layered
+
+_THREADS = 128
+_NEAR_BYTES = 24 << 10  # Of a CPU's first-level cache.
+_MOST_PARTIAL_BYTES = 64 << 20
+
+
+def _arguments(site: Site[WeightGradient], partial: Operand) -> dict[str, Argument]:
+    (x, gradient), (high, wide, channels, filters) = site.inputs, site.output.shape
+    conv = Site(Conv(site.op.window, site.op.groups), (x, dense(1, Shape(filters, high, wide, channels))), gradient)
+    sizes = {**window_arguments(conv), "out_w": gradient.shape.w, "filters": filters}
+    return {"x": x, "gradient": gradient, "y": partial, **sizes}
+
+
+def _partial(site: Site[WeightGradient], splits: int, multiple: int) -> Operand:
+    return layered("partial", splits, site.output.shape.pixels, site.output.shape.c, multiple)
+
+
+def _most_splits(site: Site[WeightGradient], target: Target) -> int:
+    return max(1, min(_MOST_PARTIAL_BYTES, target.largest_buffer // 8) // (4 * site.output.shape.size))
+
+
+def _finish(site: Site[WeightGradient], partial: Operand, target: Target) -> Launch:
+    width = 1 if target.family == Family.GPU else vector_widths(target, partial.shape.c, partial)[0]
+    return add_layers(partial, site.output, partial.shape.n, width, target)
+
+
+@dataclass(frozen=True)
+class PlainWeights(Variant[WeightGradient]):
+    width: int
+
+    def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
+        out, (depth, filters) = site.inputs[1].shape, (site.output.shape.pixels, site.output.shape.c)
+        lines, items = out.n * out.h, grid_items(target, depth, 1, filters // self.width)
+        wanted = ceil_div(target.compute_units * (2048 if target.family == Family.GPU else 64), items)
+        run = ceil_div(lines, min(wanted, _most_splits(site, target)))
+        run = max(1, min(run, target.loop_turns // (out.w + 2)))
+        partial = _partial(site, ceil_div(lines, run), 4)
+        arguments = {**_arguments(site, partial), "rows": partial.shape.pixels, "run": run}
+        defines = {"DEPTHWISE": self.width > 1 and _is_depthwise(site)}
+        items *= partial.shape.n
+        summing = launch("training/weights_plain", target, arguments, items, self.width, defines, turns=run * out.w)
+        return [summing, _finish(site, partial, target)]
+
+
+def _is_depthwise(site: Site[WeightGradient]) -> bool:
+    return site.op.groups == site.inputs[0].shape.c == site.inputs[1].shape.c
+
+
+@dataclass(frozen=True)
+class BlockedWeights(Variant[WeightGradient]):
+    width: int
+    rows: int
+    vectors: int
+
+    def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
+        out, panel = site.inputs[1].shape, self.width * self.vectors
+        panels, near = ceil_div(out.c, panel), min(128, _NEAR_BYTES // (4 * panel))
+        splits = min(ceil_div(4 * target.compute_units, panels), _most_splits(site, target), ceil_div(out.pixels, near))
+        run = ceil_div(out.pixels, splits)
+        partial = _partial(site, ceil_div(out.pixels, run), panel)
+        arguments = {**_arguments(site, partial), "panels": panels, "run": run}
+        defines = {"ROWS": self.rows, "VECTORS": self.vectors, "PIXELS": near}
+        items, turns = partial.shape.n * panels, run * site.output.shape.pixels
+        summing = launch("training/weights_blocked", target, arguments, items, self.width, defines, turns=turns)
+        return [summing, _finish(site, partial, target)]
+
+
+def _blocking(site: Site[WeightGradient], target: Target) -> BlockedWeights:
+    _, _, channels, filters = site.output.shape
+    width = target.vector_width if filters > 8 else min(8, target.vector_width)
+    vectors = 4 if width == 16 and filters > 32 else 2 if filters > width else 1
+    rows = 6 if vectors == 4 or (vectors == 2 and width < 16) else 8  # AVX-512 has twice the registers.
+    return BlockedWeights(width, next(each for each in (rows, 3, 1) if each <= channels), vectors)
+
+
+@dataclass(frozen=True)
+class Tiles(Variant[WeightGradient]):
+    """What the kernels on walk.h share."""
+
+    tile_m: int
+    tile_n: int
+    resident: int  # How many work-groups a compute unit holds.
+    speed: float  # Against the other tilings', if there were no padding.
+
+    def row_tiles(self, site: Site[WeightGradient], chunk: int) -> int:
+        return ceil_div(site.op.window.taps * round_up(site.output.shape.w, chunk), self.tile_m)
+
+    def cost(self, site: Site[WeightGradient], chunk: int) -> float:
+        return self.row_tiles(site, chunk) * self.tile_m * round_up(site.output.shape.c, self.tile_n) / self.speed
+
+    def tiled(
+        self, file: str, site: Site[WeightGradient], target: Target, chunk: int, defines: dict[str, int], local: int
+    ) -> list[Launch]:
+        out, tile_k = site.inputs[1].shape, 4 * chunk
+        row_tiles, panels = self.row_tiles(site, chunk), ceil_div(out.c, self.tile_n)
+        tiles, room, steps = row_tiles * panels, self.resident * target.compute_units, ceil_div(out.pixels, tile_k)
+        # Splits that just fill some number of waves. Storing a tile and adding it in cost as much as a dozen steps.
+        fillings = [max(1, min(waves * room // tiles, _most_splits(site, target), steps)) for waves in range(1, 9)]
+        splits = min(fillings, key=lambda each: ceil_div(tiles * each, room) * (ceil_div(steps, each) + 12))
+        run = min(ceil_div(steps, splits), target.loop_turns) * tile_k
+        partial = _partial(site, ceil_div(out.pixels, run), self.tile_n)
+        arguments = {**_arguments(site, partial), "row_tiles": row_tiles, "panels": panels, "run": run}
+        defines |= {"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": tile_k, "THREADS": _THREADS}
+        items, width = partial.shape.n * tiles * _THREADS, 4 if local else 2
+        summing = launch(file, target, arguments, items, width, defines, None, _THREADS, local, run // tile_k)
+        return [summing, _finish(site, partial, target)]
+
+
+@dataclass(frozen=True)
+class TiledWeights(Tiles):
+    item_m: int
+    item_n: int
+
+    def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
+        defines, local = {"ITEM_M": self.item_m, "ITEM_N": self.item_n}, 2 * 16 * 4 * (self.tile_m + self.tile_n)
+        return self.tiled("training/weights_tiled", site, target, 4, defines, local)
+
+
+@dataclass(frozen=True)
+class TensorWeights(Tiles):
+    risky = True
+
+    warp_m: int
+    warp_n: int
+    stages: int
+
+    def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
+        ring = self.stages * 32 * 2 * (self.tile_m + self.tile_n)
+        defines = {"WARP_M": self.warp_m, "WARP_N": self.warp_n, "STAGES": self.stages, "SHARED_BYTES": ring}
+        return self.tiled("training/weights_tensor", site, target, 8, defines, 0)
+
+
+_TILED = (
+    TiledWeights(64, 128, 3, 1.0, 8, 8),
+    TiledWeights(128, 64, 3, 1.0, 8, 8),
+    TiledWeights(64, 64, 4, 0.85, 8, 4),
+    TiledWeights(64, 32, 6, 0.65, 4, 4),
+)
+
+_TENSOR = (
+    TensorWeights(128, 128, 2, 1.0, 64, 64, 3),
+    TensorWeights(128, 64, 3, 0.75, 64, 32, 4),
+    TensorWeights(64, 64, 5, 0.55, 32, 32, 4),
+    TensorWeights(128, 32, 4, 0.45, 32, 32, 4),
+)
+
+
+def offer(site: Site[WeightGradient], target: Target) -> Iterator[Variant[WeightGradient]]:
+    inputs, filters, groups = site.inputs, site.output.shape.c, site.op.groups
+    if groups == 1 and target.family == Family.CPU and not any(each.half for each in inputs):
+        yield _blocking(site, target)
+    if groups == 1 and target.family == Family.GPU:
+        if target.ptx >= FIRST_PTX and all(each.half and each.aligned(8) for each in inputs):
+            yield from sorted(_TENSOR, key=lambda tiles: tiles.cost(site, 8))
+        if all(each.aligned(4) for each in inputs):
+            yield from sorted(_TILED, key=lambda tiles: tiles.cost(site, 4))
+    for width in vector_widths(target, filters, *inputs):
+        if groups == 1 or _is_depthwise(site) or filters // groups % width == 0:
+            yield PlainWeights(width)
