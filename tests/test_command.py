@@ -201,7 +201,7 @@ def test_the_wrong_number_of_names(test, photo, tmp_path):
         ("detector tset", "did you mean test?"),
         ("detecter test", "did you mean detector?"),
         ("detector map a", "Missing argument 'CFG'"),
-        ("-i 0 detector train a b -map", "`detector train` is not part of darkcl; it cannot train yet"),
+        ("-i 0 detector draw a b -map", "`detector draw` is not part of darkcl"),
     ],
 )
 def test_a_wrong_command_line(words, message, tmp_path):

@@ -4,12 +4,16 @@ The names in `__all__` are public, and so are the modules `cv2`, `darknet` and `
 """
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from darkcl.errors import DarkclError, DarkclWarning, DeviceError, FormatError, ImageError, UsageError
+from darkcl.errors import DarkclError, DarkclWarning, DeviceError, FormatError, ImageError, TrainingError, UsageError
 from darkcl.network import Network, load
 from darkcl.video.detection import Frame, detect_video
 from darkcl.vision.results import Classification, Detections
+
+if TYPE_CHECKING:  # Most programs only run models, so training loads at its first use too.
+    from darkcl.training.interface import train
+    from darkcl.training.session import TrainingStep
 
 __version__ = "0.1.0"
 
@@ -23,13 +27,18 @@ __all__ = [
     "Frame",
     "ImageError",
     "Network",
+    "TrainingError",
+    "TrainingStep",
     "UsageError",
     "detect_video",
     "load",
+    "train",
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name in ("train", "TrainingStep"):
+        return getattr(import_module("darkcl.training.interface"), name)
     if name not in ("cv2", "darknet", "dnn"):
         raise AttributeError(f"module 'darkcl' has no attribute {name!r}")
     return import_module(f"darkcl.{name}")

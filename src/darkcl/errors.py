@@ -21,5 +21,9 @@ class DeviceError(DarkclError):
     """No device can do the work, or the device failed at it."""
 
 
+class TrainingError(DarkclError):
+    """Training has diverged."""
+
+
 class DarkclWarning(UserWarning):
     """The work goes on, but perhaps not as the user meant."""

@@ -59,16 +59,16 @@ def _bars() -> "Progress":
 
 
 @contextmanager
-def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """A bar on a terminal, and nothing elsewhere. Call what it gives with how much is done."""
+def progress(description: str, total: float | None, start: int = 0) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal, and nothing elsewhere. Call what it gives with how much is done, and perhaps new words."""
     if not sys.stderr.isatty():
-        yield lambda done: None
+        yield lambda done, words=None: None
         return
     bars = _bars()
-    task = bars.add_task(description, total=total)
+    task = bars.add_task(description, total=total, completed=start)
     bars.start()
     try:
-        yield lambda done: bars.update(task, completed=done)
+        yield lambda done, words=None: bars.update(task, completed=done, description=words)
     finally:
         bars.remove_task(task)
         if not bars.tasks:

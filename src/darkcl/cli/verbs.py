@@ -18,6 +18,7 @@ VERBS = {
 
 DETECTOR_VERBS = {
     "test": "detecting.test",
+    "train": "training.detector",
     "demo": "demo.demo",
     "map": "evaluating.mean_precision",
     "valid": "evaluating.submit",
@@ -27,6 +28,7 @@ DETECTOR_VERBS = {
 
 CLASSIFIER_VERBS = {
     "predict": "classifying.predict",
+    "train": "training.classifier",
     "valid": "evaluating.accuracy",
 }
 
@@ -39,8 +41,6 @@ def _advised(verbs: str, advice: str = "") -> dict[str, str]:
     return dict.fromkeys(verbs.split(), f"; {advice}" if advice else "")
 
 
-_NO_TRAINING = _advised("train", "it cannot train yet, but it runs and scores what Darknet has trained")
-
 # The verbs of Darknet's forks that darkcl does not have, by group, each with the end of its message.
 LEFT_OUT = {
     "darkcl": {
@@ -51,14 +51,13 @@ LEFT_OUT = {
         **_advised("go nightmare super art tag 3d test imtest lsd regressor segmenter isegmenter cgan"),
         **_advised("voxel vid compare dice writing captcha"),
     },
-    "detector": {**_NO_TRAINING, **_advised("valid2", "use `darkcl detector valid`"), **_advised("draw")},
+    "detector": {**_advised("valid2", "use `darkcl detector valid`"), **_advised("draw")},
     "classifier": {
-        **_NO_TRAINING,
         **_advised("validmulti valid10 validcrop validfull", "use `darkcl classifier valid`"),
         **_advised("test label csv", "`darkcl classifier predict` takes many pictures"),
         **_advised("demo try gun threat fout"),
     },
-    "rnn": {**_NO_TRAINING, **_advised("valid validtactic vec generatetactic")},
+    "rnn": _advised("train valid validtactic vec generatetactic"),
 }
 
 FLAGS_ELSEWHERE = {

@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -41,6 +41,9 @@ class Options:
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries
+
+    def without(self, keys: Collection[str]) -> "Options":
+        return replace(self, _entries={key: entry for key, entry in self._entries.items() if key not in keys})
 
     def where(self, key: str = "") -> str:
         line = self._entries[key][1] if key in self._entries else self.line

@@ -38,6 +38,7 @@ class Settings:
     ranked: frozenset[int] | None = None  # Rank just these classes of a classifier's tree.
     epsilon: float = 1e-5  # Added to batch norm's variance, in the alexeyab dialect.
     temperature: float | None = None  # In place of each [softmax]'s own.
+    training: bool = False  # Whether [dropout] drops anything.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Layer:
     filters: Filters | None = None  # A convolution's, which a later one may share.
     tree: Tree | None = None
     scores: Tensor | None = None  # What a classifier ranks, if that is not its output.
+    last_node: int = 0  # How many nodes the graph has, up to the end of this layer.
 
 
 @dataclass
@@ -81,6 +83,8 @@ class Builder:
     graph: Graph = field(default_factory=Graph)
     layers: list[Layer] = field(default_factory=list)
     states: list[State] = field(default_factory=list)
+    filters: dict[Tensor, Filters] = field(default_factory=dict)  # By the output of their convolution.
+    seed: Tensor = field(default_factory=lambda: Tensor(Shape(1, 1, 1, 1)))  # An input, if anything is random.
 
     def __post_init__(self) -> None:
         self.graph.label = "the input"

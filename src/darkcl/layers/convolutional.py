@@ -105,7 +105,9 @@ def _patches(values: Array, window: Window) -> Array:
 def convolve(net: Builder, x: Tensor, filters: Filters, window: Window, groups: int = 1) -> Tensor:
     if filters.binary:
         x = net.formula(lambda value: where_positive(value, 1, 0 if filters.reads_bits else -1), x)
-    return net.add(Conv(window, groups), x, *filters.tensors())
+    y = net.add(Conv(window, groups), x, *filters.tensors())
+    net.filters[y] = filters
+    return y
 
 
 def padded_window(section: Options, size: int, same: bool = False) -> Window:

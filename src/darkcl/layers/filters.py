@@ -45,7 +45,7 @@ class Filters:
         )
 
     def _load_weights(self) -> Array:
-        values = self._stored_weights().transpose(0, 2, 3, 1)
+        values = self.arranged(self.weights.read()).transpose(0, 2, 3, 1)
         if self.binary:
             magnitude = abs(values).mean(axis=(1, 2, 3), keepdims=True) * (2 if self.reads_bits else 1)
             values = np.where(values > 0, magnitude, -magnitude)
@@ -53,9 +53,9 @@ class Filters:
             return np.multiply(values, self.norm.gain().astype(np.float32)[:, None, None, None], order="C")
         return values
 
-    def _stored_weights(self) -> Array:
-        """As (filters, channels, height, width)."""
-        (n, h, w, c), values = self.shape, self.weights.read()
+    def arranged(self, values: Array) -> Array:
+        """From the file's order to (filters, channels, height, width)."""
+        n, h, w, c = self.shape
         if self.order == "deconvolution":
             return values.reshape(c, n, h, w).swapaxes(0, 1)[..., ::-1, ::-1]
         return (values.reshape(-1, n).T if self.order == "filters last" else values).reshape(n, c, h, w)

@@ -52,12 +52,16 @@ def gaussian_yolo(section: Options, net: Builder) -> Layer:
         net.picked(y, of_each_box([0, 2, 4, 6, *range(8, entries)], entries, boxes)),
         net.picked(doubts, of_each_box([*[-1] * 5, *[0] * classes], 1, boxes)),
     )
-    if to_centre := _TO_CENTRE[section.choice("yolo_point", "center", _TO_CENTRE)]:
+    if shift := to_centre(section):
         cells = np.zeros((boxes, 5 + classes))
-        cells[:, :2] = np.multiply(sizes, (y.shape.w, y.shape.h)) * to_centre
+        cells[:, :2] = np.multiply(sizes, (y.shape.w, y.shape.h)) * shift
         logs = net.picked(y, of_each_box([4, 6, *[-1] * (3 + classes)], entries, boxes))
         source = net.formula(lambda value, log, step: value + exp(log) * step, source, logs, literal(cells.ravel()))
     return Layer(y, head=Head(source, BoxCoding(sizes, classes, False, False), _distance_power(section)))
+
+
+def to_centre(section: Options) -> float:
+    return _TO_CENTRE[section.choice("yolo_point", "center", _TO_CENTRE)]
 
 
 def proposing(net: Builder, head: Head) -> Head:

@@ -36,6 +36,7 @@ from darkcl.layers.builder import (
     State,
     size_of,
 )
+from darkcl.layers.filters import Filters
 from darkcl.layers.parameters import Blob, Parameters
 
 LOWERINGS: dict[str, Callable[[Options, Builder], Layer]] = {
@@ -117,6 +118,8 @@ class Lowered:
     layers: list[Layer]
     blobs: list[Blob]
     states: list[State]
+    filters: dict[Tensor, Filters]
+    seed: Tensor
 
     @property
     def parameter_count(self) -> int:
@@ -179,9 +182,10 @@ class Model:
                 raise
             raise FormatError(f"{error}, or to the other dialect: only alexeyab's [batchnorm] has biases") from None
 
-    def lower(self, shape: Shape, hier: float | None = None) -> Lowered:
+    def lower(self, shape: Shape, hier: float | None = None, training: bool = False) -> Lowered:
         """A fresh graph, which the caller may add to."""
-        lowered = self._lower_or_explain(shape, self.settings if hier is None else replace(self.settings, hier=hier))
+        settings = replace(self.settings, hier=self.settings.hier if hier is None else hier, training=training)
+        lowered = self._lower_or_explain(shape, settings)
         if lowered.parameter_count != self.native.parameter_count:
             size = f"{self.input_shape.w}x{self.input_shape.h}"
             given = f"{shape.w}x{shape.h}"
@@ -214,9 +218,9 @@ class Model:
             _require_within_limits(section, net.graph.label, layer)
             if layer.head and settings.proposals:
                 layer.head = heads.proposing(net, layer.head)
-            layer.type, layer.section = kind, section
+            layer.type, layer.section, layer.last_node = kind, section, len(net.graph.nodes)
             net.layers.append(layer)
-        return Lowered(net.graph, net.input, net.layers, parameters.blobs, net.states)
+        return Lowered(net.graph, net.input, net.layers, parameters.blobs, net.states, net.filters, net.seed)
 
     def _is_left_out(self, section: Options) -> bool:
         """Whether the weights file has nothing for this layer."""

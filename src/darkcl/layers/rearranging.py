@@ -6,6 +6,7 @@ import numpy as np
 
 from darkcl.formats.options import Options
 from darkcl.graph.core import Array, Shape, deferred
+from darkcl.graph.learning import Dropout
 from darkcl.graph.movement import Upsample
 from darkcl.graph.windows import Pool, Window
 from darkcl.layers.builder import LONGEST_SIDE, MOST_CHANNELS, Builder, Layer, ShapeMismatchError, size_of
@@ -103,7 +104,13 @@ def implicit(section: Options, net: Builder) -> Layer:
 
 def dropout(section: Options, net: Builder) -> Layer:
     section.accept("probability dropblock dropblock_size_rel dropblock_size_abs")
-    return empty(section, net)
+    if not net.settings.training:
+        return empty(section, net)
+    if not 0 <= (probability := section.number("probability", 0.2)) < 1:
+        raise section.error("probability= must be at least 0 and less than 1", "probability")
+    if section.flag("dropblock"):
+        section.warn("dropblock=1 drops single values, as Darknet does on a CPU", "dropblock")
+    return Layer(net.add(Dropout(probability, len(net.layers)), net.x, net.seed), flat=net.flat)
 
 
 def empty(section: Options, net: Builder) -> Layer:

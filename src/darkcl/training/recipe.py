@@ -1,0 +1,85 @@
+"""What a cfg's `[net]` says about updates: how many, on how many pictures, and at what rate."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkcl.formats.options import Options
+
+_POLICIES = ("constant", "step", "steps", "exp", "poly", "random", "sigmoid", "sgdr")
+
+
+@dataclass(frozen=True)
+class Adam:
+    first: float
+    second: float
+    epsilon: float
+
+
+class Recipe:
+    def __init__(self, net: Options, seed: int = 0) -> None:
+        self._net, self._seed = net, seed
+        self.parts = net.integer("subdivisions", 1)
+        self.at_once = max(1, net.integer("batch", 1) // self.parts)
+        self.batch = self.at_once * self.parts
+        if self.batch == 1:
+            raise net.error(
+                "batch=1 is for running a model; to train it, set batch=64 and subdivisions=4, say", "batch"
+            )
+        if self.batch != net.integer("batch", 1):
+            net.warn(f"subdivisions={self.parts} does not divide batch=, so a batch has {self.batch} pictures", "batch")
+        self.iterations, self.burn_in = net.integer("max_batches"), net.integer("burn_in", 0, least=0)
+        self._rate, self._power = self._within("learning_rate", 0.001, math.inf), self._within("power", 4, 100)
+        self.momentum, self.decay = self._within("momentum", 0.9, 1), self._within("decay", 0.0001, math.inf)
+        self.ema_alpha = self._within("ema_alpha", 0, 1)
+        self.adam = None
+        if net.flag("adam"):
+            self.adam = Adam(
+                self._within("B1", 0.9, 1), self._within("B2", 0.999, 1), max(self._within("eps", 1e-6, 1), 1e-20)
+            )
+        self._share = self._policy(net.choice("policy", "constant", _POLICIES))
+
+    def rate(self, iteration: int) -> float:
+        """For the update that ends this iteration. They count from 1."""
+        if iteration < self.burn_in:
+            return self._rate * math.pow(iteration / self.burn_in, self._power)
+        with np.errstate(over="ignore"):
+            return self._rate * float(self._share(iteration))
+
+    def _within(self, key: str, default: float, beyond: float) -> float:
+        if not 0 <= (value := self._net.number(key, default)) < beyond:
+            limit = f" and less than {beyond:g}" if beyond < math.inf else ""
+            raise self._net.error(f"{key}={value:g} must be at least 0{limit}", key)
+        return value
+
+    def _policy(self, name: str) -> Callable[[int], float]:
+        """The share of `learning_rate=`, by iteration."""
+        net = self._net
+        step, scale, gamma = net.integer("step", 1), net.number("scale", 1), net.number("gamma", 1)
+        if name == "steps":
+            steps, scales = net.integers("steps"), net.numbers("scales")
+            if len(scales) < len(steps):
+                raise net.error(f"steps= has {len(steps)} numbers, but scales= has {len(scales)}", "scales")
+            # Darknet stops at the first step that is still to come.
+            return lambda i: math.prod(scales[: next((n for n, at in enumerate(steps) if at > i), len(steps))])
+        policies: dict[str, Callable[[int], float]] = {
+            "constant": lambda i: 1,
+            "step": lambda i: np.power(scale, i // step),
+            "exp": lambda i: np.power(gamma, i),
+            "poly": lambda i: math.pow(max(0, 1 - i / self.iterations), self._power),
+            "random": lambda i: math.pow(np.random.default_rng([self._seed, i]).random(), self._power),
+            "sigmoid": lambda i: 1 / (1 + np.exp(gamma * (i - step))),
+            "sgdr": self._restarting,
+        }
+        policies[name](1)  # Any fault in its keys shows now.
+        return policies[name]
+
+    def _restarting(self, iteration: int) -> float:
+        cycle, growth = self._net.integer("sgdr_cycle", self.iterations), self._net.integer("sgdr_mult", 2)
+        iteration = (iteration - 1) % cycle + 1 if growth == 1 else iteration
+        while iteration > cycle:
+            iteration, cycle = iteration - cycle, cycle * growth
+        least = self._net.number("learning_rate_min", 1e-5) / (self._rate or 1)
+        return least + (1 - least) * (1 + math.cos(iteration * math.pi / cycle)) / 2
