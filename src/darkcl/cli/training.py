@@ -105,7 +105,7 @@ class _Reporter:
             with progress("Training", learner.recipe.iterations, self._first) as self._show:
                 final = self._session.run(self._report)
         except KeyboardInterrupt:
-            tell(f"Interrupted. {self._session.kept()}")
+            tell(f"Interrupted. {self._session.keeper.whereabouts}")
             raise
         finally:
             self._draw()
@@ -113,7 +113,7 @@ class _Reporter:
 
     def _report(self, step: TrainingStep) -> None:
         session, now = self._session, time.monotonic()
-        best = "" if session.history.best is None else f", best {session.history.best:.1%}"
+        best = "" if session.keeper.history.best is None else f", best {session.keeper.history.best:.1%}"
         self._show(step.iteration, f"Loss {step.average_loss:.4f}{best}")
         if self._plain:
             hours = (now - self._started) / (step.iteration - self._first) * (step.iterations - step.iteration) / 3600
@@ -135,9 +135,9 @@ class _Reporter:
 
     def _draw(self) -> None:
         session = self._session
-        if not session.history.losses:
+        if not session.keeper.history.losses:
             return
-        image = session.history.chart(
+        image = session.keeper.history.chart(
             session.learner.recipe.iterations, session.scorer.name if session.scorer else "score"
         )
         for path in list(self._charts):

@@ -32,11 +32,8 @@ class Transposed:
         banks = []
         for down, across in (divmod(place, self.stride[1]) for place in places):
             taps = padded[:, list(self.rows[down])][:, :, list(self.columns[across])]
-            banks.append(
-                taps.reshape(groups, -1, *taps.shape[1:])
-                .swapaxes(1, 4)
-                .reshape(-1, *taps.shape[1:3], len(old) // groups)
-            )
+            swapped = taps.reshape(groups, -1, *taps.shape[1:]).swapaxes(1, 4)
+            banks.append(swapped.reshape(-1, *swapped.shape[2:]))
         return np.concatenate(banks)
 
 
@@ -44,18 +41,18 @@ def transposed(window: Window, x: Shape) -> Transposed:
     out = window.output(x)
     # A window that never moves may as well have any stride. This one leaves a single tap.
     stride = (x.h, x.w) if out.h * out.w == 1 else window.stride
-    dilation = window.dilation if stride == (1, 1) else 1
-    (rows, above), (columns, beside) = (
+    (rows, down), (columns, across) = (
         _axis(window.size[axis], stride[axis], window.lead[axis], window.dilation, x[1 + axis], out[1 + axis])
         for axis in (0, 1)
     )
-    if dilation > 1 and all(
-        max(line[i] for i in range(len(line)) if i % dilation) < 0 for line in (*rows, *columns) if len(line) > 1
+    # Where a dilation has only put zeros between the taps, the new window is dilated too.
+    step, lines = window.dilation, (*rows, *columns)
+    if any(tap >= 0 and at % step for line in lines for at, tap in enumerate(line)) or any(
+        (len(line) - 1) % step for line in lines
     ):
-        rows, columns = (rows[0][::dilation],), (columns[0][::dilation],)
-    else:
-        dilation = 1
-    return Transposed(Window((len(rows[0]), len(columns[0])), (1, 1), (above, beside), dilation), stride, rows, columns)
+        step = 1
+    rows, columns = (tuple(line[::step] for line in axis) for axis in (rows, columns))
+    return Transposed(Window((len(rows[0]), len(columns[0])), (1, 1), (down, across), step), stride, rows, columns)
 
 
 def _axis(
@@ -67,7 +64,8 @@ def _axis(
         along, rest = divmod(place + lead - tap * dilation, stride)
         if not rest:
             taps[place, along] = tap
-    first, last = min(0, *(along for _, along in taps), 0), max(0, *(along for _, along in taps), 0)
+    distances = [0, *(along for _, along in taps)]
+    first, last = min(distances), max(distances)
     after = max(0, -(-length // stride) + last - outputs)
     before = max(-first, after - 1)  # A Window's padding is even, or has one more after.
     lines = tuple(tuple(taps.get((place, along), -1) for along in range(-before, last + 1)) for place in range(stride))

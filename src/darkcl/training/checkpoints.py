@@ -14,8 +14,10 @@ import numpy as np
 
 from darkcl.device.target import MIB
 from darkcl.errors import DarkclWarning, FormatError
+from darkcl.formats.options import Options
 from darkcl.formats.text import file_errors, replacing
 from darkcl.graph.core import Array
+from darkcl.layers.model import Model
 
 FORMAT = 1  # Users keep these files. A change to their arrays needs a new number, and a way to read the old ones.
 
@@ -23,13 +25,30 @@ _STATE_TO_WEIGHTS = 3  # At most: velocities, Adam's squares and an average.
 
 
 class Backups:
-    def __init__(self, folder: Path, stem: str) -> None:
-        self.folder, self._stem = folder, stem
+    def __init__(self, data: Options, model: Model, iterations: int) -> None:
+        self.folder = Path(data.text("backup", "backup").replace("\\", "/")).expanduser()
+        self._stem, self._iterations = Path(model.origin).stem, iterations
+        self._last_every = data.integer("savelast", 100)
+        self._numbered_every = data.integer("saveweights", 1000 if iterations < 10000 else 10000)
+        self._require_room(4 * model.native.parameter_count)
 
     def path(self, suffix: object) -> Path:
         return self.folder / f"{self._stem}_{suffix}.weights"
 
-    def prepare(self, weights_bytes: int) -> None:
+    def earlier_run(self) -> Path | None:
+        return next(filter(Path.exists, map(self.path, ("last", "final"))), None)
+
+    def due(self, iteration: int, stopping: bool) -> list[object]:
+        """The suffixes of the checkpoints to save after this iteration."""
+        is_final = iteration == self._iterations
+        wanted = {
+            "last": iteration % self._last_every == 0 or stopping or is_final,
+            iteration: iteration % self._numbered_every == 0,
+            "final": is_final,
+        }
+        return [suffix for suffix, is_due in wanted.items() if is_due]
+
+    def _require_room(self, weights_bytes: int) -> None:
         """Fail now, not after hours of training."""
         with file_errors("write to the backup folder", self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)

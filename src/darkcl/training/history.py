@@ -32,7 +32,8 @@ class History:
     def add_loss(self, iteration: int, loss: float) -> float:
         average = 0.9 * self.losses[-1][1] + 0.1 * loss if self.losses else loss
         if len(self.losses) > _MOST_POINTS:
-            del self.losses[1::2]
+            apart = 1 << int(2 * iteration // _MOST_POINTS).bit_length()
+            self.losses = [(at, each) for at, each in self.losses if at % apart == 0]
         self.losses.append((iteration, average))
         return average
 

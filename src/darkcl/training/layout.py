@@ -16,6 +16,10 @@ from darkcl.layers.parameters import Blob
 BLOCK = 256  # The values of a block belong to one array, and so have one learning rate.
 
 _UNTRAINED_KEYS = ("xnor", "binary", "cbn", "dontload", "dontloadscales")
+_IGNORED_KEYS = (
+    "weights_reject_freq equidistant_point badlabels_rejection_percentage num_sigmas_reject_badlabels try_fix_nan "
+    "clip assisted_excitation sway rotate stretch stretch_sway grad_centr reverse ratio noobj truth"
+)
 _UNTRAINED_LAYERS = ("rnn", "crnn", "gru", "lstm", "conv_lstm", "detection", "contrastive", "iseg", "history")
 
 
@@ -88,6 +92,7 @@ class Layout:
         self.learnt, self.statistics = Store(), Store()
         self.banks: dict[Filters, Bank] = {}
         _require_trainable(model, self.stop)
+        _warn_of_ignored_keys(model)
         for filters in dict.fromkeys(model.native.filters.values()):
             if filters.weights.layer >= self.stop:
                 self.banks[filters] = self._bank(filters)
@@ -119,3 +124,10 @@ def _require_trainable(model: Model, stop: int) -> None:
             if key in section and section.flag(key) and (index >= stop or key.startswith("dontload")):
                 advice = "; `darkcl partial` cuts layers off a weights file" * key.startswith("dontload")
                 raise section.error(f"a layer with {key}= can be run but not trained{advice}", key)
+
+
+def _warn_of_ignored_keys(model: Model) -> None:
+    for key in _IGNORED_KEYS.split():
+        setting = (each for each in model.sections if key in each and not each.name.startswith("reorg"))
+        if section := next((each for each in setting if each.text(key, "0") != "0"), None):
+            section.warn(f"darkcl trains without {key}=, here and in any later section", key)

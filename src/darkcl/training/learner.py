@@ -16,7 +16,6 @@ from darkcl.layers.model import Model
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
 from darkcl.training.layout import Layout
-from darkcl.training.objectives import UNKNOWN
 from darkcl.training.optimizer import Optimizer
 from darkcl.training.passes import Passes
 from darkcl.training.recipe import Recipe
@@ -117,7 +116,7 @@ class Learner:
     def _enqueue(self, prepared: Prepared, truths: Array) -> None:
         passes, plan = prepared.passes, prepared.plan
         inputs: dict[Tensor, Array | float] = {
-            passes.objectives.truth: truths if passes.lowered.heads else self._class_truths(passes, truths),
+            passes.objectives.truth: passes.objectives.truths(truths),
             passes.objectives.early: self.seen < _EARLY_PICTURES,
             passes.seed: int(np.random.default_rng([self._seed, self.seen]).integers(1 << 24)),
             passes.loss_scale: self.loss_scale,
@@ -134,21 +133,6 @@ class Learner:
         self._events.append(self.device.read(plan.buffer(passes.report), self._report, wait=False))
         self._objectives, self._overflow_flag = passes.objectives.each, plan.overflow
         self.device.flush()
-
-    @staticmethod
-    def _class_truths(passes: Passes, truths: Array) -> Array:
-        n, h, w, c = passes.objectives.truth.shape
-        if tree := passes.lowered.tree:
-            # A class's ancestors are true too, and nothing is known of groups outside its branch.
-            truths = truths.copy()
-            for node in reversed(range(c)):
-                if tree.parents[node] >= 0:
-                    truths[:, tree.parents[node]] += truths[:, node]
-            for start, length in tree.siblings:
-                group = truths[:, start : start + length]
-                total = group.sum(axis=1, keepdims=True)
-                group[:] = np.where(total > 0, group / np.maximum(total, 1e-30), UNKNOWN)
-        return truths.reshape(n, c, h, w).transpose(0, 2, 3, 1)
 
     def finish(self) -> float:
         """Wait for the part. Gives its share of the batch's loss, which is not finite if training has diverged."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from darkcl.formats.options import Options
+from darkcl.formats.trees import Tree
 from darkcl.graph.batch_norm import Moments
 from darkcl.graph.core import Array, Graph, Shape, Tensor, literal
 from darkcl.graph.expression import Expr, Pointwise, apply, maximum, minimum, operand, where_positive
@@ -39,6 +40,14 @@ class Objectives:
         self.truth = Tensor(Shape(last.n, 1, most_boxes, 5) if detects else last)
         self.early = Tensor(Shape(1, 1, 1, 1))  # Positive until a [region] has seen enough pictures.
         self.each = list(self._objectives(detects))
+
+    def truths(self, loaded: Array) -> Array:
+        """The value of `truth`, from a loader's."""
+        if self._lowered.heads:
+            return loaded
+        n, h, w, c = self.truth.shape
+        shares = _through_tree(loaded, self._lowered.tree) if self._lowered.tree else loaded
+        return shares.reshape(n, c, h, w).transpose(0, 2, 3, 1)
 
     def _objectives(self, detects: bool) -> Iterator[Objective]:
         layers = self._lowered.layers
@@ -79,6 +88,19 @@ class Objectives:
         return Objective(x, delta, means, partial(_box_cost, op, section.integer("show_details", 1, 0)), x.shape.pixels)
 
 
+def _through_tree(shares: Array, tree: Tree) -> Array:
+    """A class's ancestors are true too, and nothing is known of the groups outside its branch."""
+    truths = shares.copy()
+    for node, parent in reversed(list(enumerate(tree.parents))):
+        if parent >= 0:
+            truths[:, parent] += truths[:, node]
+    for start, length in tree.siblings:
+        group = truths[:, start : start + length]
+        total = group.sum(axis=1, keepdims=True)
+        group[:] = np.where(total > 0, group / np.maximum(total, 1e-30), UNKNOWN)
+    return truths
+
+
 def _miss(value: Expr, truth: Expr) -> Expr:
     return where_positive(truth - UNKNOWN, truth - value, 0)
 
@@ -90,7 +112,7 @@ def _delta(kind: str, value: Expr, truth: Expr) -> Expr:
 def _error(kind: str, value: Expr, truth: Expr) -> Expr:
     if kind == "softmax":
         # Darknet's counts every class whose truth is not 0 in full; for one-hot truths the two agree.
-        return maximum(truth, 0) * -apply("log", maximum(value, 1e-37)) + value * 0
+        return maximum(truth, 0) * -apply("log", maximum(value, 1e-37))
     delta = _delta(kind, value, truth)
     return delta * (2 * _miss(value, truth) - delta)
 
@@ -98,7 +120,7 @@ def _error(kind: str, value: Expr, truth: Expr) -> Expr:
 def _box_cost(op: BoxLoss, details: int, totals: Array) -> float:
     of_boxes, of_rest, lacking, matches = totals.reshape(-1, TALLIES).sum(axis=0)
     if isinstance(op, YoloLoss) and details and not op.gaussian and op.iou_loss != "mse":
-        return float(op.iou_normalizer * lacking / max(round(matches), 1) + op.obj_normalizer * of_rest + 0 * of_boxes)
+        return float(op.iou_normalizer * lacking / max(round(matches), 1) + op.obj_normalizer * of_rest)
     return float(of_boxes + of_rest)
 
 

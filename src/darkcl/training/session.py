@@ -10,20 +10,16 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from darkcl.device.device import OutOfMemoryError, open_device
-from darkcl.errors import DarkclError, DarkclWarning, TrainingError, UsageError
-from darkcl.evaluation import dataset
+from darkcl.device.device import Device, open_device
+from darkcl.errors import DarkclWarning, ImageError, UsageError
 from darkcl.formats.data import read_data
 from darkcl.formats.text import StrPath
 from darkcl.formats.weights import WeightsFile
 from darkcl.graph.core import Array, Shape
-from darkcl.inference.runner import Runner
 from darkcl.layers.model import Model
-from darkcl.network import Network
 from darkcl.training.checkpoints import Backups, state_beside
 from darkcl.training.history import History
+from darkcl.training.keeping import Keeper
 from darkcl.training.layout import Layout
 from darkcl.training.learner import Learner
 from darkcl.training.loading import ClassifierLoader, DetectorLoader, Loader
@@ -84,161 +80,97 @@ class Session:
         on_checking: Callable[[int, int], None] = lambda done, total: None,
     ) -> None:
         data, self._choices, self._shown = read_data(data_file), choices, 0
-        recipe, _ = Recipe(model.sections[0]), Layout(model)
+        recipe, _ = Recipe(model.sections[0]), Layout(model)  # The quick checks come first.
         given = None if weights is None else WeightsFile(weights)
         state = state_beside(Path(weights)) if weights is not None and not choices.clear else None
         seed = choices.seed if choices.seed is not None else int(state["seed"]) if state else 0
         model = starting_model(model, given, choices.clear, seed)
         _require_unfinished(model, recipe, weights)
-        self.backups = Backups(
-            Path(data.text("backup", "backup").replace("\\", "/")).expanduser(), Path(model.origin).stem
-        )
-        self._last_every = data.integer("savelast", 100)
-        self._numbered_every = data.integer("saveweights", 1000 if recipe.iterations < 10000 else 10000)
         device = open_device(choices.device)
-        self.backups.prepare(4 * model.native.parameter_count)
+        self._backups = Backups(data, model, recipe.iterations)
 
-        self.names, (self.pictures, *valid) = checked_pictures(
-            data, model, ["train", "valid"][: 1 + choices.validate], on_checking
-        )
-        self.scorer = None
-        if valid:
-            difficult = (
-                dataset.difficult(data, list(valid[0].boxes), len(self.names), lambda _: None) if valid[0].boxes else {}
-            )
-            self.scorer = Scorer(
-                valid[0], difficult, choices.iou_thresh, min(data.integer("top", 1), len(self.names)), choices.exif
-            )
+        lists = ["train", "valid"] if choices.validate else ["train"]
+        self._names, (self.pictures, *valid) = checked_pictures(data, model, lists, on_checking)
+        self.scorer = Scorer(data, valid[0], self._names, choices.iou_thresh, choices.exif) if valid else None
+        self._loader = self._open_loader(device, model, seed)
+        self.learner = self._open_learner(device, model, recipe, seed)
 
-        self._loader: Loader
-        if heads := [layer.section for layer in model.native.layers if layer.head and layer.section]:
-            self._loader, most_boxes = (
-                DetectorLoader(device, model, self.pictures.boxes, seed, choices.exif),
-                heads[-1].integer("max", 200, most=1 << 16),
-            )
-        else:
-            self._loader, most_boxes = (
-                ClassifierLoader(device, model, self.pictures.classes, seed, len(self.names), choices.exif),
-                0,
-            )
-        shapes = [model.input_shape._replace(n=recipe.at_once, w=w, h=h) for w, h in self._loader.sizes()]
-        for shape in shapes:
-            model.lower(shape)
-        self.learner = Learner(model, device, shapes[-1], most_boxes, choices.half, seed)
-        self.history = History.restored(state) if state else History()
         if state and not self.learner.restore(state):
-            message = (
-                f"{model.origin} trains other layers, or by another rule, than {weights} did; momentum starts from zero"
-            )
-            warnings.warn(message, DarkclWarning, stacklevel=2)
-        self._good = Path(weights) if weights is not None and self.learner.seen else None  # The latest checkpoint.
-        if not self._good and (old := next(filter(Path.exists, map(self.backups.path, ("final", "last"))), None)):
-            warnings.warn(
-                f"this new run will replace {old}; give it as WEIGHTS to resume instead", DarkclWarning, stacklevel=2
-            )
+            _warn(f"{model.origin} trains other layers, or by another rule, than {weights}; momentum starts from zero")
+        resumed = Path(weights) if weights is not None and self.learner.seen else None
+        if not resumed and (old := self._backups.earlier_run()):
+            _warn(f"this new run will replace {old}; give it as WEIGHTS to resume instead")
+        self.keeper = Keeper(self.learner, self._backups, History.restored(state) if state else History(), resumed)
+
+    def _open_loader(self, device: Device, model: Model, seed: int) -> Loader:
+        if model.native.heads:
+            return DetectorLoader(device, model, self.pictures.boxes, seed, self._choices.exif)
+        return ClassifierLoader(device, model, self.pictures.classes, seed, len(self._names), self._choices.exif)
+
+    def _open_learner(self, device: Device, model: Model, recipe: Recipe, seed: int) -> Learner:
+        heads = [layer.section for layer in model.native.layers if layer.head and layer.section]
+        shapes = [model.input_shape._replace(n=recipe.at_once, w=w, h=h) for w, h in self._loader.sizes()]
+        try:
+            for shape in shapes:
+                model.lower(shape)
+            most_boxes = heads[-1].integer("max", 200) if heads else 0
+            return Learner(model, device, shapes[-1], most_boxes, self._choices.half, seed)
+        except BaseException:
+            self._loader.close()
+            raise
 
     def run(self, on_step: Callable[[TrainingStep], object]) -> Path:
         """Train to the end, and give the final weights' path. An interruption saves, and is then raised."""
-        learner = self.learner
+        learner, parts = self.learner, self.learner.recipe.parts
         with closing(self._loader), _held_interruptions() as interrupted:
             coming = self._load(learner.iteration, 0)
             while learner.iteration < learner.recipe.iterations:
-                started, step, loss = time.perf_counter(), learner.iteration, 0.0
-                for part in range(learner.recipe.parts):
+                started, first, loss = time.perf_counter(), learner.iteration * parts, 0.0
+                for part in range(first, first + parts):
                     learner.begin(*coming)
-                    try:  # The host prepares the next part while the device works on this one.
-                        coming = self._load(*divmod(step * learner.recipe.parts + part + 1, learner.recipe.parts))
-                    except DarkclError as error:
-                        raise type(error)(f"{error}. {self.kept()}") from None
+                    coming = self._load(*divmod(part + 1, parts))  # While the device works on this part.
                     loss += learner.finish()
                 if not math.isfinite(loss):
-                    raise self._diverged(f"the loss is {loss}")
+                    raise self.keeper.diverged(f"the loss is {loss}")
                 learner.update()
-                done = self._account(loss, time.perf_counter() - started, stopping := interrupted.is_set())
+                stopping = interrupted.is_set()
+                step = self._account(loss, time.perf_counter() - started, stopping)
                 try:
-                    on_step(done)
+                    on_step(step)
                 except BaseException:  # Such as a closed pipe, or the caller's way to stop early.
-                    self._save(["last"])
+                    self.keeper.save(["last"])
                     raise
                 if stopping:
                     raise KeyboardInterrupt
-        return self.backups.path("final")
+        return self._backups.path("final")
 
     def _load(self, step: int, part: int) -> tuple[Shape, Array]:
         learner, (w, h) = self.learner, self._loader.size(step)
         shape = learner.model.input_shape._replace(n=learner.recipe.at_once, w=w, h=h)
-        truths = learner.attempt(lambda: self._loader.load(step, part, shape, learner.input))
+        try:
+            truths = learner.attempt(lambda: self._loader.load(step, part, shape, learner.input))
+        except ImageError as error:
+            raise ImageError(f"{error}. {self.keeper.whereabouts}") from None
         if self._choices.show_in and self._shown < _SHOWN_PICTURES:
-            self._loader.show(step, part, shape, learner.input, truths, self._choices.show_in, self.names)
+            self._loader.show(step, part, shape, learner.input, truths, self._choices.show_in, self._names)
             self._shown += shape.n
         return shape, truths
 
     def _account(self, loss: float, seconds: float, stopping: bool) -> TrainingStep:
         """Record an iteration, and score and save if it is time."""
         recipe, iteration = self.learner.recipe, self.learner.iteration
-        average, is_final = self.history.add_loss(iteration, loss), iteration == recipe.iterations
-        due: dict[object, bool] = {
-            "last": iteration % self._last_every == 0 or stopping or is_final,
-            iteration: iteration % self._numbered_every == 0,
-            "final": is_final,
-        }
-        suffixes, saved, score = [suffix for suffix, is_due in due.items() if is_due], [], None
+        average, score, saved = self.keeper.history.add_loss(iteration, loss), None, list[Path]()
         between = max(_LEAST_BETWEEN_SCORES, self._choices.epochs_between_scores * len(self.pictures) // recipe.batch)
-        if self.scorer and (is_final or (iteration % between == 0 and iteration >= recipe.burn_in)):
-            weights = self._sound_weights()
-            try:
-                score = self._score(self.scorer, weights)
-            except DarkclError:
-                self._save([*suffixes, "last"])
-                raise
-            if score >= (self.history.best or 0):
-                saved.append(self.backups.save("best", weights))
-            self.history.scores.append((iteration, score))
-        saved += self._save(suffixes)
-        rate = recipe.rate(iteration)
-        return TrainingStep(
-            iteration, recipe.iterations, loss, average, rate, seconds, self.learner.seen, score, tuple(saved)
-        )
+        is_due = iteration == recipe.iterations or (iteration % between == 0 and iteration >= recipe.burn_in)
+        if self.scorer and is_due:
+            score, saved = self.keeper.score(self.scorer)
+        saved += self.keeper.save(self._backups.due(iteration, stopping))
+        progress = iteration, recipe.iterations, loss, average, recipe.rate(iteration), seconds, self.learner.seen
+        return TrainingStep(*progress, score, tuple(saved))
 
-    def _score(self, scorer: Scorer, weights: bytes) -> float:
-        model = Model(self.learner.model.sections, WeightsFile(weights))
-        runner = Runner(model, self.learner.device)
-        try:
-            return scorer.score(Network(runner, model.input_shape, self.names))
-        except OutOfMemoryError:
-            self.learner.release()
-            return scorer.score(Network(Runner(model, self.learner.device), model.input_shape, self.names))
-        finally:
-            runner.release()
 
-    def _save(self, suffixes: list[object]) -> list[Path]:
-        if not suffixes:
-            return []
-        weights, state, saved = self._sound_weights(), self.learner.state() | self.history.state(), []
-        try:
-            for suffix in dict.fromkeys(suffixes):
-                saved.append(self.backups.save(suffix, weights, state))
-                self._good = saved[0]
-            if self.learner.optimizer.is_averaging:
-                saved.append(self.backups.save("ema", self.learner.weights(averaged=True)))
-        except DarkclError as error:
-            raise type(error)(f"{error}. {self.kept()}") from None
-        return saved
-
-    def _sound_weights(self) -> bytes:
-        weights = self.learner.weights()
-        if not np.isfinite(np.frombuffer(weights, "<f4")[-self.learner.model.native.parameter_count :]).all():
-            raise self._diverged("a weight is not a number")
-        return weights
-
-    def _diverged(self, sign: str) -> TrainingError:
-        advice = "Lower learning_rate=, or raise burn_in=" + ", or train in FP32" * self.learner.half
-        return TrainingError(
-            f"training diverged: {sign} at iteration {self.learner.iteration}. {self.kept()} {advice}."
-        )
-
-    def kept(self) -> str:
-        return f"The last good checkpoint is {self._good}." if self._good else "No checkpoint was saved yet."
+def _warn(message: str) -> None:
+    warnings.warn(message, DarkclWarning, stacklevel=4)
 
 
 def _require_unfinished(model: Model, recipe: Recipe, weights: StrPath | None) -> None:
