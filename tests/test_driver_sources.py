@@ -2,13 +2,14 @@
 
 import re
 import warnings
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import pyopencl as cl
 import pytest
-from absent_devices import TARGETS, offered
-from faults import COPYING, built
+from absent_devices import TARGETS, fake_device, offered, target_of
+from faults import COPYING, built, reopened
 
 import darkcl
 from darkcl.device.device import BuildError, open_device
@@ -80,13 +81,15 @@ def test_a_device_without_atomics_is_given_none(name):
     assert built(open_device(), list(mentioning.values()), lambda source: source.replace("atomic_", "missing_"))
 
 
-def test_a_build_is_one_call_with_no_options(monkeypatch):
+@pytest.mark.parametrize(("version", "options"), [("3.1", b""), ("7.1", b"-cl-std=CL1.2")])
+def test_a_build_is_one_call_with_no_option_but_the_language(version, options, monkeypatch):
     calls, build = [], cl._cl._Program._build
     monkeypatch.setattr(cl._cl._Program, "_build", lambda *program, **how: calls.append(how) or build(*program, **how))
-    device = open_device()
+    device, pocl = reopened(), target_of("Portable Computing Language", fake_device("", driver_version=version))
+    device.target = replace(device.target, quirks=pocl.quirks)
     *_, (_, launches) = variants(COPYING, device.target)
     built(device, launches)
-    assert [call["options"] for call in calls] == [b""] * len(sources(launches))
+    assert [call["options"] for call in calls] == [options] * len(sources(launches))
 
 
 def test_a_failed_build_gives_its_log():

@@ -25,8 +25,6 @@ from darkcl.errors import DeviceError
 Program = Any
 Event = Any
 
-BUILD_OPTIONS = b""  # No vendor flags and no fast maths. Every driver's default is its newest OpenCL C 1.x.
-
 _PREFERRED_GROUP = {Family.CPU: 1, Family.GPU: 128, Family.VECTOR: 12, Family.PLAIN: 64}
 _CALLS_PER_FLUSH = 8  # A watchdog times all the launches that a driver has gathered into one submission.
 _NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
@@ -108,10 +106,12 @@ class Device:
     def _finish_build(self, *content: Any) -> Program:
         require_same_process()
         program = None
+        # No vendor flags and no fast maths. By the standard, a driver's default is its newest OpenCL C 1.x.
+        options = b"-cl-std=CL1.2" if Quirk.DEFAULTS_TO_C3 in self.target.quirks else b""
         try:
             # pyopencl's Program adds its own options and cache, and makes a warning of any build log.
             program = cl._cl._Program(self._context, *content)
-            program._build(options=BUILD_OPTIONS, devices=None)
+            program._build(options=options, devices=None)
         except cl.Error as error:
             raise BuildError(f"the build failed: {error}\n{self._log(program)}".strip()) from None
         return program

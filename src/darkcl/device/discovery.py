@@ -89,8 +89,8 @@ def describe(device: Any, platform: Any) -> Found:
         quirks.add(Quirk.LOOPS_CUT_SHORT)
     if platform_name in ("rusticl", "Clover"):
         quirks.add(Quirk.COMPILER_MAY_ABORT)
-    if "Portable Computing Language" in platform_name and re.match(r"[0-4]\.", driver):
-        quirks.add(Quirk.NEEDS_LINKER)
+    if "Portable Computing Language" in platform_name:
+        quirks.add(Quirk.NEEDS_LINKER if re.match(r"[0-4]\.", driver) else Quirk.DEFAULTS_TO_C3)
     if not _ask(device, "single_fp_config", 0) & cl.device_fp_config.ROUND_TO_NEAREST:
         quirks.add(Quirk.ROUNDS_TO_ZERO)
     if "NVIDIA" in platform_name or (platform_name == "rusticl" and re.match(r"22\.|23\.[01]\b", driver)):

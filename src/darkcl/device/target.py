@@ -29,6 +29,7 @@ class Quirk(StrEnum):
     ROUNDS_TO_ZERO = "arithmetic rounds toward zero"
     LOOPS_CUT_SHORT = "a work-item's loops stop after 65,535 turns"
     GROUP_LIMIT_UNDERSTATED = "every kernel reports the same small work-group limit"
+    DEFAULTS_TO_C3 = "the compiler takes OpenCL C 3.0 unless it is asked for 1.2"
     NEEDS_LINKER = "kernels are linked with the system's ld"
 
 
