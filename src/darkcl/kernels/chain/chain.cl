@@ -2,7 +2,7 @@
 // link they wait until all have finished the link that it reads. A work-group is TEAMS teams, and each team
 // takes a tile of its own or, where tiles are few and deep, one of `splits` shares of a tile's depth.
 #include "fragments.h"
-#include "tensor_tiles.h"
+#include "tensor_patches.h"
 
 #define RING_BYTES (STAGES * STAGE_BYTES)
 #define PIECES 4
@@ -116,8 +116,8 @@ HELPER void run_product(const Link *link, Place *place, const uint shared) {
         UNROLL for (int i = 0; i < PIECES; i++)
             if ((i & (splits - 1)) == share) residuals[i] = load_residual(link, place, pixel + i / 2 * 8, c + i % 2 * 32);
         global const uint4 *weights = (global const uint4 *)place->weights;
-        multiply_tile(sum, ring, &patches, place->x, 0, link->x_pitch,
-                      weights + (panel * splits + share) * link->steps * WEIGHT_CHUNKS, link->steps, WINDOW_OF(link));
+        multiply_tile(sum, ring, link->steps, &patches, place->x, 0, link->x_pitch,
+                      weights + (panel * splits + share) * link->steps * WEIGHT_CHUNKS, WINDOW_OF(link));
 
         TEAM_BARRIER();  // The ring is about to be written again.
         float8 pieces[PIECES];

@@ -24,7 +24,7 @@ kernel void blocked(READS(x), global const floatv *restrict weights, global cons
         UNROLL for (int i = 0; i < PIXELS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = SPLAT(0.0f);
 #if POINTWISE
         UNROLL for (int i = 0; i < PIXELS; i++) from[i] = input + MIN(first + i, end - 1) * x_pitch;
-        accumulate(sum, from, weights, channels, upcoming);
+        accumulate(sum, from, weights, channels, (global const char *)upcoming, 4 * WIDTH);
 #else
         int top[PIXELS], left[PIXELS], corner[PIXELS];
         UNROLL for (int i = 0; i < PIXELS; i++) {
@@ -44,7 +44,7 @@ kernel void blocked(READS(x), global const floatv *restrict weights, global cons
                     from[i] = inside ? input + (corner[i] + shift) : zeros;
                 }
                 const int done = (ky * size_x + kx) * channels;
-                accumulate(sum, from, weights + done * VECTORS, channels, upcoming + done);
+                accumulate(sum, from, weights + done * VECTORS, channels, (global const char *)(upcoming + done), 4 * WIDTH);
             }
         }
 #endif

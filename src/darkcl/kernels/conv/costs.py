@@ -5,18 +5,9 @@ The constants, here and beside each kernel, were fitted to timings of every tili
 
 import math
 
-from darkcl.device.target import Target
-from darkcl.kernels.launch import ceil_div
-
 REGISTERS = 1 << 16  # In a compute unit.
 LAUNCH_CYCLES = 25_000  # The host's time for one launch, in the GPU's cycles.
 _START_CYCLES = 9_000  # The GPU's own.
-
-
-def waves(tiles: int, resident: int, target: Target) -> tuple[int, int]:
-    """How many tiles the busiest compute unit gets, and in how many turns if it holds `resident` at once."""
-    per_unit = ceil_div(tiles, target.compute_units)
-    return per_unit, ceil_div(per_unit, max(1, resident))
 
 
 def soft_max(a: float, b: float, power: float = 3) -> float:

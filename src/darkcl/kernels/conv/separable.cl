@@ -57,7 +57,7 @@ kernel void separable(READS(x), global const float *restrict taps, global const 
                 const float *from[PIXELS];
                 UNROLL for (int i = 0; i < PIXELS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = SPLAT(0.0f);
                 UNROLL for (int i = 0; i < PIXELS; i++) from[i] = (const float *)between[first + i];
-                accumulate(sum, from, weights + panel * channels * VECTORS, channels, weights);
+                accumulate(sum, from, weights + panel * channels * VECTORS, channels, (global const char *)weights, 0);
                 FINISH_BLOCK(sum, row * out_w + column + first, out_w - column - first, panel)
             }
         }

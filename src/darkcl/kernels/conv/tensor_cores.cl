@@ -1,7 +1,7 @@
 // Half-precision convolution on NVIDIA's tensor cores. A work-group computes TILE_M pixels x TILE_N filters.
 #include "epilogue.h"
 #include "fragments.h"
-#include "tensor_tiles.h"
+#include "tensor_patches.h"
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void tensor_cores(READS(x), global const uint4 *restrict weights, WINDOW, const int panels, const int steps, EPILOGUE) {
@@ -16,7 +16,7 @@ void tensor_cores(READS(x), global const uint4 *restrict weights, WINDOW, const 
                   x_pitch, out_w, WINDOW_ARGUMENTS);
     float sum[BANDS][WARP_N / 2];
     UNROLL for (int i = 0; i < BANDS; i++) UNROLL for (int j = 0; j < WARP_N / 2; j++) sum[i][j] = 0.0f;
-    multiply_tile(sum, ring, &patches, READ_ARGUMENTS(x), weights + panel * steps * WEIGHT_CHUNKS, steps, WINDOW_ARGUMENTS);
+    multiply_tile(sum, ring, steps, &patches, READ_ARGUMENTS(x), weights + panel * steps * WEIGHT_CHUNKS, WINDOW_ARGUMENTS);
 
     UNROLL for (int row = 0; row < 2 * BANDS; row++) {
         const int pixel = first_pixel + WARP_ROW + PIECE_ROW(LANE, row);

@@ -17,7 +17,7 @@ from darkcl.kernels.conv.common import (
     window_arguments,
     with_wide_groups,
 )
-from darkcl.kernels.conv.costs import REGISTERS, soft_max, waves
+from darkcl.kernels.conv.costs import REGISTERS, soft_max
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
 FIRST_PTX = 75  # Turing.
@@ -128,26 +128,27 @@ WGMMA_TILES = (
 )
 
 
-def _cycles(tiles: Mma, site: Site[Conv], target: Target) -> float:
+def tile_cycles(tiles: Mma, site: Site[Conv], target: Target) -> float:
     out, steps, sums = convolved(site), tiles.steps(site), tiles.tile_m * tiles.tile_n
     resident = min(_SHARED_BYTES // (tiles.ring_bytes + 1024), REGISTERS // (sums + 50 * tiles.threads))
-    per_unit, turns = waves(ceil_div(out.pixels, tiles.tile_m) * ceil_div(out.c, tiles.tile_n), resident, target)
+    per_unit = ceil_div(ceil_div(out.pixels, tiles.tile_m) * ceil_div(out.c, tiles.tile_n), target.compute_units)
     multiplying, ahead = (
         (sums / 4700, tiles.stages - 1 - tiles.lag) if isinstance(tiles, Wgmma) else (sums / 1100, tiles.stages - 1)
     )
     step = tiles.tile_k * soft_max(multiplying, (tiles.tile_m + tiles.tile_n) / 31, 2)
     busy = per_unit * (steps * step + sums / 5.5)
-    waiting = turns * (steps * (870 / ahead + 0.36 * step) + 1800 + 14 * sums / tiles.threads)
+    waiting = ceil_div(per_unit, resident) * (steps * (870 / ahead + 0.36 * step) + 1800 + 14 * sums / tiles.threads)
     return soft_max(busy, waiting, 2)
 
 
+def tiles_for(target: Target) -> tuple[Mma, ...]:
+    return () if target.ptx < FIRST_PTX else (*(WGMMA_TILES if target.ptx == HOPPER_PTX else ()), *MMA_TILES)
+
+
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
-    x = site.inputs[0]
-    if target.ptx < FIRST_PTX or not x.half or not x.aligned(8):
-        return
     choices = []
-    for tiles in (*(WGMMA_TILES if target.ptx == HOPPER_PTX else ()), *MMA_TILES):
+    for tiles in tiles_for(target) if site.inputs[0].half and site.inputs[0].aligned(8) else ():
         wide = with_wide_groups(site, tiles.tile_n)
         if wide.op.groups == 1 or wide.inputs[1].shape.c % 8 == 0:
-            choices.append((_cycles(tiles, wide, target), tiles))
+            choices.append((tile_cycles(tiles, wide, target), tiles))
     yield from (tiles for _, tiles in sorted(choices, key=lambda pair: pair[0]))

@@ -1,9 +1,6 @@
-// Convolution for GPUs, as a matrix product whose left side is gathered on the fly. A work-group computes a
-// TILE_M x TILE_N tile of (pixels x filters), and each work-item ITEM_M x ITEM_N of it, in blocks of 4 x 4.
+// Convolution for GPUs, as a product of (pixels x depth) and (depth x filters) whose left side is gathered on the fly.
 // While one step of the depth is multiplied from local memory, the next is on its way into registers.
 
-#define ITEMS_M (TILE_M / ITEM_M)
-#define ITEMS_N (TILE_N / ITEM_N)
 #define CHUNK 4
 #define ROW_CHUNKS (TILE_K / CHUNK)
 #define PATCH_ROW_STEP (THREADS / ROW_CHUNKS)
@@ -11,7 +8,7 @@
 #define WEIGHT_CHUNKS (TILE_K * TILE_N / 4)
 #define WEIGHT_LOADS ((WEIGHT_CHUNKS + THREADS - 1) / THREADS)
 #define LEFT_PITCH (TILE_M / 4 + 1)  // The padding spreads the transposing stores over the banks.
-#define EACH_SUM UNROLL for (int i = 0; i < ITEM_M; i++) UNROLL for (int j = 0; j < ITEM_N / 4; j++)
+#define RIGHT_PITCH (TILE_N / 4)
 
 #include "epilogue.h"
 #include "patches.h"
@@ -22,10 +19,9 @@
 #define TERM half
 #define LOAD_TERMS(into, at, count) into = *(global const half4 *)(x + (at));
 #else
-#define TERM float
 #define LOAD_TERMS(into, at, count) LOAD_SOME(into, x, at, count)
 #endif
-typedef PASTE(TERM, 4) term4;
+#include "item_block.h"
 
 typedef struct {
     term4 left[PATCH_ROWS], right[WEIGHT_LOADS];
@@ -48,33 +44,12 @@ HELPER void share(const Step *step, local TERM *left, local term4 *right) {
     const int thread = (int)get_local_id(0);
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
         const int row = thread / ROW_CHUNKS + i * PATCH_ROW_STEP;
-        if (TILE_M % PATCH_ROW_STEP == 0 || row < TILE_M) {
-            local TERM *to = left + thread % ROW_CHUNKS * CHUNK * LEFT_PITCH * 4 + row;
-            to[0] = step->left[i].x;
-            to[LEFT_PITCH * 4] = step->left[i].y;
-            to[LEFT_PITCH * 8] = step->left[i].z;
-            to[LEFT_PITCH * 12] = step->left[i].w;
-        }
+        if (TILE_M % PATCH_ROW_STEP == 0 || row < TILE_M)
+            store_down(step->left[i], left + thread % ROW_CHUNKS * CHUNK * LEFT_PITCH * 4 + row, LEFT_PITCH);
     }
     UNROLL for (int i = 0; i < WEIGHT_LOADS; i++)
         if (WEIGHT_CHUNKS % THREADS == 0 || i * THREADS + thread < WEIGHT_CHUNKS)
             right[i * THREADS + thread] = step->right[i];
-}
-
-HELPER void multiply(term4 sum[ITEM_M][ITEM_N / 4], local const term4 *left, local const term4 *right) {
-    UNROLL for (int k = 0; k < TILE_K; k++) {
-        term4 b[ITEM_N / 4];
-        UNROLL for (int j = 0; j < ITEM_N / 4; j++) b[j] = right[k * (TILE_N / 4) + j * ITEMS_N];
-        UNROLL for (int i = 0; i < ITEM_M / 4; i++) {
-            const term4 a = left[k * LEFT_PITCH + i * ITEMS_M];
-            UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
-                sum[4 * i][j] = a.x * b[j] + sum[4 * i][j];
-                sum[4 * i + 1][j] = a.y * b[j] + sum[4 * i + 1][j];
-                sum[4 * i + 2][j] = a.z * b[j] + sum[4 * i + 2][j];
-                sum[4 * i + 3][j] = a.w * b[j] + sum[4 * i + 3][j];
-            }
-        }
-    }
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
@@ -90,10 +65,6 @@ void tiled(READS(x), global const term4 *restrict weights, WINDOW, const int pan
     const int panel = group * panels + tile % panels;
     const int first_step = split * steps_per_split, count = MIN(steps_per_split, steps - first_step);
     weights += (panel * steps + first_step) * WEIGHT_CHUNKS;
-
-    // Each 32 work-items are 4 x 8 blocks, so that each of their reads of local memory is one transaction.
-    const int across = thread % 8 + thread / 32 % (ITEMS_N / 8) * 8;
-    const int down = thread / 8 % 4 + thread / 32 / (ITEMS_N / 8) * 4;
 
     float4 sum[ITEM_M][ITEM_N / 4];
     EACH_SUM sum[i][j] = SPLAT(0.0f);
@@ -112,10 +83,10 @@ void tiled(READS(x), global const term4 *restrict weights, WINDOW, const int pan
 #if HALF_TERMS
         term4 part[ITEM_M][ITEM_N / 4];
         EACH_SUM part[i][j] = (term4)((TERM)0.0f);
-        multiply(part, left[k & 1] + down, right[k & 1] + across);
+        multiply(part, left[k & 1], right[k & 1]);
         EACH_SUM sum[i][j] += (float4)((float)part[i][j].x, (float)part[i][j].y, (float)part[i][j].z, (float)part[i][j].w);
 #else
-        multiply(sum, left[k & 1] + down, right[k & 1] + across);
+        multiply(sum, left[k & 1], right[k & 1]);
 #endif
     }
 
@@ -125,9 +96,9 @@ void tiled(READS(x), global const term4 *restrict weights, WINDOW, const int pan
     guard_finite(total.x + total.y + total.z + total.w);
 #endif
     UNROLL for (int i = 0; i < ITEM_M; i++) {
-        const int pixel = first_pixel + (down + i / 4 * ITEMS_M) * 4 + i % 4;
+        const int pixel = first_pixel + SUM_ROW(i);
         UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
-            const int c = panel * TILE_N + (across + j * ITEMS_N) * 4;
+            const int c = panel * TILE_N + SUM_COLUMN(j);
             if (pixel < pixels && c < filters) FINISH(sum[i][j], split * pixels + pixel, c);
         }
     }

@@ -15,7 +15,7 @@ from darkcl.kernels.conv.common import (
     window_arguments,
     with_wide_groups,
 )
-from darkcl.kernels.conv.costs import REGISTERS, soft_max, waves, with_launches
+from darkcl.kernels.conv.costs import REGISTERS, soft_max, with_launches
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
@@ -40,6 +40,13 @@ class Tiled(Variant[Conv]):
     def local_bytes(self) -> int:
         return 2 * 4 * self.tile_k * (self.tile_m + 4 + self.tile_n)
 
+    def defines(self) -> dict[str, int | str]:
+        """What item_block.h needs."""
+        return {
+            **{"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": self.tile_k},
+            **{"ITEM_M": self.item_m, "ITEM_N": self.item_n, "THREADS": self.threads},
+        }
+
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
         site = with_wide_groups(site, self.tile_n)
         (x, weights, *_), out, groups = site.inputs, convolved(site), site.op.groups
@@ -53,8 +60,7 @@ class Tiled(Variant[Conv]):
             **{"panels": panel_count, "steps": steps, "steps_per_split": ceil_div(steps, self.splits)},
         }
         defines: dict[str, int | str] = {
-            **{"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": self.tile_k},
-            **{"ITEM_M": self.item_m, "ITEM_N": self.item_n, "THREADS": self.threads},
+            **self.defines(),
             **{"POINTWISE": site.op.window == POINTWISE, "WHOLE_CHUNKS": weights.shape.c % 4 == 0},
             "HALF_TERMS": self.half_terms,
         }
@@ -70,19 +76,20 @@ class Tiled(Variant[Conv]):
         weights, out, sums = site.inputs[1].shape, convolved(site), self.item_m * self.item_n
         steps = ceil_div(ceil_div(weights.h * weights.w * round_up(weights.c, 4), self.tile_k), self.splits)
         tiles = self.splits * ceil_div(out.pixels, self.tile_m) * ceil_div(out.c, self.tile_n)
-        per_unit, turns = waves(tiles, REGISTERS // (self.threads * (2 * sums + 32)), target)
+        resident = REGISTERS // (self.threads * (2 * sums + (32 if self.tile_k > 8 else 0)))
         depth = (steps * self.tile_k + 6) / (1.5 if self.half_terms else 1)  # Storing a sum costs as much as 6 terms.
-        busy = per_unit * self.tile_m * self.tile_n * depth / _PRODUCTS_PER_CYCLE[sums]
-        waiting = turns * (540 * steps + 1.6 * sums * depth)
-        return soft_max(busy, waiting) + (self.splits > 1) * self.splits * out.size / (4 * target.compute_units)
+        busy, waiting = self.tile_m * self.tile_n * depth / _PRODUCTS_PER_CYCLE[sums], 540 * steps + 1.5 * sums * depth
+        turns, rest = divmod(ceil_div(tiles, target.compute_units), resident)
+        total = turns * soft_max(resident * busy, waiting) + (rest > 0) * soft_max(rest * busy, waiting)
+        return total + (self.splits > 1) * self.splits * out.size / (4.5 * target.compute_units)
 
     def total_cycles(self, site: Site[Conv], target: Target) -> float:
         return with_launches(self.cycles(site, target), 1 + (self.splits > 1))
 
 
 TILES = (
-    Tiled(128, 64, 16, 8, 8),
     Tiled(64, 128, 16, 8, 8),
+    Tiled(128, 64, 16, 8, 8),
     Tiled(64, 128, 8, 8, 8),
     Tiled(128, 32, 16, 8, 4),
     Tiled(64, 64, 16, 8, 4),

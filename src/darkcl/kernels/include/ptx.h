@@ -39,6 +39,13 @@ HELPER float4 load_shared(const uint address) {
     return (float4)(x, y, z, w);
 }
 
+// The value of the lane whose number differs by `mask`.
+HELPER uint exchange(const uint value, const int mask) {
+    uint other;
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(value), "r"(mask));
+    return other;
+}
+
 // A barrier for `count` work-items only. Those of number 0 are the whole work-group's.
 #define PARTIAL_BARRIER(number, count) __asm__ volatile("bar.sync %0, " STRING(count) ";" :: "r"(number) : "memory")
 
@@ -92,8 +99,8 @@ HELPER void COPY_ASYNC(const uint to, global const void *from, const int bytes) 
 #endif
 
 // Four 8x8 matrices; each lane names one row.
-#define LOAD_FRAGMENTS(into, address)                                                 \
-    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"  \
+#define LOAD_FRAGMENTS(into, address, way)                                            \
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" way ".shared.b16 {%0,%1,%2,%3}, [%4];" \
                      : "=r"((into)[0]), "=r"((into)[1]), "=r"((into)[2]), "=r"((into)[3]) : "r"(address))
 
 // Hopper's own instructions. The preamble defines HOPPER as the mark that darkcl.device switches on.
@@ -108,11 +115,11 @@ HELPER void COPY_ASYNC(const uint to, global const void *from, const int bytes) 
 // sum (64 x TILE_N) += a (64x16) * b (16 x TILE_N), both in shared memory.
 #define WGMMA(sum, a, b)                                                                                       \
     __asm__ volatile(HOPPER "wgmma.mma_async.sync.aligned.m64n" STRING(TILE_N) "k16.f32.f16.f16 " WGMMA_SLOTS \
-                     ", 1, 1, 1, 0, 0;" : SUM_OPERANDS(sum) : "l"(a), "l"(b))
+                     ", 1, 1, 1, " STRING(LEFT_ACROSS) ", " STRING(RIGHT_ACROSS) ";" \
+                     : SUM_OPERANDS(sum) : "l"(a), "l"(b))
 
-// Describes a swizzled tile whose rows are `row_bytes` long, 64 or 128.
-HELPER ulong tile_descriptor(const uint address, const int row_bytes) {
-    const uint high = (uint)(row_bytes / 2) | (row_bytes == 128 ? 1u : 2u) << 30;
-    return upsample(high, address >> 4 | 1u << 16);
+// Describes swizzled rows of 128 bytes, in groups of eight. The next block of 64 rows is 8 KiB on.
+HELPER ulong tile_descriptor(const uint address) {
+    return upsample(1024u >> 4 | 1u << 30, address >> 4 | (8192u >> 4) << 16);
 }
 #endif

@@ -1,5 +1,10 @@
 // A CPU's innermost loop. PIXELS x VECTORS sums stay in registers while a panel of weights streams past, and each
 // input value is broadcast straight from where it lies, in the address space INPUT_SPACE.
+#include "terms.h"
+
+#ifndef WEIGHT_SPACE
+#define WEIGHT_SPACE global
+#endif
 
 #define PANEL (VECTORS * WIDTH)
 
@@ -10,13 +15,14 @@
 #define PREFETCH(p)
 #endif
 
-// `upcoming` are weights to fetch from memory meanwhile. They need not exist.
-HELPER void accumulate(floatv sum[PIXELS][VECTORS], INPUT_SPACE const float *const from[PIXELS],
-                       global const floatv *weights, const int channels, global const floatv *upcoming) {
-    _Pragma("unroll 2") for (size_t c = 0; c < (size_t)channels; c++) {
-        PREFETCH(upcoming + c);
+// Meanwhile a line is fetched from memory for each channel, from `upcoming` on and `apart` bytes apart. They need not exist.
+HELPER void accumulate(termv sum[PIXELS][VECTORS], INPUT_SPACE const TERM *const from[PIXELS],
+                       WEIGHT_SPACE const termv *weights, const int channels, global const char *upcoming,
+                       const int apart) {
+    _Pragma("unroll 2") for (size_t c = 0; c < (size_t)channels; c++, upcoming += apart) {
+        PREFETCH(upcoming);
         UNROLL for (int i = 0; i < PIXELS; i++) {
-            const floatv value = SPLAT(from[i][c]);
+            const termv value = (termv)(from[i][c]);
             UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = value * weights[c * VECTORS + (size_t)j] + sum[i][j];
         }
     }

@@ -11,10 +11,11 @@ HELPER void begin_step(float sum[BANDS][WARP_N / 2], const uint stage) {
     SHOW_COPIES_TO_WGMMA();
     TEAM_BARRIER();
     BEGIN_WGMMA();
-    const ulong left = tile_descriptor(stage + MEMBER / 128 * 64 * ROW_BYTES, ROW_BYTES);
-    const ulong right = tile_descriptor(stage + PATCH_BYTES, ROW_BYTES);
+    const ulong left = tile_descriptor(stage + MEMBER / 128 * 64 * ROW_BYTES);
+    const ulong right = tile_descriptor(stage + LEFT_BYTES);
     // A descriptor counts in units of 16 bytes.
-    UNROLL for (int part = 0; part < TILE_K / 16; part++) WGMMA(sum[0], left + part * 2, right + part * 2);
+    UNROLL for (int part = 0; part < TILE_K / 16; part++)
+        WGMMA(sum[0], left + part * (LEFT_ACROSS ? 128 : 2), right + part * (RIGHT_ACROSS ? 128 : 2));
     COMMIT_WGMMA();
 }
 

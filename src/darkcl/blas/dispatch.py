@@ -1,0 +1,87 @@
+"""Run BLAS ops on one queue. Each layout is planned once; later calls only change its buffers and factors."""
+
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from darkcl.device.borrowed import DeviceArray, Place, Replay, record
+from darkcl.device.device import Buffer, Call, Device, Event, LaunchError
+from darkcl.kernels.blas.offers import BLAS_OFFERS
+from darkcl.kernels.blas.ops import BlasOp
+from darkcl.kernels.launch import OUTPUT, Pointer, Scalar
+from darkcl.kernels.registry import OFFERS
+from darkcl.runtime.binding import bind
+from darkcl.runtime.engine import Engine
+
+OFFERS.update(BLAS_OFFERS)  # Not in the registry itself, so that a network's start does not import these kernels.
+
+_MOST_PLANS = 256
+
+
+class Dispatcher:
+    def __init__(self, device: Device) -> None:
+        self.device, self._engine = device, Engine(device)
+        self._plans: dict[BlasOp, tuple[Replay, dict[str, int]]] = {}
+        self._scratch: dict[str, Buffer] = {}
+        self._placeholder = device.allocate(4)
+        self._scratch_free: list[Event] = []  # What must end before the scratch may be written again.
+        self._surely_before: Event = None  # Waiting for it would only cost time.
+        self._lock = threading.Lock()
+
+    def run(self, op: BlasOp, values: dict[int | str, Any], arrays: Sequence[DeviceArray] = ()) -> None:
+        """`values` holds each slot's buffer and offset, alpha and beta, under the names that the launches use.
+
+        The work follows the events of `arrays`, and becomes their event.
+        """
+        with self._lock:
+            after = [event for array in arrays for event in array.events if event is not self._surely_before]
+            while True:
+                try:
+                    replay, scratch = self._plans.get(op) or self._plan(op)
+                    for name, size in scratch.items():
+                        values[name] = self._scratch_of(name, size).handle
+                    event = replay.run(values, after + self._scratch_free if scratch else after)
+                    break
+                except LaunchError as error:
+                    self._engine.reject(error)
+                    self._plans.clear()
+            if replay.in_order:
+                self._surely_before = event
+            elif scratch:
+                self._scratch_free = [event]
+            for array in arrays:
+                record(array, event)
+
+    def _scratch_of(self, name: str, size: int) -> Buffer:
+        if name not in self._scratch or self._scratch[name].size < size:
+            self._scratch.pop(name, None)
+            self._scratch[name] = self.device.allocate(size)
+        return self._scratch[name]
+
+    def _plan(self, op: BlasOp) -> tuple[Replay, dict[str, int]]:
+        site, spare = op.site, self._placeholder
+        choice = self._engine.choose([site], lambda site: None)[site]
+        programs, single_items = choice.checked.programs, choice.checked.single_items
+        calls: list[Call] = []
+        buffers: list[Place] = []
+        numbers: list[Place] = []
+        scratch: dict[str, int] = {}
+        names = {"alpha", "beta", *(f"offset {slot}" for slot in (*range(len(site.inputs)), OUTPUT))}
+        for launch in choice.launches:
+            own = bind(self.device, [launch], programs, lambda _: spare, spare, site.operations, choice, single_items)
+            calls += own
+            for position, argument in enumerate(launch.arguments):
+                if isinstance(argument, Pointer):
+                    buffers.append((own[0], position, slot := argument.operand.slot))
+                    if isinstance(slot, str):
+                        scratch[slot] = max(scratch.get(slot, 0), argument.operand.bytes)
+                elif isinstance(argument, Scalar) and argument.name in names:
+                    numbers.append((own[0], position, argument.name))
+        if len(self._plans) >= _MOST_PLANS:
+            del self._plans[next(iter(self._plans))]
+        self._plans[op] = Replay(self.device, calls, buffers, numbers), scratch
+        return self._plans[op]
+
+
+dispatcher_for = cache(Dispatcher)  # For our own devices, which stay open.

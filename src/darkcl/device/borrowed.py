@@ -1,0 +1,93 @@
+"""Work on a caller's own pyopencl queue and arrays."""
+
+import os
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, TypeGuard
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from darkcl.device.device import Call, Device, Event, LaunchError
+from darkcl.device.discovery import describe, find_devices, require_same_process
+from darkcl.device.profiles import profiled
+from darkcl.errors import UsageError
+
+DeviceArray = pyopencl.array.Array
+Place = tuple[Call, int, int | str]  # An argument: its call, its position there, and a name for its value.
+
+
+def is_device_array(value: object) -> TypeGuard[DeviceArray]:
+    return isinstance(value, DeviceArray)
+
+
+def device_on(queue: Any) -> Device:
+    """It has a handle of its own on the queue, so it does not keep the caller's object alive."""
+    handle = queue.device
+    target = describe(handle, handle.platform).target
+    # A child process checks kernels on the whole device, even if this is a part of one.
+    index = next((i for i, found in enumerate(find_devices()) if found.target.identity == target.identity), 0)
+    target = profiled(target, os.environ.get("DARKCL_PROFILE", "").strip().lower())
+    return Device(handle, target, index, cl.CommandQueue.from_int_ptr(queue.int_ptr))
+
+
+def new_array(queue: Any, shape: tuple[int, ...], dtype: Any, like: DeviceArray) -> DeviceArray:
+    return DeviceArray(queue, shape, dtype, allocator=like.allocator)
+
+
+def memory_of(array: DeviceArray) -> tuple[int, int]:
+    """Which allocation holds the array, and the byte at which its first number lies there."""
+    data: Any = array.base_data
+    if not isinstance(array.base_data, cl.MemoryObjectHolder):
+        raise UsageError("a pyopencl array must lie in a buffer, not in shared virtual memory")
+    if parent := data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT):
+        return parent.int_ptr, data.get_info(cl.mem_info.OFFSET) + array.offset
+    return data.int_ptr, array.offset
+
+
+def record(array: DeviceArray, event: Event) -> None:
+    """`event` followed all of the array's own, so it takes their place. pyopencl's add_event may wait."""
+    events = array.events
+    if len(events) == 1 and type(events[0]) is cl.Event:
+        events[0] = event
+    else:
+        events[:] = [*filter(_is_unfinished_transfer, events), event]
+
+
+def _is_unfinished_transfer(event: Event) -> bool:
+    """Dropping such an event would wait for it."""
+    return isinstance(event, cl.NannyEvent) and event.command_execution_status > cl.command_execution_status.COMPLETE
+
+
+class Replay:
+    """Calls that run again and again, with some of their arguments changed each time."""
+
+    def __init__(
+        self, device: Device, calls: Sequence[Call], buffers: Sequence[Place], numbers: Sequence[Place]
+    ) -> None:
+        self._device, self._calls = device, calls
+        self._buffers = [(call.enqueue[1], position, name) for call, position, name in buffers]
+        self._numbers, self._numbers_of = numbers, itemgetter(*(name for _, _, name in numbers))
+        self._numbers_set = None
+        self.in_order = not calls[0].enqueue[0].properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+
+    def run(self, values: dict[int | str, Any], after: list[Event]) -> Event:
+        """`values` holds buffers' handles, ints and NumPy scalars, by name. It returns without waiting."""
+        require_same_process()
+        for kernel, position, name in self._buffers:
+            kernel.set_arg(position, values[name])
+        if self._numbers_of(values) != self._numbers_set:
+            for call, position, name in self._numbers:
+                call.enqueue[1].set_arg(position, np.int32(values[name]) if type(values[name]) is int else values[name])
+            self._numbers_set = self._numbers_of(values)
+        try:
+            for call in self._calls:
+                queue, kernel, items, group, offset = call.enqueue
+                event = cl.enqueue_nd_range_kernel(queue, kernel, items, group, offset, after or None)
+                after = [] if self.in_order else [event]
+        except cl.Error as error:
+            raise LaunchError(f"{self._device.target.name} refused a launch: {error}", call.owner) from None
+        if self._device.watched:
+            self._device.flush()
+        return event

@@ -1,0 +1,80 @@
+// A matrix product for GPUs. Either side may be contiguous along the depth (DEEP) or across it, and comes in chunks of
+// four along that way. While one step is multiplied from local memory, the next is on its way into registers.
+#define LEFT_PITCH (TILE_M / 4 + 1)
+#define RIGHT_PITCH (TILE_N / 4 + 1)
+#define LANE_LOOP UNROLL
+#include "product.h"
+#include "item_block.h"
+
+#define CHUNKS(lines) ((lines) * TILE_K / 4)
+#define LOADS(lines) ((CHUNKS(lines) + THREADS - 1) / THREADS)
+#define LINE_OF(chunk, lines, deep) ((deep) ? (chunk) / (TILE_K / 4) : (chunk) % ((lines) / 4) * 4)
+#define DEPTH_OF(chunk, lines, deep) ((deep) ? (chunk) % (TILE_K / 4) * 4 : (chunk) / ((lines) / 4))
+
+// `t` points at the tile's corner. Lines past the last repeat it, and are never stored. Depths past the last are zero.
+#define FETCH(into, t, lines, deep, whole, lines_left, depth_left, line_step, depth_step)                          \
+    UNROLL for (int i = 0; i < LOADS(lines); i++) {                                                                \
+        const int chunk = (int)((uint)(i * THREADS + THREAD) % CHUNKS(lines));                                     \
+        const int line = LINE_OF(chunk, lines, deep), k = DEPTH_OF(chunk, lines, deep);                            \
+        if (whole) {                                                                                               \
+            const int at = MIN(line, (lines_left) - (deep ? 1 : 4)) * (deep ? (line_step) : 1);                    \
+            const term4 loaded = LOAD(t, at + (k < (depth_left) ? k * (deep ? 1 : (depth_step)) : 0));             \
+            into[i] = k < (depth_left) ? loaded : (term4)(ZERO);                                                   \
+        } else {                                                                                                   \
+            TERM lanes[4];                                                                                         \
+            UNROLL for (int lane = 0; lane < 4; lane++) {                                                          \
+                const int own_line = MIN(line + (deep ? 0 : lane), (lines_left) - 1), own_k = k + (deep ? lane : 0); \
+                const TERM one = GET(t, own_line * (line_step) + (own_k < (depth_left) ? own_k * (depth_step) : 0)); \
+                lanes[lane] = own_k < (depth_left) ? one : ZERO;                                                   \
+            }                                                                                                      \
+            into[i] = vload4(0, lanes);                                                                            \
+        }                                                                                                          \
+    }
+
+#define FETCH_BOTH(depth_left)                                                                   \
+    {                                                                                            \
+        FETCH(from_a, a, TILE_M, A_DEEP, A_WHOLE, m - first_row, depth_left, a_row, a_column)    \
+        FETCH(from_b, b, TILE_N, B_DEEP, B_WHOLE, n - first_column, depth_left, b_column, b_row) \
+    }
+
+HELPER void keep(const term4 *chunks, local term4 *tile, const int lines, const bool deep) {
+    UNROLL for (int i = 0; i < LOADS(lines); i++) {
+        const int chunk = i * THREADS + THREAD, pitch = lines / 4 + 1;
+        const int at = DEPTH_OF(chunk, lines, deep) * pitch * 4 + LINE_OF(chunk, lines, deep);
+        if (CHUNKS(lines) % THREADS == 0 || chunk < CHUNKS(lines)) {
+            if (deep) store_down(chunks[i], (local TERM *)tile + at, pitch);
+            else tile[at / 4] = chunks[i];
+        }
+    }
+}
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void product_tiled(const int c_whole, PRODUCT) {
+    local term4 left[2][TILE_K * LEFT_PITCH], right[2][TILE_K * RIGHT_PITCH];
+    const int across = (n - 1) / TILE_N + 1, down = (m - 1) / TILE_M + 1, tile = ITEM / THREADS;
+    const int first_column = tile % across * TILE_N, first_row = tile / across % down * TILE_M;
+    const int batch = tile / across / down % batches, split = tile / across / down / batches;
+    a += INDEX(a, batch, first_row, split * share);
+    b += INDEX(b, batch, split * share, first_column);
+
+    term4 sum[ITEM_M][ITEM_N / 4], from_a[LOADS(TILE_M)], from_b[LOADS(TILE_N)];
+    EACH_SUM sum[i][j] = (term4)(ZERO);
+    int remaining = MIN(share, depth - split * share);
+    FETCH_BOTH(remaining)
+    ROLLED for (int side = 0; remaining > 0; side ^= 1) {
+        keep(from_a, left[side], TILE_M, A_DEEP);
+        keep(from_b, right[side], TILE_N, B_DEEP);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        remaining -= TILE_K;
+        a += TILE_K * a_column;
+        b += TILE_K * b_row;
+        // A whole step needs no tests of the depth.
+        if (remaining >= TILE_K) FETCH_BOTH(TILE_K) else if (remaining > 0) FETCH_BOTH(remaining)
+        multiply(sum, left[side], right[side]);
+    }
+
+    EACH_SUM {
+        const int row = first_row + SUM_ROW(i), column = first_column + SUM_COLUMN(j);
+        if (row < m) { DELIVER_VECTOR(sum[i][j], split, batch, row, column, c_whole) }
+    }
+}

@@ -1,0 +1,113 @@
+"""What the matrix products share, their baseline, and those of a matrix with a vector."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from darkcl.device.target import Family, Target
+from darkcl.kernels.blas.common import blas_launch, given, result, sum_type, vector_width
+from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Blend, Matrix, Product
+from darkcl.kernels.blas.vectors import Blending
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
+
+_ITEMS_PER_UNIT = {Family.CPU: 4, Family.GPU: 2048}
+_CPU_COLUMN_RUN = 256  # Vectors of sums, which stay in the first-level cache.
+
+
+class ProductVariant(Variant[Product]):
+    def launches(self, site: Site[Product], target: Target) -> list[Launch]:
+        return self.multiply(site.op, target)
+
+    @abstractmethod
+    def multiply(self, op: Product, target: Target) -> list[Launch]:
+        """Like `launches`, but the matrices may be scratch."""
+
+
+def share_of(op: Product, splits: int, multiple: int = 1) -> int:
+    return round_up(ceil_div(op.sizes[3], splits), multiple)
+
+
+def product_launches(
+    file: str,
+    op: Product,
+    target: Target,
+    share: int,
+    items: int,
+    width: int,
+    defines: Mapping[str, int | str],
+    first: tuple[int, ...] = (),
+    **needs: int,
+) -> list[Launch]:
+    """A kernel whose parameters end in PRODUCT, with `items` for each `share` of the depth, and then their sum."""
+    batches, m, n, depth = op.sizes
+    splits = ceil_div(depth, share)
+    layers = Matrix.packed("partial", sum_type(op.c.dtype), (splits * batches, m, n))
+    arguments: list[Argument] = [*first, *given(op.a), *given(op.b), batches, m, n, depth, share, splits]
+    arguments += [Pointer((layers if splits > 1 else op.c).storage), *result(op)]
+    matrices = {"a": op.a, "b": op.b, "c": op.c}
+    launches = [blas_launch(file, target, matrices, arguments, items * splits, width, defines, **needs)]
+    if splits > 1:
+        launches.append(
+            Blending().launch(Blend(layers, op.c, splits, OLD_OF_PRODUCT), target, layer_size=batches * m * n)
+        )
+    return launches
+
+
+@dataclass(frozen=True)
+class PlainProduct(ProductVariant):
+    splits: int
+
+    def multiply(self, op: Product, target: Target) -> list[Launch]:
+        (batches, m, n, _), share = op.sizes, share_of(op, self.splits)
+        conjugated = int(op.a.conjugated), int(op.b.conjugated)
+        return product_launches("product_plain", op, target, share, batches * m * n, 1, {}, conjugated, turns=share)
+
+
+@dataclass(frozen=True)
+class RowDots(ProductVariant):
+    width: int
+    threads: int
+    splits: int
+
+    def multiply(self, op: Product, target: Target) -> list[Launch]:
+        (batches, m, _, _), share = op.sizes, share_of(op, self.splits, self.width)
+        needs = {"group": self.threads, "local_bytes": 8 * self.threads * (self.threads > 1), "turns": share}
+        items, defines = batches * m * self.threads, {"THREADS": self.threads}
+        return product_launches("product_rows", op, target, share, items, self.width, defines, (), **needs)
+
+
+@dataclass(frozen=True)
+class ColumnSums(ProductVariant):
+    width: int
+    run: int
+    splits: int
+
+    def multiply(self, op: Product, target: Target) -> list[Launch]:
+        (batches, m, _, _), share = op.sizes, share_of(op, self.splits)
+        items, turns = batches * ceil_div(m, self.run * self.width), share * (self.run + self.width)
+        return product_launches("product_columns", op, target, share, items, self.width, {"RUN": self.run}, turns=turns)
+
+
+def _splits(items: int, depth: int, least_share: int, target: Target) -> int:
+    """Enough to fill the device. Their sum is one work-item's loop, so there are never very many."""
+    wanted = ceil_div(_ITEMS_PER_UNIT.get(target.family, 64) * target.compute_units, items)
+    return max(1, min(wanted, depth // least_share, 1024))
+
+
+def offer_thin(site: Site[Product], target: Target) -> Iterator[Variant[Product]]:
+    a, b, (batches, m, n, depth) = site.op.a, site.op.b, site.op.sizes
+    if n > 1 or a.complex or target.family not in _ITEMS_PER_UNIT:
+        return
+    on_gpu, width = target.family == Family.GPU, vector_width(a, target)
+    if a.strides[2] == 1 == b.strides[1] and not b.by_rows:
+        width = width if not on_gpu or (a.aligned(width) and b.aligned(width)) else 1
+        threads = min(256 if depth >= 4096 else 32, 1 << target.largest_group.bit_length() - 1) if on_gpu else 1
+        yield RowDots(width, threads, _splits(batches * m * threads, depth, 8192, target))
+    elif a.strides[1] == 1 and not a.by_rows:
+        width, run = (width if a.aligned(width) else 1, 1) if on_gpu else (width, _CPU_COLUMN_RUN)
+        yield ColumnSums(width, run, _splits(batches * ceil_div(m, run * width), depth, 32, target))
+
+
+def offer_plain(site: Site[Product], target: Target) -> Iterator[Variant[Product]]:
+    batches, m, n, depth = site.op.sizes
+    yield PlainProduct(max(_splits(batches * m * n, depth, 256, target), ceil_div(depth, target.loop_turns)))

@@ -1,0 +1,39 @@
+// A stack of matrices `t` is a buffer, and an offset and three strides that count numbers, real or complex.
+// The preamble says how each is stored: t_type and t_access.
+#if DOUBLE
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define TERM double
+#endif
+#include "terms.h"
+
+#define PLACE(t) const int t##_offset, const int t##_batch, const int t##_row, const int t##_column
+#define MATRIX(t) global const t##_type *t, PLACE(t)
+#define INDEX(t, batch, row, column) (t##_offset + (batch) * t##_batch + (row) * t##_row + (column) * t##_column)
+#define GET(t, at) PASTE(get_, t##_type)(t, at)
+#define ZERO ((number)((TERM)0))
+
+#if COMPLEX
+typedef PASTE(TERM, 2) number;
+#define get_float(p, at) vload2(0, (p) + 2 * (at))
+#define put_float(v, p, at) vstore2(v, 0, (p) + 2 * (at))
+#define EQUALS(v, real) ((v).x == (TERM)(real) && (v).y == (TERM)0)
+#define CONJUGATED(v, wanted) ((wanted) ? (number)((v).x, -(v).y) : (v))
+#define TIMES(a, b) ((number)((a).x * (b).x - (a).y * (b).y, (a).x * (b).y + (a).y * (b).x))
+#else
+typedef TERM number;
+#define get_float(p, at) (p)[at]
+#define put_float(v, p, at) (p)[at] = (v)
+#define EQUALS(v, real) ((v) == (TERM)(real))
+#define CONJUGATED(v, wanted) (v)
+#define TIMES(a, b) ((a) * (b))
+#endif
+
+#define get_double get_float
+#define put_double put_float
+#define get_half(p, at) vload_half(0, (p) + (at))
+#define put_half(v, p, at) vstore_half(v, 0, (p) + (at))
+#define load_double load_float
+#define store_double store_float
+#define load_aligned_double(p) (*(global const termv *)(p))
+#define store_aligned_double(v, p) (*(global termv *)(p) = (v))
+#define store_one_double store_one_float
