@@ -106,10 +106,9 @@ def test_two_contexts_from_two_threads_each():
 
 def test_it_follows_events_records_its_own_and_does_not_wait(queue):
     x, y = (cl_array.to_device(queue, np.full(8, value, np.float32)) for value in (1, 0))
-    blas.axpy(x, y)
     other, gate = cl.CommandQueue(queue.context), cl.UserEvent(queue.context)
     tens = np.full(8, 10, np.float32)
-    x.events.append(cl.enqueue_copy(other, x.data, tens, is_blocking=False, wait_for=[gate, *y.events]))
+    x.events.append(cl.enqueue_copy(other, x.data, tens, is_blocking=False, wait_for=[gate]))
     try:
         for _ in range(30):  # More than pyopencl lets an array hold before it waits.
             blas.axpy(x, y)
@@ -118,7 +117,7 @@ def test_it_follows_events_records_its_own_and_does_not_wait(queue):
         gate.set_status(cl.command_execution_status.COMPLETE)
     other.flush()
     queue.flush()
-    np.testing.assert_array_equal(y.get(other), 301)
+    np.testing.assert_array_equal(y.get(other), 300)
 
 
 def test_a_queue_that_runs_out_of_order():

@@ -196,7 +196,7 @@ class DeviceArrays(Arrays):
         self._first, self._queue = first, first.queue
         # It lives on the caller's queue so that it dies with it, and no kernel outlasts its context.
         if not hasattr(self._queue, "_darkcl"):
-            self._queue._darkcl = Dispatcher(borrowed.device_on(self._queue))
+            self._queue._darkcl = Dispatcher(borrowed.device_on(self._queue), borrowed.second_handle(self._queue))
         self.dispatcher = self._queue._darkcl
         self._require_doubles()
 

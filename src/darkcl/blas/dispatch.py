@@ -20,8 +20,8 @@ _MOST_PLANS = 256
 
 
 class Dispatcher:
-    def __init__(self, device: Device) -> None:
-        self.device, self._engine = device, Engine(device)
+    def __init__(self, device: Device, queue: Any = None) -> None:
+        self.device, self._queue, self._engine = device, queue, Engine(device)
         self._plans: dict[BlasOp, tuple[Replay, dict[str, int]]] = {}
         self._scratch: dict[str, Buffer] = {}
         self._placeholder = device.allocate(4)
@@ -80,7 +80,7 @@ class Dispatcher:
                     numbers.append((own[0], position, argument.name))
         if len(self._plans) >= _MOST_PLANS:
             del self._plans[next(iter(self._plans))]
-        self._plans[op] = Replay(self.device, calls, buffers, numbers), scratch
+        self._plans[op] = Replay(self.device, self._queue, calls, buffers, numbers), scratch
         return self._plans[op]
 
 

@@ -23,13 +23,18 @@ def is_device_array(value: object) -> TypeGuard[DeviceArray]:
 
 
 def device_on(queue: Any) -> Device:
-    """It has a handle of its own on the queue, so it does not keep the caller's object alive."""
+    """In the queue's context. Kernels are checked on a queue of its own, which is in order and waits for nothing."""
     handle = queue.device
     target = describe(handle, handle.platform).target
     # A child process checks kernels on the whole device, even if this is a part of one.
     index = next((i for i, found in enumerate(find_devices()) if found.target.identity == target.identity), 0)
     target = profiled(target, os.environ.get("DARKCL_PROFILE", "").strip().lower())
-    return Device(handle, target, index, cl.CommandQueue.from_int_ptr(queue.int_ptr))
+    return Device(handle, target, index, cl.CommandQueue(queue.context, handle))
+
+
+def second_handle(queue: Any) -> Any:
+    """The same queue, by an object that does not keep the caller's alive."""
+    return cl.CommandQueue.from_int_ptr(queue.int_ptr)
 
 
 def new_array(queue: Any, shape: tuple[int, ...], dtype: Any, like: DeviceArray) -> DeviceArray:
@@ -64,13 +69,14 @@ class Replay:
     """Calls that run again and again, with some of their arguments changed each time."""
 
     def __init__(
-        self, device: Device, calls: Sequence[Call], buffers: Sequence[Place], numbers: Sequence[Place]
+        self, device: Device, queue: Any, calls: Sequence[Call], buffers: Sequence[Place], numbers: Sequence[Place]
     ) -> None:
-        self._device, self._calls = device, calls
+        """With no `queue`, they run on the device's own."""
+        self._device, self._queue, self._calls = device, queue or calls[0].enqueue[0], calls
         self._buffers = [(call.enqueue[1], position, name) for call, position, name in buffers]
         self._numbers, self._numbers_of = numbers, itemgetter(*(name for _, _, name in numbers))
         self._numbers_set = None
-        self.in_order = not calls[0].enqueue[0].properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.in_order = not self._queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
     def run(self, values: dict[int | str, Any], after: list[Event]) -> Event:
         """`values` holds buffers' handles, ints and NumPy scalars, by name. It returns without waiting."""
@@ -83,11 +89,11 @@ class Replay:
             self._numbers_set = self._numbers_of(values)
         try:
             for call in self._calls:
-                queue, kernel, items, group, offset = call.enqueue
-                event = cl.enqueue_nd_range_kernel(queue, kernel, items, group, offset, after or None)
+                _, kernel, items, group, offset = call.enqueue
+                event = cl.enqueue_nd_range_kernel(self._queue, kernel, items, group, offset, after or None)
                 after = [] if self.in_order else [event]
+                if self._device.watched:
+                    self._queue.flush()
         except cl.Error as error:
             raise LaunchError(f"{self._device.target.name} refused a launch: {error}", call.owner) from None
-        if self._device.watched:
-            self._device.flush()
         return event
