@@ -45,13 +45,14 @@ class Feed:
         # A thread reads stdin, so that a program which waits for each answer gets it.
         threading.Thread(target=self._fill, daemon=True).start()
         many = len(self.names) > 1 or not (self.names or sys.stdin.isatty() or sys.stdout.isatty())
-        with progress("Pictures", len(self.names) or None) if many else nullcontext(lambda done: None) as show:
+        with progress("Pictures", len(self.names) or None) if many else nullcontext() as show:
             for done, (name, pixels) in enumerate(iter(self._next, None), 1):
                 try:
                     yield name, pixels.result()
                 except ImageError as error:
                     self.fail(error)
-                show(done)
+                if show:
+                    show(done)
 
     def _next(self) -> tuple[str, Future[Pixels]] | None:
         if not self.names:
