@@ -161,17 +161,19 @@ def main():
 
     ours, our_bytes, plan = own_step(model, x, arguments.fp16)
     theirs, their_bytes = torch_step(model, x, arguments.fp16, "cuda" if target.kind == "GPU" else "cpu")
-    times = np.empty((arguments.steps, 2))
-    for turn, side in np.ndindex(times.shape):  # In turns, so that both meet the same disturbances.
-        started = time.perf_counter()
+    times = np.empty((arguments.steps, 2, 2))
+    for turn, side in np.ndindex(times.shape[:2]):  # In turns, so that both meet the same disturbances.
+        started = time.perf_counter(), time.process_time()
         (ours, theirs)[side]()
-        times[turn, side] = time.perf_counter() - started
-    own, other = np.median(times, axis=0)
+        times[turn, side] = np.subtract((time.perf_counter(), time.process_time()), started)
+    (own, own_work), (other, other_work) = np.median(times, axis=0)
     precision = "mixed" if arguments.fp16 else "FP32"
     print(f"{arguments.cfg.name}, {w}x{h}, batch {arguments.batch}, {precision}, {target.name}")
     for name, seconds, size in ("darkcl", own, our_bytes), (f"PyTorch {torch.__version__}", other, their_bytes):
         print(f"  {name}: {1e3 * seconds:.1f} ms, {arguments.batch / seconds:.1f} pictures/s, {size / 2**20:.0f} MiB")
     print(f"  speed {other / own:.2f} times PyTorch's, memory {our_bytes / their_bytes:.2f} times")
+    if target.kind == "CPU":
+        print(f"  by processor time, which other work disturbs less: {other_work / own_work:.2f} times ({own_work:.2f} s)")
     if arguments.kernels:
         print_kernels(plan)
     if arguments.data:

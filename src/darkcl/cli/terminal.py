@@ -88,10 +88,12 @@ def reporting() -> Iterator[None]:
             stream.reconfigure(errors="backslashreplace")
     with ExitStack() as undo, ExitStack() as bar:
         updates: list[Callable[[float], None]] = []
+        told: list[int] = []
 
         def compiling(done: int, total: int) -> None:
             if done == 0:
-                if not sys.stderr.isatty():
+                if not sys.stderr.isatty() and total > max(told, default=0):  # Stragglers are not worth a line each.
+                    told.append(total)
                     tell(f"Compiling and checking {counted(total, 'kernel')}; later runs reuse them...")
                 updates.append(bar.enter_context(progress("Compiling kernels (first run only)", total)))
             updates[-1](done)
