@@ -9,7 +9,7 @@
 #else
 #define FOR_ITS_PIXELS                                  \
     const int turns = (pixels - share - 1) / shares + 1; \
-    _Pragma("unroll 4") for (int turn = 0, pixel = share + once; turn < turns; turn++, pixel += shares)
+    PIXEL_LOOP for (int turn = 0, pixel = share + once; turn < turns; turn++, pixel += shares)
 #endif
 
 #define NORMALIZING READS(x), READS(moments), READS(affine), const float epsilon, const float slope

@@ -63,11 +63,11 @@ HELPER int left_chunk(const Walk *walk, const int i, const int end, const int pi
 HELPER int right_chunk(const Walk *walk, const int i, const int end, const int pitch, const int first_filter,
                        const int filters) {
     const int filter = first_filter + FETCHED_CHUNK(i) * CHUNK;
-    return (walk->pixel < end) & (filter < filters) ? walk->pixel * pitch + filter : -1;
+    return walk->pixel < end && filter < filters ? walk->pixel * pitch + filter : -1;
 }
 
 // The row of the partial sums for a row of the left side, or -1 if it is padding.
 HELPER int stored_row(const int row, const int split, WINDOW) {
     const int tap = row / PADDED_CHANNELS, c = row - tap * PADDED_CHANNELS, taps = size_y * size_x;
-    return (tap < taps) & (c < channels) ? (split * taps + tap) * channels + c : -1;
+    return tap < taps && c < channels ? (split * taps + tap) * channels + c : -1;
 }

@@ -38,7 +38,9 @@ def _shared_launch(
         function = ACTIVATIONS[op.activation](operand(0))
         function = derivative(function) if len(site.inputs) > 3 else function
     items = grid_items(target, shares["shares"], 1, x.c // width)
-    defines = {"RECTIFIER": function is None}
+    # Unrolling keeps more loads in flight. Other compilers warn that they cannot do it to a loop that stores.
+    unrolling = '_Pragma("unroll 4")' if summing or target.ptx else ""
+    defines: dict[str, int | str] = {"RECTIFIER": function is None, "PIXEL_LOOP": unrolling}
     return launch(
         f"training/{file}", target, {**arguments, **shares}, items, width, defines, function, turns=shares["run"]
     )

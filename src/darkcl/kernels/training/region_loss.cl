@@ -46,10 +46,10 @@ kernel void region_loss(READS(x), READS(rows), READS(early), global const Option
 
     float best, lacking = 0.0f, matches = 0.0f;
     const int which = best_truth(&truths, box, &best);
-    for (int i = 0; i < entries; i++) delta[i] = 0.0f;
-    if (classfix == -1 || which < 0 || !(best > o->thresh)) {
-        delta[4] = o->noobject_scale * ((classfix == -1 ? best : 0.0f) - objectness) * slope;
-    } else if (classfix > 0) {
+    const bool excused = classfix != -1 && which >= 0 && best > o->thresh;
+    const float blame = o->noobject_scale * ((classfix == -1 ? best : 0.0f) - objectness) * slope;
+    for (int i = 0; i < entries; i++) delta[i] = i == 4 && !excused ? blame : 0.0f;
+    if (excused && classfix > 0) {
         const float scale = o->class_scale * (classfix == 2 ? objectness : 1.0f);
         judge_classes(o, raw + 5, delta + 5, classes, TRUTH_CLASS(truths, which), scale);
     }

@@ -126,8 +126,7 @@ kernel void yolo_loss(READS(x), READS(rows), global const Options *o, global con
     guess.box = (float4)((guess.cell + point) / guess.grid + o->to_centre * size, size);
 
     const float objectness = output(o, &guess, COORDINATES);
-    for (int i = 0; i < entries; i++) guess.delta[i] = 0.0f;
-    guess.delta[COORDINATES] = -o->obj_normalizer * objectness;
+    for (int i = 0; i < entries; i++) guess.delta[i] = i == COORDINATES ? -o->obj_normalizer * objectness : 0.0f;
     float best, lacking = 0.0f, matches = 0.0f;
     const int which = best_truth(&truths, guess.box, &best);
     if (which >= 0 && judge_unmatched(o, &guess, best, TRUTH_CLASS(truths, which)))
