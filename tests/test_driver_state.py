@@ -66,12 +66,12 @@ def test_threads_share_a_network_and_load_their_own(small):
         sys.setswitchinterval(interval)
 
 
-def test_a_thousand_networks_leave_nothing_behind(small):
-    picture = random_picture()
+def test_a_thousand_networks_leave_nothing_behind(tmp_path):
+    model, x = write_model(tmp_path, POOLING), random_input(1, 1, 4, 6)
 
     def holdings_after(count):
         for _ in range(count):
-            darkcl.load(*small).detect(picture)
+            darkcl.load(*model).forward(x)
         gc.collect()
         return open_device().free_memory, len(list(Path("/dev/fd").glob("*"))), len(gc.get_objects())
 
