@@ -173,7 +173,9 @@ def main():
         print(f"  {name}: {1e3 * seconds:.1f} ms, {arguments.batch / seconds:.1f} pictures/s, {size / 2**20:.0f} MiB")
     print(f"  speed {other / own:.2f} times PyTorch's, memory {our_bytes / their_bytes:.2f} times")
     if target.kind == "CPU":
-        print(f"  by processor time, which other work disturbs less: {other_work / own_work:.2f} times ({own_work:.2f} s)")
+        print(
+            f"  by processor time, which other work disturbs less: {other_work / own_work:.2f} times ({own_work:.2f} s)"
+        )
     if arguments.kernels:
         print_kernels(plan)
     if arguments.data:

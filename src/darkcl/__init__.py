@@ -1,6 +1,6 @@
 """Darknet on any OpenCL device.
 
-The names in `__all__` are public, and so are the modules `cv2`, `darknet` and `dnn`, which load at their first use.
+The names in `__all__` are public, and so are the modules `blas`, `cv2`, `darknet` and `dnn`, which load at their first use.
 """
 
 from importlib import import_module
@@ -39,6 +39,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("train", "TrainingStep"):
         return getattr(import_module("darkcl.training.interface"), name)
-    if name not in ("cv2", "darknet", "dnn"):
+    if name not in ("blas", "cv2", "darknet", "dnn"):
         raise AttributeError(f"module 'darkcl' has no attribute {name!r}")
     return import_module(f"darkcl.{name}")
