@@ -1,6 +1,6 @@
 """Darknet on any OpenCL device.
 
-The names in `__all__` are public, and so are the modules `blas`, `cv2`, `darknet` and `dnn`, which load at their first use.
+The names in `__all__` are public, and so are the modules `blas`, `cv2`, `darknet` and `dnn`, which load at first use.
 """
 
 from importlib import import_module
