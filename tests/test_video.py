@@ -328,3 +328,11 @@ def test_a_stage_runs_ahead_but_not_far():
     assert third.wait(60)
     stage.close()
     assert len(made) <= 5
+
+
+def test_a_title_that_is_not_utf_8_does_not_matter(tmp_path):
+    write_video(path := tmp_path / "old.avi", codec="mpeg4")
+    data = path.read_bytes()
+    assert b"Lavf" in data
+    path.write_bytes(data.replace(b"Lavf", b"Caf\xe9"))
+    assert len(list(Source(path).pictures())) == 12

@@ -41,17 +41,18 @@ class Recording:
     def write(self, time: float, pixels: Pixels) -> None:
         with self._errors():
             stream = self._stream = self._stream or self._start(pixels)
+            codec = stream.codec_context
             frame = self._converter.reformat(
                 av.VideoFrame.from_numpy_buffer(pixels, "rgb24"),
-                stream.width,
-                stream.height,
+                codec.width,
+                codec.height,
                 "yuv420p",
                 dst_colorspace=Colorspace.ITU601,
                 dst_color_range="MPEG",
                 interpolation="AREA",
             )
             frame.pts = self._last_tick = max(self._last_tick + 1, round(time * self._rate * self._ticks))
-            frame.time_base = stream.codec_context.time_base
+            frame.time_base = codec.time_base
             self._mux(stream, frame)
 
     def close(self) -> None:
@@ -63,12 +64,13 @@ class Recording:
         name, options = self._codec
         stream = self._container.add_stream(name, self._rate, options)
         assert isinstance(stream, av.VideoStream)
+        codec = stream.codec_context
         # Colour is kept for pairs of pixels.
-        stream.height, stream.width = (side + side % 2 for side in pixels.shape[:2])
-        stream.pix_fmt, stream.thread_type = "yuv420p", "AUTO"
-        stream.colorspace = _BT601
-        stream.codec_context.time_base = 1 / (self._rate * self._ticks)
-        stream.codec_context.sample_aspect_ratio = self._source.pixel_aspect
+        codec.height, codec.width = (side + side % 2 for side in pixels.shape[:2])
+        codec.pix_fmt, codec.thread_type = "yuv420p", "AUTO"
+        codec.colorspace = _BT601
+        codec.time_base = 1 / (self._rate * self._ticks)
+        codec.sample_aspect_ratio = self._source.pixel_aspect
         self._container.start_encoding()
         return stream
 

@@ -20,6 +20,8 @@ from darkcl.vision.images import Pixels
 
 _TIMEOUT_SECONDS = 15  # To open a stream, and for each read from it.
 _MISSING_SECONDS = 0.5  # A whole file may end this much before its header says.
+# Before version 19, PyAV refused a title that is not UTF-8 unless it was told otherwise.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 _CAMERAS = {
     "linux": ("v4l2", "/dev/video{}", {}),
     "darwin": ("avfoundation", "{}", {"framerate": "30"}),
@@ -46,14 +48,14 @@ class Source:
             raise FormatError(f"{self.name} holds no video that can be decoded")
         self._stream = stream
         self.live = isinstance(what, int) or ("://" in str(what) and not self._container.duration)
-        self.rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
-        self.pixel_aspect = stream.sample_aspect_ratio or Fraction(1)
+        self.rate = _fraction(stream.average_rate) or _fraction(stream.guessed_rate) or Fraction(25)
+        self.pixel_aspect = _fraction(stream.sample_aspect_ratio) or Fraction(1)
         self._declared_seconds = (self._container.duration or 0) / av.time_base
         if self._container.format.name == "avi":  # FFmpeg fits a cut file's duration to what is left.
             self._declared_seconds = float(stream.frames / self.rate)
         self.length = stream.frames or round(self._declared_seconds * self.rate) or None
         if not self.live:  # Threads hold frames back.
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
 
     def close(self) -> None:
         self._container.close()
@@ -115,10 +117,16 @@ def _open(what: StrPath | int) -> InputContainer:
     if isinstance(what, int):
         kind, address, options = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
         return av.open(address.format(what), "r", kind, options)
-    if "://" in (address := os.fspath(what)):
-        return av.open(address, "r", timeout=_TIMEOUT_SECONDS, metadata_errors="replace")
+    address = os.fspath(what)
     # Without the prefix, FFmpeg takes what stands before a colon for a protocol.
-    return av.open(f"file:{address}", "r", metadata_errors="replace")
+    address, timeout = (address, _TIMEOUT_SECONDS) if "://" in address else (f"file:{address}", None)
+    container: InputContainer = av.open(address, "r", timeout=timeout, **_ANY_METADATA)
+    return container
+
+
+def _fraction(ratio: Any) -> Fraction | None:
+    """PyAV 19 has a type of its own, with less arithmetic."""
+    return Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else None
 
 
 def _reason(error: Exception) -> str:
