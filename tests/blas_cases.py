@@ -95,6 +95,8 @@ def sweep_gemm(bench, every_layout):
         check_gemm(bench, sizes, ["padded"] * 3, reads_c=index % 2 == 0)
     check_gemm(bench, (33, 18, 9), ["padded"] * 3, batch=(3,))
     check_gemm(bench, (33, 18, 9), ["padded", "stepped", "stepped"], "CC")
+    if every_layout:
+        check_gemm(bench, (5, 7, DEEP), "CCC")
     for trans in ("NN", "NT", "CN", "TC") if every_layout else ():
         for sizes in [(37, 41, 43), (136, 72, 200), (264, 520, 1032)]:
             for layouts in ("CCC", "FFF"):

@@ -23,10 +23,10 @@ def queue():
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_sweep_of_matrix_products(queue, dtype):
-    # Each layout is another program on a GPU, and a simulated one compiles them slowly.
-    real_gpu = open_device().target.kind == "GPU" and open_device().target.platform != "Oclgrind"
-    every_layout = real_gpu or os.environ.get("DARKCL_TEST_EVERY_TILING") or open_device().target.family == "cpu"
-    sweep_gemm(Bench(queue, dtype), every_layout)
+    # Each layout is another program on a GPU, and a simulated one compiles and runs them slowly.
+    target = open_device().target
+    is_real = target.profile == "native" and target.platform != "Oclgrind" and target.family != "plain"
+    sweep_gemm(Bench(queue, dtype), every_layout=is_real or bool(os.environ.get("DARKCL_TEST_EVERY_TILING")))
 
 
 @pytest.mark.parametrize("dtype", TYPES)

@@ -25,6 +25,8 @@ _MOST_ROW_BYTES = 1536
 _BLOCK_DEPTH = 128
 _TILES_PER_CORE = 3
 
+_LEAST_OUTPUTS = 16  # Fewer would leave a tile nearly empty, and the baseline can split their depth further.
+
 
 def _as_convolution(op: Product, splits: int = 1) -> Site[Conv]:
     batches, m, n, depth = op.sizes
@@ -164,8 +166,8 @@ def _real_variants(op: Product, target: Target) -> Iterator[ProductVariant]:
 
 
 def offer_matrices(site: Site[Product], target: Target) -> Iterator[Variant[Product]]:
-    op = site.op
-    if op.sizes[2] > 1:
+    op, (_, m, n, _) = site.op, site.op.sizes
+    if n > 1 and m * n >= _LEAST_OUTPUTS:
         yield from (
             map(ComplexAsReal, _real_variants(_real_product(op), target))
             if op.c.complex

@@ -37,21 +37,20 @@ kernel void product_blocked(const int tile_m, const int tile_n, PRODUCT) {
     if (split >= splits) return;
     const int rows = MIN(tile_m, m - first_row), columns = MIN(tile_n, n - first_column);
     const int start = split * share, end = start + MIN(share, depth - start);
-    termv left[MOST_ROWS][LEFT_VECTORS], right[BLOCK_DEPTH][VECTORS];
+    termv left[MOST_ROWS * LEFT_VECTORS], right[BLOCK_DEPTH * VECTORS];
     termv totals[MOST_COLUMNS / PANEL][MOST_ROWS][VECTORS];
 
     for (int first_k = start; first_k < end; first_k += BLOCK_DEPTH) {
         const int count = MIN(BLOCK_DEPTH, end - first_k), a_corner = INDEX(a, batch, first_row, first_k);
         if (a_row == 1 && a_column != 1) TRANSPOSE(left, LEFT_VECTORS * WIDTH, a, a_corner, 1, a_column, rows, count)
-        else for (int row = 0; row < rows; row++) GATHER(left[row], a, a_corner + row * a_row, a_column, count)
+        else for (int row = 0; row < rows; row++) GATHER(left + row * LEFT_VECTORS, a, a_corner + row * a_row, a_column, count)
 
         for (int panel = 0; panel * PANEL < columns; panel++) {
             const int wide = MIN(PANEL, columns - panel * PANEL);
             const int b_corner = INDEX(b, batch, first_k, first_column + panel * PANEL);
-            if (wide < PANEL)
-                for (int k = 0; k < count; k++) UNROLL for (int j = 0; j < VECTORS; j++) right[k][j] = (termv)(ZERO);
+            for (int i = 0; wide < PANEL && i < count * VECTORS; i++) right[i] = (termv)(ZERO);
             if (b_column != 1) TRANSPOSE(right, PANEL, b, b_corner, b_row, b_column, count, wide)
-            else for (int k = 0; k < count; k++) GATHER(right[k], b, b_corner + k * b_row, 1, wide)
+            else for (int k = 0; k < count; k++) GATHER(right + k * VECTORS, b, b_corner + k * b_row, 1, wide)
 
             // The first blocks of rows between them fetch the next panel's lines from memory.
             const bool is_last = (panel + 1) * PANEL >= columns;
@@ -59,9 +58,9 @@ kernel void product_blocked(const int tile_m, const int tile_n, PRODUCT) {
             for (int row = 0; row < rows; row += PIXELS) {
                 termv sum[PIXELS][VECTORS];
                 const TERM *from[PIXELS];
-                UNROLL for (int i = 0; i < PIXELS; i++) from[i] = (const TERM *)left[MIN(row + i, rows - 1)];
+                UNROLL for (int i = 0; i < PIXELS; i++) from[i] = (const TERM *)(left + MIN(row + i, rows - 1) * LEFT_VECTORS);
                 UNROLL for (int i = 0; i < PIXELS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = (termv)(ZERO);
-                accumulate(sum, from, right[0], count, (global const char *)(upcoming + MIN(row / PIXELS, VECTORS - 1) * WIDTH),
+                accumulate(sum, from, right, count, (global const char *)(upcoming + MIN(row / PIXELS, VECTORS - 1) * WIDTH),
                            b_row * NUMBER_BYTES);
                 if (first_k > start)
                     UNROLL for (int i = 0; i < PIXELS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] += totals[panel][row + i][j];
