@@ -5,6 +5,7 @@ import pytest
 from support import conv, needs_nvidia, net, random_input, section, write_model
 from training_support import learner_for, numbers, one_update
 
+from darkcl.errors import DarkclWarning
 from darkcl.formats.cfg import parse_cfg, read_cfg
 from darkcl.graph.core import Shape
 from darkcl.layers.model import Model
@@ -120,3 +121,11 @@ def test_an_overflow_in_half_precision_skips_the_update(tmp_path):
     learner.loss_scale = 64.0
     one_update(learner, X, TRUTH)
     assert 0 < abs(numbers(learner.weights()) - start).max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"), [({"steps": 5}, "without policy=steps"), ({"try_fix_nan": 1}, "without try_fix_nan=")]
+)
+def test_a_key_that_does_nothing_gets_a_warning(tmp_path, keys, words):
+    with pytest.warns(DarkclWarning, match=words):
+        classifier(tmp_path, **keys)

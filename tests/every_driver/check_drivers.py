@@ -12,6 +12,7 @@ from support import needs_reference
 
 TESTS = Path(__file__).resolve().parents[1]
 KERNELS = TESTS / "test_kernels.py"
+TRAINING_KERNELS = TESTS / "test_training_kernels.py"
 MODELS = TESTS / "every_driver" / "check_models.py"
 
 # The library, what its device is called, and the settings that it needs. The wheel's PoCL is always visible.
@@ -77,6 +78,12 @@ class Driver:
 )
 def test_the_kernel_suite(name, which, tmp_path):
     Driver(name, tmp_path).pytest(KERNELS, "-k", which)
+
+
+@pytest.mark.parametrize(("name", "which"), [("oclgrind", "not options or region"), ("debian", "cpu")])
+def test_trainings_kernels(name, which, tmp_path):
+    """The doctor runs them on rusticl."""
+    Driver(name, tmp_path).pytest(TRAINING_KERNELS, "-k", which)
 
 
 @needs_reference

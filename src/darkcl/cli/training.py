@@ -76,15 +76,12 @@ def _train(
         show = checking.enter_context(progress("Checking pictures (%)", 100))
 
         def on_checking(done: int, total: int) -> None:
-            show(100 * done // total) if done < total else checking.close()
+            show(100 * done // total)
+            if done == total:
+                checking.close()
 
-        session = Session(
-            data,
-            model,
-            start,
-            Choices(exif=not no_exif, show_in=_SHOWN_IN if show_imgs else None, **choices),
-            on_checking,
-        )
+        chosen = Choices(exif=not no_exif, show_in=_SHOWN_IN if show_imgs else None, **choices)
+        session = Session(data, model, start, chosen, on_checking)
     _Reporter(session, ["chart.png", f"chart_{Path(cfg).stem}.png", *([chart] if chart else [])]).run()
 
 

@@ -39,6 +39,8 @@ class Recipe:
             self.adam = Adam(
                 self._within("B1", 0.9, 1), self._within("B2", 0.999, 1), max(self._within("eps", 1e-6, 1), 1e-20)
             )
+        if "steps" in net and not net.text("policy", ""):
+            net.warn("steps= does nothing without policy=steps", "steps")
         self._share = self._policy(net.choice("policy", "constant", _POLICIES))
 
     def rate(self, iteration: int) -> float:
