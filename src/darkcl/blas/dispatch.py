@@ -7,14 +7,10 @@ from typing import Any
 
 from darkcl.device.borrowed import DeviceArray, Place, Replay, record
 from darkcl.device.device import Buffer, Call, Device, Event, LaunchError
-from darkcl.kernels.blas.offers import BLAS_OFFERS
 from darkcl.kernels.blas.ops import BlasOp
 from darkcl.kernels.launch import OUTPUT, Pointer, Scalar
-from darkcl.kernels.registry import OFFERS
 from darkcl.runtime.binding import bind
 from darkcl.runtime.engine import Engine
-
-OFFERS.update(BLAS_OFFERS)  # Not in the registry itself, so that a network's start does not import these kernels.
 
 _MOST_PLANS = 256
 

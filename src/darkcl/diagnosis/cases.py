@@ -10,6 +10,7 @@ from darkcl.graph.pictures import BoxCoding, Decode, Resize
 from darkcl.graph.softmax import Softmax
 from darkcl.graph.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
 from darkcl.graph.windows import Conv, Pool, PooledConv, SeparableConv, Window
+from darkcl.kernels.blas.ops import Blend, Fold, Matrix, Product
 from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
 
@@ -52,7 +53,7 @@ def cases(half: bool) -> dict[str, Site[Op]]:
         "class tree": site(PathProducts(SAMPLE_PARENTS, SAMPLE_STARTS), dense(0, Shape(1, 13, 13, 11), stored)),
         "class tree descent": site(Descend(SAMPLE_PARENTS, 0.5, False), dense(0, Shape(1, 13, 13, 32), stored)),
     }
-    layers |= training_cases(half)
+    layers |= training_cases(half) | _blas_cases(stored)
     if half:
         return layers | {"chain of layers": PROBE}
     return layers | {
@@ -67,3 +68,18 @@ def cases(half: bool) -> dict[str, Site[Op]]:
             dense(1, Shape(1, 13, 13, 16)),
         ),
     }
+
+
+def _blas_cases(dtype: DType) -> dict[str, Site[Op]]:
+    def matrix(slot: int, rows: int, columns: int, by_rows: bool = True) -> Matrix:
+        return Matrix.packed(slot, dtype, (1, rows, columns), by_rows)
+
+    square, vector, column = matrix(0, 64, 64), matrix(1, 64, 1, by_rows=False), matrix(OUTPUT, 64, 1)
+    ops = {
+        "BLAS gemm": Product(square, matrix(1, 64, 64), matrix(OUTPUT, 64, 64)),
+        "BLAS gemv": Product(square, vector, column),
+        "BLAS gemv, transposed": Product(square.transposed, vector, column),
+        "BLAS axpy": Blend(matrix(0, 1, 64), matrix(OUTPUT, 1, 64)),
+        "BLAS nrm2": Fold("norm", matrix(0, 1, 1000), matrix(OUTPUT, 1, 1)),
+    }
+    return {name: op.site for name, op in ops.items()}

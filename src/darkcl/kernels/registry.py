@@ -13,6 +13,7 @@ from darkcl.graph.softmax import Softmax
 from darkcl.graph.trees import Descend, PathProducts
 from darkcl.graph.windows import Pool
 from darkcl.kernels import collage, movement, pictures, pointwise, pool, softmax, trees
+from darkcl.kernels.blas.offers import BLAS_OFFERS
 from darkcl.kernels.conv.offers import CONV_OFFERS
 from darkcl.kernels.launch import Launch, Offer, Site, Variant
 from darkcl.kernels.training.offers import TRAINING_OFFERS
@@ -20,6 +21,7 @@ from darkcl.kernels.training.offers import TRAINING_OFFERS
 # Each op's last offer ends with its baseline, which runs anywhere.
 OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     **CONV_OFFERS,
+    **BLAS_OFFERS,
     **TRAINING_OFFERS,
     Pointwise: (pointwise.offer,),
     Pool: (pool.offer,),

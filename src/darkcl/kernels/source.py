@@ -53,6 +53,8 @@ def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], functions: 
     headers = ["vectors.h", "tensors.h", "maths.h"]
     if any(value == "half" for _, value in defines):
         headers += ["ptx.h", "halves_ptx.h"] if dict(defines)["PTX"] else ["halves.h"]
+    if any(value == "double" for _, value in defines):
+        headers.append("doubles.h")
     lines += [f'#include "{header}"' for header in headers]
     lines += [_function(name, expr) for name, expr in functions]
     text = _expand("\n".join([*lines, _read(f"{file}.cl")]), set())

@@ -55,8 +55,7 @@ def blas_launch(
 ) -> Launch:
     """The first of `matrices` sets the type of the arithmetic. On a GPU, vectors are loaded only where aligned."""
     first = next(iter(matrices.values()))
-    preamble: dict[str, int | str] = {"WIDTH": width, "ROW_PER_ITEM": False}
-    preamble |= {"DOUBLE": first.part == "float64", "COMPLEX": first.complex}
+    preamble: dict[str, int | str] = {"WIDTH": width, "ROW_PER_ITEM": False, "COMPLEX": first.complex}
     for name, matrix in matrices.items():
         element = _C_TYPES[matrix.part]
         aligned = width > 1 and target.family == Family.GPU

@@ -57,9 +57,7 @@ kernel void fold(MATRIX(x), const int first_pass, const int count, const int ite
         indices[to + ITEM] = tally.index;
         return;
     }
-#if KIND == NORM && DOUBLE
-    *c = tally.size * sqrt(tally.squares);
-#elif KIND == NORM
+#if KIND == NORM
     PASTE(store_one_, c_type)(tally.size * SQRT(tally.squares), c);
 #elif KIND == SUM
     PASTE(store_one_, c_type)(tally.size, c);

@@ -1,9 +1,5 @@
 // A stack of matrices `t` is a buffer, and an offset and three strides that count numbers, real or complex.
 // The preamble says how each is stored: t_type and t_access.
-#if DOUBLE
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#define TERM double
-#endif
 #include "terms.h"
 
 #define PLACE(t) const int t##_offset, const int t##_batch, const int t##_row, const int t##_column
@@ -28,12 +24,5 @@ typedef TERM number;
 #define TIMES(a, b) ((a) * (b))
 #endif
 
-#define get_double get_float
-#define put_double put_float
 #define get_half(p, at) vload_half(0, (p) + (at))
 #define put_half(v, p, at) vstore_half(v, 0, (p) + (at))
-#define load_double load_float
-#define store_double store_float
-#define load_aligned_double(p) (*(global const termv *)(p))
-#define store_aligned_double(v, p) (*(global termv *)(p) = (v))
-#define store_one_double store_one_float

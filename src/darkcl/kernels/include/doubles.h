@@ -1,0 +1,14 @@
+// Double precision, which only BLAS has. These follow the float versions in blas.h.
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+
+#define TERM double
+#define get_double get_float
+#define put_double put_float
+#define load_double load_float
+#define store_double store_float
+#define store_one_double store_one_float
+#define load_aligned_double(p) (*(global const termv *)(p))
+#define store_aligned_double(v, p) (*(global termv *)(p) = (v))
+
+#undef SQRT
+#define SQRT sqrt
