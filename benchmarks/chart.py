@@ -6,7 +6,11 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
-PANELS = {"FP16": "GPU, FP16: PyTorch", "FP32": "GPU, FP32: PyTorch", "CPU": "CPU: the faster of OpenCV and ONNX Runtime"}
+PANELS = {
+    "FP16": "GPU, FP16: PyTorch",
+    "FP32": "GPU, FP32: PyTorch",
+    "CPU": "CPU: the faster of OpenCV and ONNX Runtime",
+}
 
 
 def ratios(section):
@@ -19,7 +23,9 @@ def main():
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "darkcl", "font.size": 9})
     tables = {title: ratios(section) for section, title in PANELS.items()}
     heights = [len(table) for table in tables.values()]
-    figure, panels = plt.subplots(len(tables), sharex=True, figsize=(7, 5.6), height_ratios=heights, layout="constrained")
+    figure, panels = plt.subplots(
+        len(tables), sharex=True, figsize=(7, 5.6), height_ratios=heights, layout="constrained"
+    )
     for panel, (title, table) in zip(panels, tables.items(), strict=True):
         panel.bar_label(panel.barh(list(table), list(table.values()), color="#2a6f97"), fmt="%.2f", padding=3)
         panel.axvline(1, color="black", linewidth=0.8)

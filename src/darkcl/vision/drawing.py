@@ -51,20 +51,22 @@ def painted(pixels: Pixels, found: Detections) -> Pixels:
         box = canvas[top : bottom + 1, left : right + 1]
         box[:line] = box[-line:] = box[:, :line] = box[:, -line:] = colour
         names = [_drawable(found.names[index][:60], int(found.class_id[index])) for index in entries[:4]]
-        text = ", ".join(f"{name}: {found.confidence[i]:.0%}" for name, i in zip(names, entries, strict=False))
-        label = _label(text, colour, font_size)[:height, :width]
+        words = [
+            word for name, i in zip(names, entries, strict=False) for word in (f"{name}:", f"{found.confidence[i]:.0%}")
+        ]
+        label = np.hstack([_word(word, colour, font_size) for word in words])[:height, :width]
         high, wide, _ = label.shape
         x, y = min(left, width - wide), max(0, top - high)
         canvas[y : y + high, x : x + wide] = label
     return canvas
 
 
-@lru_cache(maxsize=128)
-def _label(text: str, colour: tuple[int, int, int], size: int) -> Pixels:
-    font = _font(_font_for(text) or "", size)
-    _, _, wide, high = font.getbbox(text)
-    image = Image.new("RGB", (int(wide) + 4, int(high) + 3), colour)
-    ImageDraw.Draw(image).text((2, 0), text, "black", font)
+@lru_cache(maxsize=1024)
+def _word(text: str, colour: tuple[int, int, int], size: int) -> Pixels:
+    """Words repeat from frame to frame where whole labels do not, and drawing text holds up every other thread."""
+    font, margin = _font(_font_for(text) or "", size), size // 6 + 1
+    image = Image.new("RGB", (int(font.getlength(text)) + 2 * margin, size * 4 // 3), colour)
+    ImageDraw.Draw(image).text((margin, size), text, "black", font, anchor="ls")
     return np.asarray(image)
 
 
