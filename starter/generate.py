@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter
 SIZES = ((352, 264), (352, 264), (264, 352), (304, 304))
 SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], float)
 STREAMS = {"train": 0, "valid": 1, "sample": 2}  # No two of these share a random number.
-SAMPLE, SAMPLE_SIZE = 26, (640, 480)
+SAMPLE, SAMPLE_SIZE = 12, (640, 480)
 
 
 def colour(rng, least=0, most=255, tint=None):
@@ -24,6 +24,31 @@ def clouds(rng, size, cells):
     """Smooth noise from 0 to 1, with this many (columns, rows) of lumps."""
     lumps = Image.fromarray(rng.random((max(2, int(cells[1])), max(2, int(cells[0]))), np.float32))
     return np.asarray(lumps.resize(size, Image.Resampling.BICUBIC))
+
+
+def thicket(rng, size):
+    """Detail at every scale, in patches, as in leaves, crowds and far streets. It is RGBA."""
+    slope, stretch = rng.uniform(0, 0.7), np.array([1, spread(rng, 0.2, 5) if rng.random() < 0.4 else 1])
+    scales = 2.5 ** np.arange(4) * rng.uniform(1.2, 3)
+    field = sum((clouds(rng, size, size / (scale * stretch)) - 0.5) * scale**slope for scale in scales)
+    shades = (128 + field / field.std() * rng.uniform(30, 80)).clip(0, 255).astype(np.uint8)
+    stops = np.array([colour(rng, -30, 285, spread(rng, 5, 50)) for _ in range(rng.integers(3, 7))])
+    stops = stops[stops.sum(axis=1).argsort()] if rng.random() < 0.6 else stops
+    ramp = [np.interp(range(256), np.linspace(40, 215, len(stops)), each) for each in stops.T]
+    patches = clouds(rng, size, rng.integers(3, 12, 2)) + field / field.std() * 0.04 > rng.uniform(0.2, 0.8)
+    return Image.fromarray(np.dstack([np.stack(ramp, axis=1).astype(np.uint8)[shades], np.uint8(255) * patches]))
+
+
+def knots(rng, image):
+    """Small heaps of shapes, with the size and the contrast of a far code."""
+    pen = ImageDraw.Draw(image)
+    for _ in range(int(spread(rng, 1, 25))):
+        centre, reach = rng.uniform(0, image.size), spread(rng, 5, 30) * rng.uniform(0.5, 1.5, 2)
+        palette, grain = [colour(rng, -40, 295, spread(rng, 3, 60)) for _ in range(4)], rng.uniform(0.05, 0.4, 2)
+        shape = pen.ellipse if rng.random() < 0.6 else pen.rectangle
+        for index, (place, half) in enumerate(rng.random((int(spread(rng, 4, 50)), 2, 2))):
+            middle = centre + reach * (2 * place - 1)
+            shape((*(middle - half * grain * reach), *(middle + half * grain * reach)), palette[index % 4])
 
 
 def background(rng, size):
@@ -49,7 +74,11 @@ def background(rng, size):
         image.paste(colour(rng), (0, 0), Image.fromarray((grain * rng.uniform(60, 400)).clip(0, 255).astype(np.uint8)))
     left, top = (side - size[0]) // 2, (side - size[1]) // 2
     image = image.rotate(angle(rng), Image.Resampling.BILINEAR).crop((left, top, left + size[0], top + size[1]))
-    return image.filter(ImageFilter.GaussianBlur(spread(rng, 0.3, 3))) if rng.random() < 0.4 else image
+    for _ in range(rng.integers(3)):
+        layer = thicket(rng, size)
+        image.paste(layer, (0, 0), layer)
+    knots(rng, image)
+    return image.filter(ImageFilter.GaussianBlur(spread(rng, 0.3, 2))) if rng.random() < 0.3 else image
 
 
 def angle(rng):
@@ -99,7 +128,7 @@ def pose(rng, size, shape):
 def overlaid(rng, size, draw, least, most):
     """A transparent picture with one label in it, and the box of the label's motif, which takes this share of it."""
     is_long = draw is bar_code or (draw is not qr_code and rng.random() < 0.5)
-    width = spread(rng, max(0.1, least), most) * min(size) * (1.5 if is_long else 1)
+    width = spread(rng, max(0.13, least), most) * min(size) * (1.5 if is_long else 1)
     shape = np.array([width, max(10, width / spread(rng, 1.2, 6)) if is_long else width])
     corners = pose(rng, size, shape)
     # Printed larger and then sampled without smoothing, as a large photo is on its way into a network.
@@ -121,8 +150,8 @@ def photographed(rng, image):
     haze = spread(rng, 0.02, 0.55)
     pixels = (pixels * (1 - haze) + haze * rng.uniform(30, 220)) * rng.normal(rng.uniform(0.7, 1.3), 0.05, 3)
     image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-    if rng.random() < 0.6:
-        image = image.filter(ImageFilter.GaussianBlur((spread(rng, 0.3, 1.5), spread(rng, 0.3, 1.5))))
+    if rng.random() < 0.45:
+        image = image.filter(ImageFilter.GaussianBlur((spread(rng, 0.3, 1.3), spread(rng, 0.3, 1.3))))
     noise = rng.standard_normal((size[1], size[0], 1), np.float32) * spread(rng, 0.5, 8)
     image = Image.fromarray((np.asarray(image) + noise).clip(0, 255).astype(np.uint8))
     return image.convert("L") if rng.random() < 0.1 else image
@@ -131,8 +160,8 @@ def photographed(rng, image):
 def scene(rng, size):
     """A picture, and its boxes as (class, left, top, right, bottom)."""
     image, boxes = background(rng, size), []
-    wanted = rng.choice(5, p=[0.08, 0.37, 0.25, 0.18, 0.12])
-    for _ in range(rng.integers(4)):
+    wanted = rng.choice(5, p=[0.15, 0.35, 0.22, 0.16, 0.12])
+    for _ in range(rng.choice(4, p=[0.4, 0.3, 0.2, 0.1])):
         layer, _ = overlaid(rng, size, LOOK_ALIKES[rng.integers(len(LOOK_ALIKES))], 0, 0.9)
         image.paste(layer, (0, 0), layer)
     is_close_up = wanted == 1 and rng.random() < 0.7
@@ -149,15 +178,28 @@ def scene(rng, size):
     return image, boxes
 
 
+def screenshot(rng):
+    """One upright code that all but fills its picture."""
+    class_id = int(rng.random() < 0.3)
+    side = int(spread(rng, 90, 340))
+    motif = list(CODES.values())[class_id](rng, side, int(side / spread(rng, 1.2, 8)) if class_id else side)
+    margin = int(side * rng.uniform(0, 0.2) * (rng.random() < 0.8))
+    image = Image.new("RGB", (motif.width + 2 * margin, motif.height + 2 * margin), colour(rng, 220, 330, 10))
+    image.paste(colour(rng, -80, 50, 20), (margin, margin), motif)
+    return image, [(class_id, margin, margin, margin + motif.width, margin + motif.height)]
+
+
 def write(folder, seed, split, index):
     rng = np.random.default_rng([seed, STREAMS[split], index])
     size = SAMPLE_SIZE if split == "sample" else SIZES[rng.integers(len(SIZES))]
-    image, boxes = scene(rng, size)
+    is_screenshot = rng.random() < 0.08
+    image, boxes = screenshot(rng) if is_screenshot else scene(rng, size)
     path, lines = Path(split, f"{index:05}.jpg"), []
     for class_id, *box in boxes:
-        near, far = np.reshape(box, (2, 2)) / size
+        near, far = np.reshape(box, (2, 2)) / image.size
         lines.append(" ".join([str(class_id), *(f"{value:.4f}" for value in (*(near + far) / 2, *(far - near)))]))
-    image = photographed(rng, image) if rng.random() < 0.9 else image  # The rest are screenshots.
+    if rng.random() < (0.2 if is_screenshot else 0.8):
+        image = photographed(rng, image)
     image.save(folder / path, quality=int(rng.integers(45, 96)))
     (folder / path).with_suffix(".txt").write_text("".join(f"{line}\n" for line in lines))
     return path.as_posix()

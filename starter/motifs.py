@@ -32,8 +32,7 @@ def enlarged(cells, width, height):
 
 
 def qr_code(rng, width, height):
-    # Some are too dense to read at this size, as they are in a photo that has been shrunk.
-    text = "https://" + letters(rng, int(spread(rng, 2, min(300, 2 * width))))
+    text = "https://" + letters(rng, int(spread(rng, 2, min(400, (width / 14) ** 2 + 3))))
     cells = np.array(segno.make_qr(text, error=str(rng.choice(list("LMQH"))), mask=int(rng.integers(8))).matrix)
     if rng.random() < 0.12:  # Round dots, but for the three finder patterns.
         dot = np.hypot(*(np.mgrid[:6, :6] - 2.5)) < 2.9
@@ -42,7 +41,7 @@ def qr_code(rng, width, height):
         cells = np.kron(cells, dot) | np.kron(cells & solid, np.ones_like(dot))
     image = enlarged(cells, width, height)
     if rng.random() < 0.15:
-        side = max(2, int(width * rng.uniform(0.15, 0.3)))
+        side = max(2, int(width * rng.uniform(0.15, 0.4)))
         image.paste(emblem(rng, side, side), ((width - side) // 2, (height - side) // 2))
     return image
 

@@ -81,7 +81,7 @@ def test_a_file_of_that_name_comes_first(publisher, tmp_path):
 
 def test_a_mistyped_name_lists_the_models(publisher, tmp_path):
     assert "did you mean tiny?" in refusal("detect", "tinny", "photo.png", cwd=tmp_path)
-    with pytest.raises(darkcl.FormatError, match="The models are tiny"):
+    with pytest.raises(darkcl.FormatError, match="The models are starter, tiny"):
         darkcl.load("tinny")
 
 

@@ -1,4 +1,4 @@
-"""Well-known models by name, fetched from their publishers and kept in the cache. All of them detect COCO's classes."""
+"""Models by name: our own `starter`, and well-known detectors of COCO's classes, fetched from their publishers."""
 
 import os
 from collections.abc import Sequence
@@ -13,6 +13,9 @@ from darkcl.formats.text import StrPath
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+STARTER = "starter"
+_SHIPPED = Path(__file__).parent / STARTER
 
 # The COCO Consortium's categories, as Darknet orders and spells them.
 COCO_NAMES = (  # noqa: SIM905
@@ -75,27 +78,34 @@ def resolved(
     """The arguments of `load`. If `cfg` is a model's name, its files stand in for whatever was not given."""
     if not isinstance(cfg, str) or not is_name(cfg):
         return cfg, weights, names
-    return fetch_cfg(cfg), fetch_weights(cfg) if weights is None else weights, COCO_NAMES if names is None else names
+    own_names = _SHIPPED / "starter.names" if cfg == STARTER else COCO_NAMES
+    return fetch_cfg(cfg), fetch_weights(cfg) if weights is None else weights, own_names if names is None else names
 
 
 def is_name(word: str) -> bool:
     """A file of that name comes first. A bare word that is neither gets an error that lists the models."""
     if os.path.isfile(word):  # noqa: PTH113 (this one never raises)
         return False
-    if word not in MODELS and word.replace("-", "").isalnum() and not os.path.exists(word):  # noqa: PTH110
+    known = [STARTER, *MODELS]
+    if word not in known and word.replace("-", "").isalnum() and not os.path.exists(word):  # noqa: PTH110
         raise FormatError(
             f"cannot read the cfg file {word}: there is no such file, and no model of that name"
-            f"{suggestion(word, MODELS)}\nThe models are {', '.join(MODELS)}."
+            f"{suggestion(word, known)}\nThe models are {', '.join(known)}."
         )
-    return word in MODELS
+    return word in known
+
+
+def picture(word: str) -> str:
+    """`sample` is the picture that comes with `starter`, unless a file or folder has that name."""
+    return str(_SHIPPED / "sample.jpg") if word == "sample" and not os.path.exists(word) else word  # noqa: PTH110
 
 
 def fetch_cfg(name: str) -> Path:
-    return _fetch(f"{name}.cfg", MODELS[name][0])
+    return _SHIPPED / "starter.cfg" if name == STARTER else _fetch(f"{name}.cfg", MODELS[name][0])
 
 
 def fetch_weights(name: str) -> Path:
-    return _fetch(f"{name}.weights", MODELS[name][1])
+    return _SHIPPED / "starter.weights" if name == STARTER else _fetch(f"{name}.weights", MODELS[name][1])
 
 
 def _fetch(file: str, published: Published) -> Path:

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from darkcl import zoo
 from darkcl.cli import reports
 from darkcl.cli.feed import Feed
 from darkcl.cli.grammar import Command, Fraction, flags, model_flags, picture_flags
@@ -74,7 +75,10 @@ def test(data: str, cfg: str, weights: str, images: tuple[str, ...], loading: di
 def detect(
     cfg: str, weights: str, images: tuple[str, ...], names: str | None, loading: dict[str, Any], **options: Any
 ) -> None:
-    """Detect objects, with no .data file. Otherwise as `detector test`."""
+    """Detect objects, with no .data file. Otherwise as `detector test`.
+
+    A model's name stands for CFG and WEIGHTS. Try `darkcl detect starter sample`, which needs no download.
+    """
     if cfg.endswith(".data") and images:  # The OpenCL fork's form.
         names, cfg, weights, images = names or str(names_in_data(cfg)), weights, images[0], images[1:]
     net = load(cfg, weights, names, **loading)
@@ -101,6 +105,8 @@ def _detect_all(
     if not net._runner.model.native.heads:
         raise UsageError(f"{net._runner.model.origin} has no detection layer; for a classifier, use `darkcl classify`")
     json_path, picture_path = _outputs(out, dialect)
+    if not save_labels:  # They would be saved inside the package.
+        images = tuple(map(zoo.picture, images))
     feed = Feed(images, net._shape.c, not no_exif, own_output=picture_path)
     refuse_overwriting([json_path], [*model_files, *feed.names])
     picture = _Picture(picture_path)

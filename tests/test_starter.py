@@ -1,0 +1,57 @@
+"""The model that comes with darkcl works with no download, and its pictures can be made again."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import refusal, succeeds, write_files
+from PIL import Image
+
+import darkcl
+from darkcl import zoo
+
+GENERATE = Path(__file__).parents[1] / "starter" / "generate.py"
+
+# The generator's labels for the sample, from left to right.
+NAMES = ["qr code", "qr code", "barcode"]
+BOXES = [(0.1935, 0.3815, 0.1266, 0.1579), (0.4317, 0.3152, 0.1990, 0.2658), (0.7425, 0.6479, 0.2234, 0.4079)]
+
+
+def test_it_finds_the_codes_in_its_sample_and_not_the_look_alike():
+    found = darkcl.load("starter").detect(zoo.picture("sample"))
+    order = found.relative[:, 0].argsort()
+    assert [found.names[index] for index in order] == NAMES
+    np.testing.assert_allclose(found.relative[order], BOXES, atol=0.03)
+    assert zoo.fetch_weights("starter").stat().st_size < 2_000_000
+
+
+def test_the_first_command_draws_the_boxes(tmp_path):
+    done = succeeds("detect", "starter", "sample", cwd=tmp_path)
+    assert sorted(line.partition(":")[0] for line in done.lines[1:]) == sorted(NAMES)
+    assert Image.open(tmp_path / "predictions.jpg").size == (640, 480)
+
+
+def test_a_folder_called_sample_comes_first(tmp_path):
+    write_files(tmp_path, {"sample/mine.png": 0})
+    succeeds("detect", "starter", "sample", "-out", "found.json", cwd=tmp_path)
+    [frame] = json.loads((tmp_path / "found.json").read_text())
+    assert Path(frame["filename"]) == Path("sample/mine.png")
+
+
+def test_no_labels_are_saved_inside_the_package(tmp_path):
+    assert "cannot read the picture sample" in refusal("detect", "starter", "sample", "-save_labels", cwd=tmp_path)
+
+
+def test_the_generator_repeats_itself_and_makes_a_sound_set(tmp_path):
+    pytest.importorskip("segno")
+    pytest.importorskip("barcode")
+    for folder, count in (("few", "2"), ("more", "8")):
+        subprocess.run([sys.executable, GENERATE, tmp_path / folder, "--train", count, "--valid", "2"], check=True)
+    few, more = ((tmp_path / folder / "train/00001.jpg").read_bytes() for folder in ("few", "more"))
+    assert few == more != (tmp_path / "more/valid/00001.jpg").read_bytes()
+    assert "0 errors" in succeeds("check", "more/starter.data", "starter", cwd=tmp_path).out
+    labels = np.loadtxt(tmp_path / "more/sample/00012.txt")
+    np.testing.assert_allclose(labels[labels[:, 1].argsort(), 1:], BOXES, atol=1e-4)
