@@ -93,10 +93,11 @@ def test_ctrl_c_saves_and_the_resumed_run_is_the_same(folder, keys):
     write_files(folder, {"obj.cfg": detector(body, max_batches=8, **keys)})
     darkcl.train("obj.data", "obj.cfg", seed=7)
     whole = (folder / "backup").rename(folder / "whole")
+    handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         darkcl.train("obj.data", "obj.cfg", seed=7, on_step=at(4, lambda: signal.raise_signal(signal.SIGINT)))
     assert seen("last") == 5 * 4
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     darkcl.train("obj.data", "obj.cfg", saved("last"))
     assert (whole / "obj_ema.weights").exists() == bool(keys)
     for path in whole.glob("*.weights"):
