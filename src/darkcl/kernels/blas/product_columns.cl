@@ -12,7 +12,10 @@ kernel void product_columns(PRODUCT) {
     termv sums[RUN];
     for (int i = 0; i < RUN; i++) sums[i] = (termv)(ZERO);
     if (vectors > 0) {
-        _Pragma("unroll 4") for (int k = first; k < end; k++) {
+#if RUN == 1
+        _Pragma("unroll 4")
+#endif
+        for (int k = first; k < end; k++) {
             const TERM factor = GET(b, INDEX(b, batch, k, 0));
             const int from = INDEX(a, batch, first_row, k);
             for (int i = 0; i < (RUN == 1 ? 1 : vectors); i++) sums[i] = LOAD(a, from + i * WIDTH) * factor + sums[i];
