@@ -131,7 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=0.3, help="to time each engine for, in each case")
     seconds, device = parser.parse_args().seconds, open_device()
-    queue, on_gpu = cl.CommandQueue(cl.Context([device._handle])), device.target.kind == "GPU"
+    queue, on_gpu = cl.CommandQueue(device._context), device.target.kind == "GPU"
     print(device.target.title)
     if not on_gpu:
         from threadpoolctl import threadpool_info

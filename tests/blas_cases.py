@@ -18,7 +18,10 @@ LENGTHS = [0, 1, 7, 257, DEEP]
 
 
 def new_queue(**options):
-    return cl.CommandQueue(cl.Context([open_device()._handle]), **options)
+    context = cl.Context([open_device()._handle])
+    queue = cl.CommandQueue(context, **options)
+    queue.keeps_alive = context  # On Intel's runtime, a queue does not.
+    return queue
 
 
 class Bench:
