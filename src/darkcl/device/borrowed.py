@@ -1,6 +1,5 @@
 """Work on a caller's own pyopencl queue and arrays."""
 
-import os
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, TypeGuard
@@ -11,7 +10,7 @@ import pyopencl.array
 
 from darkcl.device.device import Call, Device, Event, LaunchError
 from darkcl.device.discovery import describe, find_devices, require_same_process
-from darkcl.device.profiles import profiled
+from darkcl.device.profiles import forced_profile, profiled
 from darkcl.errors import UsageError
 
 DeviceArray = pyopencl.array.Array
@@ -28,7 +27,7 @@ def device_on(queue: Any) -> Device:
     target = describe(handle, handle.platform).target
     # A child process checks kernels on the whole device, even if this is a part of one.
     index = next((i for i, found in enumerate(find_devices()) if found.target.identity == target.identity), 0)
-    target = profiled(target, os.environ.get("DARKCL_PROFILE", "").strip().lower())
+    target = profiled(target, forced_profile())
     return Device(handle, target, index, cl.CommandQueue(queue.context, handle))
 
 

@@ -1,7 +1,6 @@
 """One opened device: a context and an in-order queue, with every driver error turned into one of ours."""
 
 import gc
-import os
 import re
 import threading
 import weakref
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from darkcl.device.discovery import find_devices, missing_linker, pick, require_same_process
 from darkcl.device.foreign_caches import keep_invokers_in_memory
 from darkcl.device.new_processors import name_unknown_processor
-from darkcl.device.profiles import profiled
+from darkcl.device.profiles import forced_profile, profiled
 from darkcl.device.target import HOPPER_MARK, MIB, Family, Quirk, Target
 from darkcl.errors import DeviceError
 
@@ -312,7 +311,7 @@ def open_device(wanted: int | str | None = None) -> Device:
     with _opening:
         devices = find_devices()
         index = pick(devices, wanted)
-        target = profiled(devices[index].target, os.environ.get("DARKCL_PROFILE", "").strip().lower())
+        target = profiled(devices[index].target, forced_profile())
         if (index, target) not in _opened:
             _opened[index, target] = Device(devices[index].handle, target, index)
         return _opened[index, target]

@@ -1,5 +1,6 @@
 """The limits and quirks of devices that have broken other engines. Any device can be held to one."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 
@@ -45,6 +46,10 @@ PROFILES = {
         frozenset({Quirk.NO_BARRIERS, Quirk.NO_ATOMICS, Quirk.ROUNDS_TO_ZERO}),
     ),
 }
+
+
+def forced_profile() -> str:
+    return os.environ.get("DARKCL_PROFILE", "").strip().lower()
 
 
 def profiled(target: Target, forced: str = "") -> Target:

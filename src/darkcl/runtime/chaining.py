@@ -13,7 +13,7 @@ from darkcl.kernels.chain.kernel import MOST_INPUTS, can_link, chained_for
 from darkcl.kernels.chain.op import ARENA, PARAMETERS, Chain
 from darkcl.kernels.conv.costs import LAUNCH_CYCLES
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense, round_up
-from darkcl.runtime.placement import Step
+from darkcl.runtime.placement import Step, count_uses
 
 _SHORTEST = 3
 _MOST_CYCLES = LAUNCH_CYCLES  # A longer step is faster by itself, with tiles that suit it.
@@ -22,7 +22,7 @@ _MOST_BYTES = 1 << 29  # Of a chain's tensors and weights, since its kernel coun
 
 def chain_small_steps(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -> Iterator[Step]:
     chained = chained_for(target)
-    uses = Counter([*outputs, *(home for step in steps for home in step.homes.values())])
+    uses = count_uses(steps, outputs)
 
     def is_small(step: Step) -> bool:
         return chained is not None and can_link(step.site) and chained.cycles(step.site, target) <= _MOST_CYCLES
@@ -50,7 +50,7 @@ def _chain(run: list[Step], uses: Counter[Tensor]) -> Step | None:
         for each in (*step.site.inputs, step.site.output):
             home = step.homes[each.slot]
             widest[home] = max(widest.get(home, each), each, key=lambda operand: operand.bytes)
-    own_uses, written = Counter(home for step in run for home in step.homes.values()), {s.homes[OUTPUT] for s in run}
+    own_uses, written = count_uses(run), {s.homes[OUTPUT] for s in run}
 
     homes: dict[int | str, Tensor] = {OUTPUT: run[-1].homes[OUTPUT]}
     places: dict[Tensor, tuple[int | str, int]] = {homes[OUTPUT]: (OUTPUT, 0)}  # A slot, and a first element there.

@@ -3,7 +3,6 @@
 Unlike fusion in the graph, this depends on the device. A merged step has no baseline: its parts stand in for it.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from darkcl.kernels.conv.common import POINTWISE
 from darkcl.kernels.launch import OUTPUT, Site
 from darkcl.kernels.registry import variants
 from darkcl.runtime.chaining import chain_small_steps
-from darkcl.runtime.placement import Step
+from darkcl.runtime.placement import Step, count_uses
 
 
 def merge(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -> list[Step]:
@@ -24,7 +23,7 @@ def merge(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) ->
 
 
 def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -> Iterator[Step]:
-    uses = Counter([*outputs, *(home for step in steps for home in step.homes.values())])
+    uses = count_uses(steps, outputs)
     index = 0
     while index < len(steps):
         first, *rest = steps[index : index + 2]
@@ -51,7 +50,8 @@ def _pooled(first: Step, second: Step, target: Target) -> Step | None:
         return None
     site = Site(PooledConv(conv.window, conv.groups, conv.activation), first.site.inputs, second.site.output)
     # Pooling on the way out is not worth a slower convolution.
-    if _best_kind(site, target) is not _best_kind(first.site, target) or not _best_kind(site, target):
+    kind = _best_kind(site, target)
+    if kind is None or kind is not _best_kind(first.site, target):
         return None
     return Step(site, first.homes | {OUTPUT: second.homes[OUTPUT]}, f"{first.label} and its pool", (first, second))
 

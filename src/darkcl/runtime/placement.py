@@ -1,5 +1,6 @@
 """Decide where each tensor lies and in what precision, so that slices and concatenations cost nothing."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,11 @@ class Step:
     homes: dict[int | str, Tensor]
     label: str
     parts: tuple["Step", ...] = ()  # The steps that this one merges.
+
+
+def count_uses(steps: Sequence[Step], outputs: Collection[Tensor] = ()) -> Counter[Tensor]:
+    """How many operands lie in each buffer. Being one of `outputs` counts as one more."""
+    return Counter([*outputs, *(home for step in steps for home in step.homes.values())])
 
 
 def place(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> list[Step]:
