@@ -23,9 +23,9 @@ from nets import NETS, REFERENCE
 from PIL import Image
 
 import darkcl
+from darkcl.video.detection import Detector
 from darkcl.video.recording import Recording
 from darkcl.video.source import Source
-from darkcl.vision.drawing import painted
 
 LOOP = 50  # Distinct frames, which the video repeats.
 WARM_UP = 10
@@ -60,25 +60,30 @@ def measured(work, count: int) -> tuple[float, float]:
 def stages_alone(net: darkcl.Network, video: Path, thresh: float) -> dict[str, tuple[float, float]]:
     source = Source(video)
     count = source.length
-    with closing(source.pictures()) as decoded:
-        pictures = [pixels for _, pixels in itertools.islice(decoded, LOOP)]
-    found = net.detect(pictures, thresh)
-    drawn = [painted(*pair) for pair in zip(pictures, found, strict=True)]
-    net.detect(pictures[0], thresh)
+    with closing(source.shots()) as decoded:
+        shots = list(itertools.islice(decoded, LOOP))
+    detector = Detector(net, net._request(thresh, 0.45, 0.5, None), patient=True)
+    found = [detector([shot.pixels])[0] for shot in shots]
+    pictures = [shots[index % LOOP].pixels for index in range(count)]
+    recording = Recording(str(video.with_stem("alone")), source)
+    frames = [recording.framed(*pair) for pair in zip(shots, found, strict=True)]
+    ticks = frames[1].pts
 
-    def each(work):
-        return lambda: all(work(index, index % LOOP) is not False for index in range(count))
+    def detect():
+        for first in range(0, count, detector.at_once):
+            detector(pictures[first : first + detector.at_once])
+
+    def draw():
+        for index in range(count):
+            recording.framed(shots[index % LOOP], found[index % LOOP])
 
     def encode():
-        with closing(Recording(str(video.with_stem("alone")), source)) as recording:
-            each(lambda index, at: recording.write(index / 30, drawn[at]))()
+        with closing(recording):
+            for index in range(count):
+                frames[index % LOOP].pts = index * ticks
+                recording.write(frames[index % LOOP])
 
-    stages = {
-        "decode": lambda: sum(1 for _ in Source(video).pictures()),
-        "detect": each(lambda _, at: net.detect(pictures[at], thresh)),
-        "draw": each(lambda _, at: painted(pictures[at], found[at])),
-        "encode": encode,
-    }
+    stages = {"decode": lambda: sum(1 for _ in Source(video).shots()), "detect": detect, "draw": draw, "encode": encode}
     return {name: measured(work, count) for name, work in stages.items()}
 
 

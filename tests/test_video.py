@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -24,6 +24,9 @@ from videos import number_of, numbered_picture, read_video, write_video
 
 import darkcl
 from darkcl.cli.main import main
+from darkcl.video.detection import Detector, detected
+from darkcl.video.recording import Recording
+from darkcl.video.shots import Shot
 from darkcl.video.source import Source
 from darkcl.video.stages import threaded
 
@@ -103,6 +106,53 @@ def test_a_file_keeps_every_frame_its_rate_and_its_colours(demo, given, written,
     np.testing.assert_allclose(times, np.arange(30) / float(rate), atol=1e-3)
     assert [number_of(each) for each in pictures] == list(range(30))
     np.testing.assert_allclose(pictures[0][6, 6], (220, 30, 30), atol=6)
+
+
+@pytest.mark.parametrize("written", ["out.mp4", "out.avi"])
+@pytest.mark.parametrize(("colours", "span"), [("ITU709", "MPEG"), ("ITU601", "JPEG"), ("ITU709", "JPEG")])
+def test_colours_are_kept_however_they_were_stored(demo, colours, span, written):
+    frame = av.VideoFrame.from_ndarray(numbered_picture(0))
+    frame = frame.reformat(format="yuv420p", dst_colorspace=colours, dst_color_range=span)
+    with av.open("in.mp4", "w") as container:
+        stream = container.add_stream("libx264", 25, {"crf": "8"}, width=64, height=48)
+        stream.codec_context.colorspace, stream.codec_context.color_range = frame.colorspace, frame.color_range
+        container.mux([*stream.encode(frame), *stream.encode()])
+    assert demo("in.mp4", "-out_filename", written, "-dontdraw_bbox") == 0
+    np.testing.assert_allclose(read_video(written)[2][0][6, 6], (220, 30, 30), atol=6)
+
+
+@pytest.mark.parametrize("size", [(640, 480), (641, 481)])
+def test_a_recordings_boxes_look_as_a_pictures_do_and_stay_off_later_frames(tmp_path, size):
+    boxes = np.array([[0.4, 0.5, 0.3, 0.4], [0.95, 0.02, 0.2, 0.2]], np.float32)
+    found = darkcl.Detections(boxes, np.array([0.9, 0.5], np.float32), np.array([0, 1]), ["cat", "dog"], size)
+    source = Source(write_video(tmp_path / "in.mp4", 4, size=size))
+    expected = []
+    with closing(Recording(str(tmp_path / "out.mp4"), source)) as recording:
+        for index, shot in enumerate(source.shots()):
+            recording.write(recording.framed(shot, None if index else found))
+            expected.append(shot.pixels if index else np.asarray(found.draw(shot.pixels)))
+    first, *_, last = (each[:480, :640].astype(int) for each in read_video(tmp_path / "out.mp4")[2])
+    drawn, clean = expected[0][:480, :640], expected[-1][:480, :640]
+    marked = (abs(drawn.astype(int) - clean) > 30).any(axis=2)
+    assert abs(first - drawn)[marked].mean() < abs(first - clean)[marked].mean() / 2
+    assert abs(last - clean)[marked].mean() < 5
+
+
+def test_a_gpu_takes_frames_in_batches_and_loses_none_before_a_failure(gpu, detector):
+    net, pictures = darkcl.load(*detector), [numbered_picture(index) for index in range(6)]
+
+    def shots():
+        yield from (Shot(None, each) for each in pictures)
+        raise darkcl.FormatError("cut short")
+
+    batching = Detector(net, net._request(0.6, 0.45, 0.5, None), patient=True)
+    results = detected(shots(), False, batching)
+    assert batching.at_once > 1
+    for picture, seen in zip(pictures, results, strict=False):
+        assert_same_boxes(rows_of(seen.found), rows_of(net.detect(picture, 0.6)))
+    assert seen.place == 5
+    with pytest.raises(darkcl.FormatError):
+        next(results)
 
 
 def test_a_varying_rate_and_an_odd_size(demo):
@@ -190,7 +240,7 @@ def test_damaged_files_give_frames_or_an_error(tmp_path):
             (tmp_path / name).write_bytes(damaged)
             try:
                 with warnings.catch_warnings(action="ignore", category=darkcl.DarkclWarning):
-                    times = [time for time, _ in Source(tmp_path / name).pictures()]
+                    times = [shot.time for shot in Source(tmp_path / name).shots()]
                 assert times == sorted(set(times))
                 outcomes.add("frames")
             except darkcl.FormatError:
@@ -273,7 +323,7 @@ def test_a_file_on_a_server_loses_no_frame_and_a_password_is_not_shown(tmp_path)
 
     with served(send) as url:
         source = Source(url)
-        assert (source.live, len(list(source.pictures()))) == (False, 12)
+        assert (source.live, len(list(source.shots()))) == (False, 12)
     with served(lambda handler: handler.send_error(404)) as url, pytest.raises(darkcl.FormatError) as refusal:
         Source(url.replace("//", "//me:secret@"))
     assert url in str(refusal.value)
@@ -335,4 +385,4 @@ def test_a_title_that_is_not_utf_8_does_not_matter(tmp_path):
     data = path.read_bytes()
     assert b"Lavf" in data
     path.write_bytes(data.replace(b"Lavf", b"Caf\xe9"))
-    assert len(list(Source(path).pictures())) == 12
+    assert len(list(Source(path).shots())) == 12

@@ -168,12 +168,7 @@ class Network:
             letterbox: Keep the picture's proportions, with a grey border. The default follows the cfg and dialect.
             exif: Turn a photo the way that its camera says.
         """
-        if not self._runner.model.native.heads:
-            raise UsageError(f"{self._runner.model.origin} has no detection layer; it may be a classifier")
-        for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
-            if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
-                raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
-        request = Request(self._mode(letterbox, "stretch"), thresh, nms, hier, self._names)
+        request = self._request(thresh, nms, hier, letterbox)
         found = self._each(image, exif, lambda shape, batches: detect(self._runner, shape, batches, request))
         return with_pictures(found, image, exif)
 
@@ -256,6 +251,19 @@ class Network:
         kind = DetectionPass if self._runner.model.native.heads else ClassificationPass
         self._runner.attempt(lambda: self._runner.prepared(kind, self._shape))
 
+    def _request(self, thresh: float, nms: float, hier: float, letterbox: bool | None) -> Request:
+        if not self._runner.model.native.heads:
+            raise UsageError(f"{self._runner.model.origin} has no detection layer; it may be a classifier")
+        for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
+            if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
+                raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
+        return Request(self._mode(letterbox, "stretch"), thresh, nms, hier, self._names)
+
+    def _batch_shape(self, most: int) -> Shape:
+        """Only a GPU gains from several pictures at once."""
+        wanted = most if self._runner.device.target.family == Family.GPU else 1
+        return self._shape._replace(n=self._runner.largest_batch(self._shape._replace(n=wanted)))
+
     def _mode(self, letterbox: bool | None, otherwise: Mode) -> Mode:
         return "letterbox" if (self._runner.model.letterbox if letterbox is None else letterbox) else otherwise
 
@@ -265,10 +273,8 @@ class Network:
         if not isinstance(image, list | tuple):
             (result,) = run(self._shape, [[to_pixels(image, self._shape.c, exif)]])
             return result
-        wanted = _GPU_BATCH if self._runner.device.target.family == Family.GPU else 1
         # A power of two, so that lists of many lengths share few plans.
-        wanted = min(wanted, 1 << max(0, len(image) - 1).bit_length())
-        shape = self._shape._replace(n=self._runner.largest_batch(self._shape._replace(n=wanted)))
+        shape = self._batch_shape(min(_GPU_BATCH, 1 << max(0, len(image) - 1).bit_length()))
         decoded = self._decoded(image, exif, 2 * shape.n)
         return list(run(shape, iter(lambda: list(islice(decoded, shape.n)), [])))
 

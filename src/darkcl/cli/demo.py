@@ -2,16 +2,13 @@
 
 import itertools
 import math
-import signal
-import threading
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 import numpy as np
@@ -24,8 +21,10 @@ from darkcl.cli.terminal import tell
 from darkcl.errors import DarkclWarning, FormatError, UsageError
 from darkcl.extras import require
 from darkcl.formats.text import file_errors
+from darkcl.interruptions import held_interruptions
 from darkcl.network import load
-from darkcl.video.detection import Frame, detected
+from darkcl.video.detection import Detector, Seen, detected
+from darkcl.video.shots import Shot
 from darkcl.video.stages import Items, threaded
 from darkcl.vision.drawing import painted
 from darkcl.vision.images import Pixels
@@ -33,10 +32,15 @@ from darkcl.vision.images import Pixels
 if TYPE_CHECKING:
     from darkcl.video.source import Source
 
-Sink = Callable[[Frame, Pixels], None]  # Takes a frame, and its picture with the boxes on it.
-
 _PORT = click.IntRange(0, 65535)
 _BENCHMARK_FRAMES = 1000  # Where neither the video nor a time limit gives an end.
+
+
+class _Sink(NamedTuple):
+    """One output. A frame is prepared in one thread while an earlier one is written in another."""
+
+    prepare: Callable[[Seen], Any]
+    write: Callable[[Any], None]
 
 
 def _ignored(ctx: click.Context, flag: click.Parameter, value: int | None) -> None:
@@ -97,24 +101,24 @@ def demo(
         outputs["out_filename"], outputs["json_file_output"], outputs["prefix"], [data, cfg, weights, names, video]
     )
     net = load(cfg, weights, names, **loading)
-    detect = partial(net.detect, thresh=thresh, nms=nms, hier=hier, letterbox=letter_box or None)
+    request = net._request(thresh, nms, hier, letter_box or None)
     source = Source(camera if video is None else video)
-    detect(np.zeros((1, 1, 3), np.uint8))  # Compiling is no part of the frame rate.
+    detector = Detector(net, request, patient=not source.live)
+    detector([np.zeros((1, 1, 3), np.uint8)])  # Compiling is no part of the frame rate.
     net.reset()
 
     shows = outputs["out_filename"] or outputs["prefix"] or outputs["mjpeg_port"] is not None
     if not (shows or dont_show or benchmark):
         tell("No window opens. To watch, add -mjpeg_port 8090 or -out_filename result.mp4.")
-    with _interruptions() as interrupted, ExitStack() as stack:
-        sinks: list[Sink] = [*_sinks(stack, source, **outputs), _Printer(ext_output)]
-        pictures = _repeated(source, endless=time_limit_sec > 0) if benchmark else source.pictures()
+    with held_interruptions() as interrupted, ExitStack() as stack:
+        sinks = [*_sinks(stack, source, not (dontdraw_bbox or benchmark), **outputs), _Printer(ext_output).sink]
+        shots = _repeated(source, endless=time_limit_sec > 0) if benchmark else source.shots()
         deadline = time.monotonic() + (time_limit_sec or math.inf)
         live = source.live and not benchmark
-        frames = detected(pictures, live, detect, lambda: interrupted.is_set() or time.monotonic() > deadline)
-        drawn = threaded(_drawn(frames, shows and not (dontdraw_bbox or benchmark)), live)
-        for frame, picture in stack.enter_context(closing(drawn)):
-            for sink in sinks:
-                sink(frame, picture)
+        results = detected(shots, live, detector, lambda: interrupted.is_set() or time.monotonic() > deadline)
+        for prepared in stack.enter_context(closing(threaded(_prepared(results, sinks), live))):
+            for sink, item in zip(sinks, prepared, strict=True):
+                sink.write(item)
     if interrupted.is_set():
         raise click.Abort
 
@@ -131,35 +135,41 @@ def _check_files(out_filename: str | None, json_file: str | None, prefix: str | 
 def _sinks(
     stack: ExitStack,
     source: "Source",
+    with_boxes: bool,
     out_filename: str | None,
     prefix: str | None,
     json_file_output: str | None,
     mjpeg_port: int | None,
     json_port: int | None,
     host: str,
-) -> Iterator[Sink]:
+) -> Iterator[_Sink]:
     """What may be refused comes first, so that no file is emptied for a run that never starts."""
     from darkcl.video.recording import Recording
     from darkcl.video.serving import LiveView
+
+    def picture(seen: Seen) -> Pixels:
+        return painted(seen.shot.pixels, seen.found) if with_boxes and seen.found else seen.shot.pixels
 
     if mjpeg_port is not None or json_port is not None:
         view = stack.enter_context(LiveView(host, mjpeg_port, json_port))
         for what, url in (("Live view", view.page_url), ("Detections", view.json_url)):
             if url:
                 tell(f"{what}: {url}")
-        yield lambda frame, picture: view.publish(picture, _json(frame))
+        yield _Sink(
+            lambda seen: (seen.shot.pixels if mjpeg_port is None else picture(seen), _json(seen)),
+            lambda both: view.publish(*both),
+        )
     if out_filename:
         recording = stack.enter_context(closing(Recording(out_filename, source)))
-        yield lambda frame, picture: recording.write(frame.time or 0, picture)
+        yield _Sink(lambda seen: recording.framed(seen.shot, seen.found if with_boxes else None), recording.write)
     if json_file_output:
-        append = stack.enter_context(reports.json_array(json_file_output))
-        yield lambda frame, picture: append(_json(frame))
+        yield _Sink(_json, stack.enter_context(reports.json_array(json_file_output)))
     if prefix:
-        yield lambda frame, picture: _save(f"{prefix}_{frame.index + 1:08}.jpg", picture)
+        yield _Sink(lambda seen: (f"{prefix}_{seen.place + 1:08}.jpg", picture(seen)), lambda both: _save(*both))
 
 
-def _json(frame: Frame) -> str:
-    return reports.frame_json(frame.found, frame.index + 1, None)
+def _json(seen: Seen) -> str:
+    return reports.frame_json(seen.found, seen.place + 1, None)
 
 
 def _save(path: str, picture: Pixels) -> None:
@@ -171,45 +181,27 @@ class _Printer:
     """Darknet's lines for each frame. FPS is over the last second or so, and AVG_FPS over the whole run."""
 
     def __init__(self, with_boxes: bool) -> None:
-        self._with_boxes, self._count = with_boxes, 0
-        self._start = time.perf_counter()
+        self.sink = _Sink(lambda seen: list(reports.detection_lines(seen.found, with_boxes)), self._print)
+        self._count, self._start = 0, time.perf_counter()
         self._recent = deque([self._start])
 
-    def __call__(self, frame: Frame, picture: Pixels) -> None:
+    def _print(self, objects: list[str]) -> None:
         self._count += 1
         self._recent.append(now := time.perf_counter())
         while self._recent[1] < now - 1:
             self._recent.popleft()
         recent, overall = (len(self._recent) - 1) / (now - self._recent[0]), self._count / (now - self._start)
-        objects = reports.detection_lines(frame.found, self._with_boxes)
         print("\n".join(["Objects:", "", *objects, "", f"FPS:{recent:.1f} \t AVG_FPS:{overall:.1f}"]), flush=True)
 
 
-def _drawn(frames: Items[Frame], with_boxes: bool) -> Items[tuple[Frame, Pixels]]:
-    with closing(frames):
-        for frame in frames:
-            yield frame, painted(frame.pixels, frame.found) if with_boxes and frame.found else frame.pixels
+def _prepared(results: Items[Seen], sinks: list[_Sink]) -> Items[list[Any]]:
+    with closing(results):
+        for seen in results:
+            yield [sink.prepare(seen) for sink in sinks]
 
 
-def _repeated(source: "Source", endless: bool) -> Items[tuple[float, Pixels]]:
-    with closing(source.pictures()) as pictures:
-        _, first = next(pictures)
+def _repeated(source: "Source", endless: bool) -> Items[Shot]:
+    with closing(source.shots()) as shots:
+        first = next(shots)
     for index in itertools.count() if endless else range(source.length or _BENCHMARK_FRAMES):
-        yield float(index / source.rate), first
-
-
-@contextmanager
-def _interruptions() -> Iterator[threading.Event]:
-    """Ctrl-C or `kill` only sets the event, so that it cannot land in the middle of a write. A second one is obeyed."""
-    interrupted = threading.Event()
-
-    def note(number: int, frame: object) -> None:
-        if interrupted.is_set():
-            raise KeyboardInterrupt
-        interrupted.set()
-
-    with ExitStack() as undo:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                undo.callback(signal.signal, number, signal.signal(number, note))
-        yield interrupted
+        yield first._replace(time=float(index / source.rate))

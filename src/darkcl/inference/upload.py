@@ -33,8 +33,11 @@ class Uploader:
         if fits != self._fits:
             self._lay_out(runner, fits)
         for pixels, (rows, columns, staged) in zip(pictures, self._places, strict=True):
-            pixels = pixels if rows is None else pixels[rows]
-            staged[:] = pixels if columns is None else pixels.take(columns, axis=1)
+            if rows is not None and columns is None:
+                pixels.take(rows, axis=0, out=staged, mode="clip")  # The default mode would copy twice.
+            else:
+                pixels = pixels if rows is None else pixels[rows]
+                staged[:] = pixels if columns is None else pixels.take(columns, axis=1)
         write = self._device.write_beside if beside else partial(self._device.write, wait=False)
         self._in_flight = write(self._bytes, self._staging[: self._size])
         self._plan.run()

@@ -1,12 +1,10 @@
 """A whole run: from a `.data` file and a cfg to checkpoints."""
 
 import math
-import signal
-import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from darkcl.formats.data import read_data
 from darkcl.formats.text import StrPath
 from darkcl.formats.weights import WeightsFile
 from darkcl.graph.core import Array, Shape
+from darkcl.interruptions import held_interruptions
 from darkcl.layers.model import Model
 from darkcl.training.checkpoints import Backups, state_beside
 from darkcl.training.history import History
@@ -122,7 +121,7 @@ class Session:
     def run(self, on_step: Callable[[TrainingStep], object]) -> Path:
         """Train to the end, and give the final weights' path. An interruption saves, and is then raised."""
         learner, parts = self.learner, self.learner.recipe.parts
-        with closing(self._loader), _held_interruptions() as interrupted:
+        with closing(self._loader), held_interruptions() as interrupted:
             coming = self._load(learner.iteration, 0)
             while learner.iteration < learner.recipe.iterations:
                 started, first, loss = time.perf_counter(), learner.iteration * parts, 0.0
@@ -181,26 +180,3 @@ def _require_unfinished(model: Model, recipe: Recipe, weights: StrPath | None) -
             f"{model.origin} has max_batches={recipe.iterations}, so there is nothing left to do. "
             "Raise max_batches to go on, or add -clear to start a new run from these weights."
         )
-
-
-@contextmanager
-def _held_interruptions() -> Iterator[threading.Event]:
-    """The first Ctrl-C, or request to terminate, only sets the event. A second acts at once."""
-    interrupted = threading.Event()
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM) if is_main}
-
-    def restore() -> None:
-        for each, handler in before.items():
-            signal.signal(each, signal.SIG_DFL if handler is None else handler)
-
-    def hold(*_: object) -> None:
-        interrupted.set()
-        restore()
-
-    for each in before:
-        signal.signal(each, hold)
-    try:
-        yield interrupted
-    finally:
-        restore()

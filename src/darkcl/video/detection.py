@@ -5,18 +5,21 @@ import os
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from darkcl.errors import UsageError
 from darkcl.extras import require
 from darkcl.formats.text import StrPath
+from darkcl.inference.detection import Request, detect
 from darkcl.network import Network
-from darkcl.video.stages import Items, threaded
+from darkcl.video.shots import Shot
+from darkcl.video.stages import Items, batched, threaded
 from darkcl.vision.images import Picture, Pixels, to_pixels
-from darkcl.vision.results import Detections
+from darkcl.vision.results import Detections, with_pictures
 
+_FRAMES_AT_ONCE = 4  # Eight gain little more, and hold twice the memory.
 _STALLED_SECONDS = 1  # How long to wait at the end for a source that gives nothing.
 
 
@@ -49,42 +52,66 @@ def detect_video(
     """
     if not isinstance(net, Network):
         raise UsageError(f"detect_video takes the network from darkcl.load first, not {type(net).__name__}")
-    detect = partial(net.detect, thresh=thresh, nms=nms, hier=hier, letterbox=letterbox)
+    request = net._request(thresh, nms, hier, letterbox)
     if isinstance(source, str | os.PathLike | numbers.Integral):
         require("av", "video", "darkcl[video]")
         from darkcl.video.source import Source
 
         video = Source(int(source) if isinstance(source, numbers.Integral) else source)
-        return detected(video.pictures(), video.live, detect)
+        return _frames(detected(video.shots(), video.live, Detector(net, request, patient=not video.live)))
     if not isinstance(source, Iterable):
         raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
     if isinstance(source, np.ndarray) and source.ndim != 4:
         raise UsageError(f"an array of frames is (count, height, width, 3), not {source.shape}; see Network.detect")
     # A copy, since capture loops often fill one array again and again.
-    return detected(((None, to_pixels(picture).copy()) for picture in source), False, detect)
+    shots = (Shot(None, to_pixels(picture).copy()) for picture in source)
+    return _frames(detected(shots, False, Detector(net, request, patient=False)))
+
+
+def _frames(results: Items["Seen"]) -> Items[Frame]:
+    with closing(results):
+        for index, shot, found in results:
+            yield Frame(index, shot.time, shot.pixels, with_pictures(found, shot.pixels, True))
+
+
+class Seen(NamedTuple):
+    place: int  # In the source, from 0.
+    shot: Shot
+    found: Detections
+
+
+class Detector:
+    """If it is `patient`, a frame may wait for the next few, so that a GPU's launches are shared among them."""
+
+    def __init__(self, net: Network, request: Request, patient: bool) -> None:
+        self._runner, self._request = net._runner, request
+        self._shape = net._batch_shape(_FRAMES_AT_ONCE if patient else 1)
+        self.at_once = self._shape.n
+
+    def __call__(self, pictures: Iterable[Pixels]) -> list[Detections]:
+        batch = [to_pixels(each, self._shape.c) for each in pictures]
+        return list(detect(self._runner, self._shape, [batch], self._request))
 
 
 def detected(
-    pictures: Items[tuple[float | None, Pixels]],
-    live: bool,
-    detect: Callable[[Pixels], Detections],
-    stop: Callable[[], bool] = lambda: False,
-) -> Items[Frame]:
+    shots: Items[Shot], live: bool, detector: Detector, stop: Callable[[], bool] = lambda: False
+) -> Items[Seen]:
     """Once `stop` says so, no more pictures are taken, and the frames that are under way still come."""
     abandoned = False
 
-    def numbered() -> Items[tuple[int, tuple[float | None, Pixels]]]:
-        with closing(pictures):
-            yield from enumerate(pictures)
+    def numbered() -> Items[tuple[int, Shot]]:
+        with closing(shots):
+            yield from enumerate(shots)
 
-    def frames() -> Items[Frame]:
+    def results() -> Items[Seen]:
         with closing(threaded(numbered(), live, lambda: abandoned or stop(), _STALLED_SECONDS)) as decoded:
-            for index, (time, pixels) in decoded:
-                yield Frame(index, time, pixels, detect(pixels))
+            for batch in batched(decoded, detector.at_once):
+                for (place, shot), found in zip(batch, detector(shot.pixels for _, shot in batch), strict=True):
+                    yield Seen(place, shot, found)
 
-    with closing(threaded(frames(), live)) as ready:
+    with closing(threaded(results(), live)) as ready:
         try:
-            for frame in ready:  # noqa: UP028 (`yield from` would close it before `finally` has run)
-                yield frame
+            for seen in ready:  # noqa: UP028 (`yield from` would close it before `finally` has run)
+                yield seen
         finally:
             abandoned = True

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import av
-from av.video.reformatter import Colorspace, VideoReformatter
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from darkcl.errors import FormatError, UsageError
+from darkcl.video.shots import Shot
 from darkcl.video.source import Source
-from darkcl.vision.images import Pixels
+from darkcl.vision.drawing import Plane, paint
+from darkcl.vision.results import Detections
 
 _H264 = "libx264", {"preset": "ultrafast", "qp": "23"}  # A fixed quantizer takes half the time of `crf`.
 _MPEG4 = "mpeg4", {"qmin": "3", "qmax": "3"}  # Darknet's own, and in every build of FFmpeg.
@@ -20,7 +25,25 @@ _CODECS = {
 }
 _TICKS_IN_A_FRAME = 8  # Fine enough to keep a varying rate, and coarse enough to undo a rounded clock.
 _FINEST_CLOCK = 65535  # MPEG-4's limit, in ticks a second.
-_BT601 = 6  # Not BT.709, since AVI and VP8 cannot say which colours they hold.
+_FORMAT = "yuv420p"
+_BT709, _BT601 = 1, 6
+_READ_AS_BT601 = (2, 5)  # Unspecified, and PAL's name for it.
+# BT.601's. In BT.709 a box is a shade off, which does no harm.
+_LUMA = Plane(((0.257, 0.504, 0.098, 16),))
+_CHROMA = Plane(((-0.148, -0.291, 0.439, 128), (0.439, -0.368, -0.071, 128)), shrink=2)
+
+
+class _Form(NamedTuple):
+    width: int
+    height: int
+    format: str
+    colours: int
+    is_full_range: bool
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "_Form":
+        colours = _BT601 if frame.colorspace in _READ_AS_BT601 else frame.colorspace
+        return cls(frame.width, frame.height, frame.format.name, colours, frame.color_range == ColorRange.JPEG)
 
 
 class Recording:
@@ -34,25 +57,32 @@ class Recording:
         self._rate = 1 / (1 / source.rate).limit_denominator(_FINEST_CLOCK)
         self._ticks = 1 if self._codec is _MPEG4 else _TICKS_IN_A_FRAME
         self._stream: av.VideoStream | None = None
+        self._form: _Form | None = None
         self._converter, self._last_tick = VideoReformatter(), -1
         with self._errors():
             self._container = av.open(f"file:{path}", "w")
 
-    def write(self, time: float, pixels: Pixels) -> None:
+    def framed(self, shot: Shot, found: Detections | None) -> av.VideoFrame:
+        """What to give to `write`, which another thread may call meanwhile."""
+        form = self._form = self._form or self._form_for(shot)
         with self._errors():
-            stream = self._stream = self._stream or self._start(pixels)
-            codec = stream.codec_context
-            frame = self._converter.reformat(
-                av.VideoFrame.from_numpy_buffer(pixels, "rgb24"),
-                codec.width,
-                codec.height,
-                "yuv420p",
-                dst_colorspace=Colorspace.ITU601,
-                dst_color_range="MPEG",
-                interpolation="AREA",
-            )
-            frame.pts = self._last_tick = max(self._last_tick + 1, round(time * self._rate * self._ticks))
-            frame.time_base = codec.time_base
+            frame = shot.stored if shot.stored and _Form.of(shot.stored) == form else self._converted(shot, form)
+        # A copy, since the decoder predicts later frames from this one.
+        whole = np.empty((form.height * 3 // 2, form.width), np.uint8)
+        luma, chroma = whole[: form.height], whole[form.height :].reshape(2, form.height // 2, form.width // 2)
+        for part, plane in zip([luma, *chroma], frame.planes, strict=True):
+            part[:] = np.ndarray(part.shape, np.uint8, memoryview(plane), strides=(plane.line_size, 1))
+        if found:
+            canvases = {_LUMA: luma[..., None], _CHROMA: chroma.transpose(1, 2, 0)}
+            paint(canvases, replace(found, image_size=(form.width, form.height)))
+        frame = av.VideoFrame.from_numpy_buffer(whole, _FORMAT)
+        frame.pts = self._last_tick = max(self._last_tick + 1, round((shot.time or 0) * self._rate * self._ticks))
+        return frame
+
+    def write(self, frame: av.VideoFrame) -> None:
+        with self._errors():
+            stream = self._stream = self._stream or self._start()
+            frame.time_base = stream.codec_context.time_base
             self._mux(stream, frame)
 
     def close(self) -> None:
@@ -60,15 +90,33 @@ class Recording:
             if self._stream:
                 self._mux(self._stream, None)
 
-    def _start(self, pixels: Pixels) -> av.VideoStream:
+    def _form_for(self, first: Shot) -> _Form:
+        """The source's own where it can be, since converting RGB takes longer than encoding."""
+        height, width = (side + side % 2 for side in first.pixels.shape[:2])  # Colour is kept for pairs of pixels.
+        own = first.stored and _Form.of(first.stored)
+        # AVI and VP8 cannot say which colours they hold, and players take them for BT.601.
+        keeps = own and self._codec is _H264 and own.colours == _BT709
+        return _Form(width, height, _FORMAT, _BT709 if keeps else _BT601, False)
+
+    def _converted(self, shot: Shot, form: _Form) -> av.VideoFrame:
+        return self._converter.reformat(
+            av.VideoFrame.from_numpy_buffer(shot.pixels, "rgb24"),
+            form.width,
+            form.height,
+            form.format,
+            dst_colorspace=Colorspace.ITU709 if form.colours == _BT709 else Colorspace.ITU601,
+            dst_color_range="MPEG",
+            interpolation="AREA",
+        )
+
+    def _start(self) -> av.VideoStream:
+        assert self._form
         name, options = self._codec
         stream = self._container.add_stream(name, self._rate, options)
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
-        # Colour is kept for pairs of pixels.
-        codec.height, codec.width = (side + side % 2 for side in pixels.shape[:2])
-        codec.pix_fmt, codec.thread_type = "yuv420p", "AUTO"
-        codec.colorspace = _BT601
+        codec.width, codec.height, codec.pix_fmt, codec.colorspace, _ = self._form
+        codec.thread_type = "AUTO"
         codec.time_base = 1 / (self._rate * self._ticks)
         codec.sample_aspect_ratio = self._source.pixel_aspect
         self._container.start_encoding()

@@ -15,6 +15,7 @@ from av.video.reformatter import VideoReformatter
 
 from darkcl.errors import DarkclWarning, FormatError
 from darkcl.formats.text import StrPath
+from darkcl.video.shots import Shot
 from darkcl.video.stages import Items
 from darkcl.vision.images import Pixels
 
@@ -60,8 +61,8 @@ class Source:
     def close(self) -> None:
         self._container.close()
 
-    def pictures(self) -> Items[tuple[float, Pixels]]:
-        """Each picture after its time in seconds from the first. The source is closed at the end."""
+    def shots(self) -> Items[Shot]:
+        """The source is closed at the end."""
         converter, matrix, start, time = VideoReformatter(), None, None, -1 / float(self.rate)
         with self._container:
             for frame in self._frames():
@@ -73,7 +74,8 @@ class Source:
                 if clock is not None and (start is None or clock - start <= time):
                     start = clock - expected
                 time = expected if clock is None or start is None else clock - start
-                yield time, _upright(converter.reformat(frame, format="rgb24").to_ndarray(), matrix)
+                pixels = _upright(converter.reformat(frame, format="rgb24").to_ndarray(), matrix)
+                yield Shot(time, pixels, frame if _is_upright(matrix) else None)
 
     def _clock(self, frame: av.VideoFrame) -> float | None:
         # AVI stores no times to show frames at, and FFmpeg's guesses come out of order.
@@ -148,6 +150,10 @@ def _display_matrix(frame: av.VideoFrame) -> Matrix:
 
 def _lies_sideways(matrix: Matrix) -> bool:
     return abs(matrix[1]) > abs(matrix[0])
+
+
+def _is_upright(matrix: Matrix) -> bool:
+    return not _lies_sideways(matrix) and min(matrix[0], matrix[3]) >= 0
 
 
 def _upright(pixels: Any, matrix: Matrix) -> Pixels:

@@ -31,6 +31,21 @@ def threaded(
         thread.join(patience)
 
 
+def batched(items: Items[T], size: int) -> Items[list[T]]:
+    """What came before a failure is still given."""
+    batch: list[T] = []
+    try:
+        for item in items:
+            batch.append(item)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except Exception:
+        yield from [batch] if batch else []
+        raise
+    yield from [batch] if batch else []
+
+
 class _Handover(Generic[T]):
     def __init__(self, live: bool) -> None:
         self._waiting: deque[T] = deque(maxlen=1 if live else None)

@@ -2,8 +2,10 @@
 
 import colorsys
 import unicodedata
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -11,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from darkcl.vision.images import Pixels
 from darkcl.vision.results import Detections
 
+Colour = tuple[int, int, int]
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 # Pillow's own font has little more than ASCII. One of these is on most Linux, Windows and macOS systems.
@@ -20,7 +23,20 @@ _WIDER_FONTS = (
 )
 
 
-def class_colour(class_id: int) -> tuple[int, int, int]:
+class Plane(NamedTuple):
+    """How an array holds a picture's colour, or one part of it."""
+
+    channels: tuple[tuple[float, float, float, float], ...]  # For each, the weights of R, G and B, and an offset.
+    shrink: int = 1
+
+    def of(self, image: Image.Image) -> Pixels:
+        return np.dstack([np.asarray(image.convert("L", each).reduce(self.shrink)) for each in self.channels])
+
+
+_RGB = Plane(((1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0)))
+
+
+def class_colour(class_id: int) -> Colour:
     # Steps of the golden ratio keep neighbouring classes far apart in hue.
     red, green, blue = colorsys.hsv_to_rgb(class_id * 0.618034 % 1, 0.7, 1)
     return round(255 * red), round(255 * green), round(255 * blue)
@@ -40,34 +56,53 @@ def draw(pixels: Pixels, found: Detections) -> Image.Image:
 
 
 def painted(pixels: Pixels, found: Detections) -> Pixels:
-    """An RGB copy with the boxes on it. Only the labels go through Pillow, whose copies would slow a video down."""
+    """An RGB copy with the boxes on it."""
     canvas = pixels[..., [0, 0, 0]] if pixels.shape[2] < 3 else pixels[..., :3].copy()
-    height, width, _ = canvas.shape
-    line, font_size = max(1, max(height, width) // 300), max(11, max(height, width) // 48)
-    corners = np.nan_to_num(found.xyxy).clip(0, np.array([width, height] * 2) - 1).astype(int)
-    for entries in reversed(by_box(found)):
-        (left, right), (top, bottom) = np.sort(corners[entries[0]].reshape(2, 2).T).tolist()
-        colour = class_colour(int(found.class_id[entries[0]]))
-        box = canvas[top : bottom + 1, left : right + 1]
-        box[:line] = box[-line:] = box[:, :line] = box[:, -line:] = colour
-        names = [_drawable(found.names[index][:60], int(found.class_id[index])) for index in entries[:4]]
-        words = [
-            word for name, i in zip(names, entries, strict=False) for word in (f"{name}:", f"{found.confidence[i]:.0%}")
-        ]
-        label = np.hstack([_word(word, colour, font_size) for word in words])[:height, :width]
-        high, wide, _ = label.shape
-        x, y = min(left, width - wide), max(0, top - high)
-        canvas[y : y + high, x : x + wide] = label
+    paint({_RGB: canvas}, found)
     return canvas
 
 
+def paint(canvases: Mapping[Plane, Pixels], found: Detections) -> None:
+    """On all the planes of one picture, the largest first. Only words go through Pillow, whose copies are slow."""
+    height, width = next(iter(canvases.values())).shape[:2]
+    line, font_size = max(1, max(height, width) // 300), max(11, max(height, width) // 48)
+    corners = np.nan_to_num(found.xyxy).clip(0, np.array([width, height] * 2) - 1).astype(int)
+    boxes = np.sort(corners.reshape(-1, 2, 2), axis=1).reshape(-1, 4).tolist()
+    class_ids, confidences = found.class_id.tolist(), found.confidence.tolist()
+    for entries in reversed(by_box(found)):
+        colour, words = class_colour(class_ids[entries[0]]), []
+        for index in entries[:4]:
+            words += [f"{_drawable(found.names[index][:60], class_ids[index])}:", f"{confidences[index]:.0%}"]
+        for plane, canvas in canvases.items():
+            left, top, right, bottom = (each // plane.shrink for each in boxes[entries[0]])
+            box, thick = canvas[top : bottom + 1, left : right + 1], -(-line // plane.shrink)
+            box[:thick] = box[-thick:] = box[:, :thick] = box[:, -thick:] = _shade(colour, plane)
+            _put_label(canvas, [_word(word, colour, font_size, plane) for word in words], left, top)
+
+
+def _put_label(canvas: Pixels, words: list[Pixels], left: int, bottom: int) -> None:
+    """It is moved as far as it must be to lie inside the picture."""
+    x = max(0, min(left, canvas.shape[1] - sum(word.shape[1] for word in words)))
+    for word in words:
+        high, wide, _ = word.shape
+        place = canvas[max(0, bottom - high) :][:high, x : x + wide]
+        place[:] = word[: place.shape[0], : place.shape[1]]
+        x += wide
+
+
 @lru_cache(maxsize=1024)
-def _word(text: str, colour: tuple[int, int, int], size: int) -> Pixels:
+def _shade(colour: Colour, plane: Plane) -> Pixels:
+    return plane.of(Image.new("RGB", (1, 1), colour))
+
+
+@lru_cache(maxsize=4096)
+def _word(text: str, colour: Colour, size: int, plane: Plane) -> Pixels:
     """Words repeat from frame to frame where whole labels do not, and drawing text holds up every other thread."""
     font, margin = _font(_font_for(text) or "", size), size // 6 + 1
-    image = Image.new("RGB", (int(font.getlength(text)) + 2 * margin, size * 4 // 3), colour)
+    sides = int(font.getlength(text)) + 2 * margin, size * 4 // 3
+    image = Image.new("RGB", (sides[0] + sides[0] % 2, sides[1] + sides[1] % 2), colour)  # So that it can be halved.
     ImageDraw.Draw(image).text((margin, size), text, "black", font, anchor="ls")
-    return np.asarray(image)
+    return plane.of(image)
 
 
 def _drawable(name: str, class_id: int) -> str:
