@@ -22,9 +22,10 @@ import darkcl
 from darkcl.device.device import open_device
 from darkcl.formats.cfg import parse_cfg
 from darkcl.formats.data import read_data
+from darkcl.formats.weights import WeightsFile
 from darkcl.layers.model import Model
 from darkcl.training.learner import Learner
-from darkcl.training.starting import starting_model
+from darkcl.training.starting import starting_weights
 
 _ACTIVATIONS = {"linear": torch.nn.Identity(), "leaky": torch.nn.LeakyReLU(0.1, True), "mish": torch.nn.Mish()}
 
@@ -102,12 +103,14 @@ def own_step(model, x, half):
     device, shape, rng = open_device(), model.input_shape._replace(n=len(x)), np.random.default_rng(0)
     truths, free = np.zeros((shape.n, 200, 5), np.float32), device.free_memory
     truths[:, :16, :4] = rng.uniform(0.1, (0.9, 0.9, 0.4, 0.4), (shape.n, 16, 4))
-    learner = Learner(starting_model(model, None, False, 0), device, shape, 200, half)
+    start = Model(model.sections, WeightsFile(starting_weights(model, None, False, 0)))
+    learner = Learner(start, device, shape, 200, half)
     device.write(learner.input, x)
 
     def step():
         learner.begin(shape, truths)
-        assert np.isfinite(learner.finish())
+        learner.finish()
+        assert np.isfinite(learner.conclude()[0])
         learner.update()
         device.finish()
 

@@ -133,9 +133,9 @@ def test_what_map_cannot_score(files, flags, message, model, tmp_path):
     assert message in refusal("detector", "map", *model, *flags, cwd=tmp_path)
 
 
-def test_only_a_few_batches_are_decoded_ahead(detector, photo):
-    taken = []
-    samples = (taken.append(line) or Sample(photo, Path("list"), line) for line in range(200))
+def test_only_a_few_batches_are_decoded_ahead(detector, photo, monkeypatch):
+    taken, samples = [], [Sample(photo, Path("list"), line) for line in range(200)]
+    monkeypatch.setattr(batches, "to_pixels", lambda *arguments: taken.append(1) or to_pixels(*arguments))
     for sample, shape in batches.results(darkcl.load(*detector), samples, lambda batch: batch, pytest.fail, True):
         assert shape.shape == (40, 60, 3)
         assert len(taken) - sample.line <= 4 * 16

@@ -78,7 +78,7 @@ class Oracle:
             passes.input: self.x,
             passes.learnt: learnt,
             passes.objectives.truth: self.truth,
-            passes.seed: np.ones(1),
+            passes.seed: np.arange(len(self.x)),
         }
         return evaluate(needed(passes.graph.nodes, outputs), given)
 
@@ -154,7 +154,8 @@ def test_a_wide_nets_deltas_on_the_device(half, tolerance, tmp_path):
     oracle, learner = Oracle(*files, 6, np.float32), learner_for(*files, half=half)
     learner.device.write(learner.input, oracle.x.transpose(0, 3, 1, 2))
     learner.begin(Shape(*oracle.x.shape), oracle.truth.transpose(0, 3, 1, 2).reshape(6, -1))
-    assert learner.finish() == pytest.approx(2 * oracle.loss(oracle.learnt) / 6, rel=tolerance)
+    learner.finish()
+    assert learner.conclude()[0] == pytest.approx(2 * oracle.loss(oracle.learnt) / 6, rel=tolerance)
     got, expected = np.empty_like(oracle.learnt), oracle.deltas()
     learner.device.read(learner.optimizer.deltas, got)
     for entry in oracle.store.entries:

@@ -7,46 +7,24 @@ import signal
 import subprocess
 import sys
 from contextlib import chdir
-from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import append, command, refusal, succeeds, write_data_set, write_files
+from commands import command, refusal, succeeds, write_files
 from PIL import Image
 from support import conv, net, section
-from training_support import numbers
+from training_support import BODY, TRAIN, detector, numbers, saved, seen, write_training_set
 
 import darkcl
 from darkcl.device.device import Device
-from darkcl.formats.weights import WeightsFile
 from darkcl.training import checkpoints
-
-BODY = conv(4, stride=2, batch_normalize=1) + section("maxpool", size=2, stride=2) + conv(6, batch_normalize=1)
-HEAD = {"mask": "0,1,2", "anchors": "6,8, 12,14, 20,18", "classes": 3, "num": 3, "iou_loss": "ciou"}
-TRAIN = "detector", "train", "obj.data", "obj.cfg"
-
-
-def detector(body=BODY, head=None, **keys):
-    keys = {"batch": 4, "subdivisions": 2, "max_batches": 6, "hue": 0.1, "mosaic": 1, "resize_step": 8, **keys}
-    return net(32, 32, **keys) + body + conv(24, 1, activation="linear") + section("yolo", **HEAD | (head or {}))
 
 
 @pytest.fixture
 def folder(tmp_path):
-    write_data_set(tmp_path, 6)
-    lines = (tmp_path / "valid.txt").read_text().splitlines(keepends=True)
-    write_files(tmp_path, {"train.txt": "".join(lines[:4]), "valid.txt": "".join(lines[4:]), "obj.cfg": detector()})
-    append(tmp_path / "obj.data", "train = train.txt\nsavelast = 2\nsaveweights = 4\n")
+    write_training_set(tmp_path)
     with chdir(tmp_path):
         yield tmp_path
-
-
-def saved(name, folder=Path()):
-    return folder / "backup" / f"obj_{name}.weights"
-
-
-def seen(name):
-    return WeightsFile(saved(name)).header.seen
 
 
 def test_a_detectors_run(folder):
@@ -188,7 +166,7 @@ def test_states_that_cannot_be_used(folder, monkeypatch):
 def test_a_resumed_run_keeps_better_weights_that_it_does_not_remember(folder, monkeypatch):
     darkcl.train("obj.data", "obj.cfg")
     saved("best").write_bytes(better := saved(4).read_bytes())
-    monkeypatch.setattr("darkcl.training.scoring.Scorer.score", lambda _, model, device: 1 / model.weights.header.seen)
+    monkeypatch.setattr("darkcl.training.scoring.Scorer.score", lambda _, model, learner: 1 / model.weights.header.seen)
     darkcl.train("obj.data", "obj.cfg", saved(4), validate=True)
     assert saved("best").read_bytes() == better
 

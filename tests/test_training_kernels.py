@@ -62,7 +62,7 @@ CASES = {
     "maxpool gradient": site(PoolGradient(_POOL, "max", (9, 13)), view(0, (3, 5, 7, 24)), view(1, (3, 5, 7, 24))),
     "mean pool gradient": site(PoolGradient(_POOL, "mean", (9, 13)), view(0, (3, 5, 7, 24))),
     "interleave": site(Interleave((2, 3), (9, 19)), view(0, (2, 5, 7, 6 * 24))),
-    "dropout": site(Dropout(0.3, 5), view(0, _X), dense(1, Shape(1, 1, 1, 1))),
+    "dropout": site(Dropout(0.3, 5), view(0, _X), dense(1, Shape(_X[0], 1, 1, 1))),
 }
 
 

@@ -52,13 +52,13 @@ def test_adam(tmp_path):
     learner, _ = classifier(tmp_path, adam=1, B1=0.8, B2=0.9, eps=1e-4, decay=0.01, learning_rate=0.02)
     optimizer, store = learner.optimizer, learner._layout.learnt
     decay = store.by_block([4 * 0.01 * entry.is_weights for entry in store.entries]).repeat(256)
-    expected, mean, square = optimizer._read(optimizer.learnt), 0, 0
+    expected, mean, square = optimizer.read(optimizer.learnt), 0, 0
     for step in (1, 2, 3):
         one_update(learner, X, TRUTH)
-        delta = optimizer._read(optimizer.part_deltas) - decay * expected
+        delta = optimizer.read(optimizer.part_deltas) - decay * expected
         mean, square = 0.8 * mean + 0.2 * delta, 0.9 * square + 0.1 * delta**2
         expected += 0.02 * mean / (1 - 0.8**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-4)
-        np.testing.assert_allclose(optimizer._read(optimizer.learnt), expected, atol=1e-6)
+        np.testing.assert_allclose(optimizer.read(optimizer.learnt), expected, atol=1e-6)
 
 
 def test_the_average_starts_half_way_and_replaces_the_weights_before_the_end(tmp_path):

@@ -1,6 +1,10 @@
 """What the training tests share."""
 
+from pathlib import Path
+
 import numpy as np
+from commands import append, write_data_set, write_files
+from support import conv, net, section
 
 from darkcl.device.device import open_device
 from darkcl.formats.cfg import read_cfg
@@ -8,6 +12,30 @@ from darkcl.formats.weights import WeightsFile
 from darkcl.graph.core import Shape
 from darkcl.layers.model import Model
 from darkcl.training.learner import Learner
+
+BODY = conv(4, stride=2, batch_normalize=1) + section("maxpool", size=2, stride=2) + conv(6, batch_normalize=1)
+HEAD = {"mask": "0,1,2", "anchors": "6,8, 12,14, 20,18", "classes": 3, "num": 3, "iou_loss": "ciou"}
+TRAIN = "detector", "train", "obj.data", "obj.cfg"
+
+
+def detector(body=BODY, head=None, **keys):
+    keys = {"batch": 4, "subdivisions": 2, "max_batches": 6, "hue": 0.1, "mosaic": 1, "resize_step": 8, **keys}
+    return net(32, 32, **keys) + body + conv(24, 1, activation="linear") + section("yolo", **HEAD | (head or {}))
+
+
+def write_training_set(folder):
+    write_data_set(folder, 6)
+    lines = (folder / "valid.txt").read_text().splitlines(keepends=True)
+    write_files(folder, {"train.txt": "".join(lines[:4]), "valid.txt": "".join(lines[4:]), "obj.cfg": detector()})
+    append(folder / "obj.data", "train = train.txt\nsavelast = 2\nsaveweights = 4\n")
+
+
+def saved(name, folder=Path()):
+    return folder / "backup" / f"obj_{name}.weights"
+
+
+def seen(name):
+    return WeightsFile(saved(name)).header.seen
 
 
 def learner_for(cfg, weights, most_boxes=0, half=False):
@@ -19,11 +47,12 @@ def learner_for(cfg, weights, most_boxes=0, half=False):
 
 def one_update(learner, x, truths):
     """On NCHW pictures. Gives the loss before it."""
-    loss, (_, c, h, w) = 0, x.shape
+    _, c, h, w = x.shape
     for part, part_truths in zip(*(np.split(each, learner.recipe.parts) for each in (x, truths)), strict=True):
         learner.device.write(learner.input, part)
         learner.begin(Shape(len(part), h, w, c), part_truths)
-        loss += learner.finish()
+        learner.finish()
+    loss, _ = learner.conclude()
     learner.update()
     return loss
 

@@ -1,17 +1,18 @@
 """`classify` and `classifier predict`."""
 
 import sys
-import time
 from typing import Any
 
 import click
 
 from darkcl.cli.feed import Feed
-from darkcl.cli.grammar import Command, flags, model_flags, picture_flags
+from darkcl.cli.grammar import flags, model_flags, picture_flags
 from darkcl.cli.names import implied_names, names_in_data
 from darkcl.cli.reports import class_lines, timing_line
+from darkcl.cli.teaming import TeamCommand
 from darkcl.formats.data import read_data
 from darkcl.network import Network, load
+from darkcl.ranks.team import Team
 
 _shared = flags(
     click.argument("cfg"),
@@ -23,16 +24,16 @@ _shared = flags(
 )
 
 
-@click.command(cls=Command)
+@click.command(cls=TeamCommand)
 @click.argument("data")
 @_shared
 def predict(data: str, cfg: str, weights: str, top: int, loading: dict[str, Any], **options: Any) -> None:
-    """Classify pictures or folders, or paths read from stdin. -t defaults to DATA's top=."""
+    """Classify pictures, folders or a .txt list, or paths read from stdin. -t defaults to DATA's top=."""
     net = load(cfg, weights, names_in_data(data), **loading)
     _classify_all(net, top or read_data(data).integer("top", 1), **options)
 
 
-@click.command(cls=Command)
+@click.command(cls=TeamCommand)
 @click.option("-names", metavar="FILE", help="Class names. The default is CFG's .names file, else ImageNet's.")
 @_shared
 def classify(cfg: str, weights: str, names: str | None, top: int, loading: dict[str, Any], **options: Any) -> None:
@@ -43,14 +44,10 @@ def classify(cfg: str, weights: str, names: str | None, top: int, loading: dict[
     _classify_all(net, top or 5, **options)
 
 
-def _classify_all(net: Network, top: int, images: tuple[str, ...], letter_box: bool, no_exif: bool) -> None:
-    feed, dialect = Feed(images, net._shape.c, not no_exif), net._runner.model.dialect
-    for count, (name, pixels) in enumerate(feed):
-        if not count:
-            net._prepare()
-        start = time.perf_counter()
-        best = net.classify(pixels, top, letterbox=letter_box or None)
-        timing = timing_line(name, time.perf_counter() - start, dialect)
+def _classify_all(net: Network, top: int, images: tuple[str, ...], letter_box: bool, no_exif: bool, team: Team) -> None:
+    feed, dialect = Feed(images, net, not no_exif, team), net._runner.model.dialect
+    for name, best, seconds, _ in feed.each(lambda pixels: net.classify(pixels, top, letterbox=letter_box or None)):
+        timing = timing_line(name, seconds, dialect)
         print(timing, file=sys.stderr if dialect == "pjreddie" else sys.stdout)
         print("\n".join(class_lines(best, dialect, net._runner.model.native.tree, net._names)), flush=True)
     if feed.failures:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,16 +11,19 @@ import click
 
 from darkcl import zoo
 from darkcl.cli import reports
-from darkcl.cli.feed import Feed
-from darkcl.cli.grammar import Command, Fraction, flags, model_flags, picture_flags
+from darkcl.cli.feed import Done, Feed
+from darkcl.cli.grammar import Fraction, flags, model_flags, picture_flags
 from darkcl.cli.names import implied_names, names_in_data, refuse_overwriting
-from darkcl.cli.terminal import tell
+from darkcl.cli.resuming import Earlier, read_earlier
+from darkcl.cli.teaming import TeamCommand
+from darkcl.cli.terminal import counted, tell
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.text import replacing, same_file
 from darkcl.layers.builder import Dialect
 from darkcl.network import Network, load
+from darkcl.ranks.team import Team
 from darkcl.vision.drawing import draw
-from darkcl.vision.images import SUFFIXES, Pixels
+from darkcl.vision.images import SUFFIXES
 from darkcl.vision.results import Detections
 
 PICTURE = "predictions.jpg"
@@ -33,6 +35,7 @@ _output_flags = flags(
     ),
     click.option("-ext_output", is_flag=True, help="Print each box's place in pixels."),
     click.option("-out", metavar="FILE", help="Write the detections as JSON. In -dialect pjreddie, name the picture."),
+    click.option("-resume", is_flag=True, help="Keep the pictures that -out already has, and add the rest."),
     click.option("-fullscreen", is_flag=True, expose_value=False, hidden=True),
     click.option("-save_labels", is_flag=True, help="Write each picture's label file, unless it has another."),
     click.option("-overwrite_labels", is_flag=True, help="Let -save_labels replace label files."),
@@ -49,7 +52,7 @@ def _thresh_flag(usual: float) -> Callable[[Callable[..., None]], Callable[..., 
     return click.option("-thresh", type=Fraction(), callback=by_dialect, help=about)
 
 
-@click.command("test", cls=Command)
+@click.command("test", cls=TeamCommand)
 @click.argument("data")
 @click.argument("cfg")
 @click.argument("weights")
@@ -57,7 +60,7 @@ def _thresh_flag(usual: float) -> Callable[[Callable[..., None]], Callable[..., 
 @_thresh_flag(0.25)
 @_output_flags
 def test(data: str, cfg: str, weights: str, images: tuple[str, ...], loading: dict[str, Any], **options: Any) -> None:
-    """Detect objects in pictures or folders, or in paths read from stdin.
+    """Detect objects in pictures, folders or a .txt list, or in paths read from stdin.
 
     The last picture is saved with its boxes as predictions.jpg.
     """
@@ -65,7 +68,7 @@ def test(data: str, cfg: str, weights: str, images: tuple[str, ...], loading: di
     _detect_all(load(cfg, weights, names, **loading), images, [data, cfg, weights, str(names)], **options)
 
 
-@click.command(cls=Command)
+@click.command(cls=TeamCommand)
 @click.argument("cfg")
 @click.argument("weights")
 @click.argument("images", nargs=-1)
@@ -100,6 +103,8 @@ def _detect_all(
     overwrite_labels: bool,
     letter_box: bool,
     no_exif: bool,
+    resume: bool,
+    team: Team,
 ) -> None:
     dialect = net._runner.model.dialect
     if not net._runner.model.native.heads:
@@ -107,32 +112,41 @@ def _detect_all(
     json_path, picture_path = _outputs(out, dialect)
     if not save_labels:  # They would be saved inside the package.
         images = tuple(map(zoo.picture, images))
-    feed = Feed(images, net._shape.c, not no_exif, own_output=picture_path)
-    refuse_overwriting([json_path], [*model_files, *feed.names])
-    picture = _Picture(picture_path)
+    if resume and not json_path:
+        raise UsageError("-resume needs -out FILE.json, which is where a run keeps its place")
+    feed, earlier = Feed(images, net, not no_exif, team, own_output=picture_path), Earlier()
+    results = feed.each(lambda pixels: net.detect(pixels, thresh, nms, hier=hier, letterbox=letter_box or None))
+    if not team.leads:
+        list(results)
+        return
+    if resume:
+        feed.read_all()
+    refuse_overwriting([json_path], [*model_files, *images, *feed.names])
+    if resume and json_path and (earlier := read_earlier(json_path)).names:
+        feed.names = earlier.remaining(feed.names)
+        tell(f"{json_path} has {counted(len(earlier.names), 'picture')} already, which leaves {len(feed.names)}.")
+    picture = _Picture(picture_path, feed, earlier.names)
     with ExitStack() as closing:
         append = None
-        for frame_id, (name, pixels) in enumerate(feed, 1):
-            if frame_id == 1:  # Compiling and planning are no part of a picture's time.
-                net._prepare()
-                append = closing.enter_context(reports.json_array(json_path)) if json_path else None
-            start = time.perf_counter()
-            found = net.detect(pixels, thresh, nms, hier=hier, letterbox=letter_box or None)
-            timing = reports.timing_line(name, time.perf_counter() - start, dialect)
+        for frame_id, done in enumerate(results, len(earlier.names) + 1):
+            name, found, seconds, _ = done
+            if json_path and not append:
+                append = closing.enter_context(reports.json_array(json_path, earlier.size))
+            timing = reports.timing_line(name, seconds, dialect)
             print("\n".join([timing, *reports.detection_lines(found, ext_output, dialect)]), flush=True)
-            if append:
-                append(reports.frame_json(found, frame_id, name))
             if save_labels:
                 try:
                     reports.save_labels(name, found, overwrite_labels)
                 except FormatError as error:
                     feed.fail(error)
-            picture.set(name, pixels, found)
+            if append:  # Last, since a resumed run takes this for the end of a picture's work.
+                append(reports.frame_json(found, frame_id, name))
+            picture.set(done)
             # Each picture would overwrite the one before, so only draw when somebody could look.
             if feed.is_waiting:
                 picture.save()
-        if json_path and not append and not os.path.exists(json_path):  # noqa: PTH110
-            closing.enter_context(reports.json_array(json_path))
+        if json_path and not append and (resume or not os.path.exists(json_path)):  # noqa: PTH110
+            closing.enter_context(reports.json_array(json_path, earlier.size))
     if picture.save():
         tell(f"Saved {picture_path}")
     if feed.failures:
@@ -152,19 +166,21 @@ def _outputs(out: str | None, dialect: Dialect) -> tuple[str | None, str]:
 class _Picture:
     """The latest picture with its boxes. It is never saved over one of the inputs."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._is_input = path, False
-        self._unsaved: tuple[Pixels, Detections] | None = None
+    def __init__(self, path: str, feed: Feed, earlier_inputs: list[str]) -> None:
+        self._path, self._feed = path, feed
+        self._is_input = any(same_file(path, name) for name in earlier_inputs)
+        self._unsaved: Done[Detections] | None = None
 
-    def set(self, name: str, pixels: Pixels, found: Detections) -> None:
-        if not self._is_input and same_file(name, self._path):
+    def set(self, done: Done[Detections]) -> None:
+        if not self._is_input and same_file(done.name, self._path):
             self._is_input = True
-            tell(f"darkcl: warning: {name} is one of the inputs, so no boxes are drawn over it")
-        self._unsaved = None if self._is_input else (pixels, found)
+            tell(f"darkcl: warning: {done.name} is one of the inputs, so no boxes are drawn over it")
+        self._unsaved = None if self._is_input else done
 
     def save(self) -> bool:
         unsaved, self._unsaved = self._unsaved, None
         if unsaved:
+            image = draw(self._feed.pixels_of(unsaved), unsaved.result)
             with replacing(self._path) as file:
-                draw(*unsaved).save(file, "JPEG", quality=90)
+                image.save(file, "JPEG", quality=90)
         return unsaved is not None

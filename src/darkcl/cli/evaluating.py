@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import click
 
 from darkcl.cli import reports
-from darkcl.cli.grammar import Command, Fraction, flags, model_flags, picture_flags
+from darkcl.cli.grammar import Fraction, flags, model_flags, picture_flags
 from darkcl.cli.names import refuse_overwriting
 from darkcl.cli.problems import Problems
+from darkcl.cli.teaming import TeamCommand
 from darkcl.cli.terminal import printable, progress, tell
 from darkcl.errors import FormatError, UsageError
 from darkcl.evaluation import batches, curves, dataset, precision, recall, submissions
@@ -19,6 +20,7 @@ from darkcl.formats.data import read_data
 from darkcl.formats.labels import NO_LABELS, Labels
 from darkcl.formats.text import StrPath, file_errors
 from darkcl.network import load
+from darkcl.ranks.team import Team
 from darkcl.vision.images import Pixels, centre_square
 from darkcl.vision.results import Classification, Detections
 
@@ -31,9 +33,17 @@ class _Run:
     """One model on the `valid=` list of one `.data` file."""
 
     def __init__(
-        self, is_detector: bool, data: str, cfg: str, weights: str, letter_box: bool, no_exif: bool, loading: Any
+        self,
+        is_detector: bool,
+        data: str,
+        cfg: str,
+        weights: str,
+        letter_box: bool,
+        no_exif: bool,
+        loading: Any,
+        team: Team,
     ) -> None:
-        self.data = read_data(data)
+        self.data, self._team = read_data(data), team
         self.listed = dataset.listed(self.data, "valid")
         self.net = load(cfg, weights, self.data.path(dataset.names_key(self.data, not is_detector)), **loading)
         if bool(self.net._runner.model.native.heads) != is_detector:
@@ -53,9 +63,17 @@ class _Run:
         return truth
 
     def each(self, run: Callable[[list[Pixels]], Sequence[T]]) -> Iterator[tuple[Sample, T]]:
+        """Only rank 0 returns. The others do their share, and end."""
+        results = batches.results(self.net, self.samples, run, self.problems.report, self._exif, self._team)
+        if not self._team.leads:
+            list(results)
+            sys.exit(0)
+        return self._counted(results)
+
+    def _counted(self, results: Iterator[T]) -> Iterator[T]:
         done = 0
         with progress("Pictures", len(self.samples)) as show:
-            for result in batches.results(self.net, self.samples, run, self.problems.report, self._exif):
+            for result in results:
                 yield result
                 show(done := done + 1)
         if not done:
@@ -65,7 +83,7 @@ class _Run:
         return self.each(lambda batch: self.net.detect(batch, thresh, nms, letterbox=self.letterbox))
 
 
-@click.command("map", cls=Command)
+@click.command("map", cls=TeamCommand)
 @click.option("-iou_thresh", type=Fraction(), default=0.5, show_default=True, help="The overlap that makes a match.")
 @click.option("-thresh", type=Fraction(), default=0.25, show_default=True, help="For the counts; AP does not use it.")
 @click.option(
@@ -93,7 +111,7 @@ def mean_precision(iou_thresh: float, thresh: float, points: int, chart: str | N
     run.problems.finish()
 
 
-@click.command("valid", cls=Command)
+@click.command("valid", cls=TeamCommand)
 @click.option("-out", metavar="NAME", help="The start of the files' names.")
 @_shared
 def submit(out: str | None, **options: Any) -> None:
@@ -111,9 +129,9 @@ def submit(out: str | None, **options: Any) -> None:
     files = submissions.files(kind, folder, stem, run.net.names)
     inputs: list[StrPath] = [options["data"], options["cfg"], run.data.path("valid"), run.data.path("names")]
     refuse_overwriting(files, inputs)
+    found = run.detections(*submissions.THRESHOLDS[run.dialect])
     with file_errors("make the folder", folder):
         folder.mkdir(parents=True, exist_ok=True)
-    found = run.detections(*submissions.THRESHOLDS[run.dialect])
     if kind == "coco":
         submissions.write_coco(files[0], found, submissions.image_ids(run.samples, run.dialect), len(run.net._names))
     elif kind == "imagenet":
@@ -124,7 +142,7 @@ def submit(out: str | None, **options: Any) -> None:
     run.problems.finish()
 
 
-@click.command("recall", cls=Command)
+@click.command("recall", cls=TeamCommand)
 @_shared
 def proposal_recall(**options: Any) -> None:
     """Measure how many labelled objects get a box of any class."""
@@ -137,7 +155,7 @@ def proposal_recall(**options: Any) -> None:
     run.problems.finish()
 
 
-@click.command("valid", cls=Command)
+@click.command("valid", cls=TeamCommand)
 @click.option(
     "-t", "-top", "top", type=click.IntRange(0), default=0, help="The k of top-k. The default is DATA's top=."
 )

@@ -3,73 +3,140 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from queue import Queue
+from typing import Generic, NamedTuple, TypeVar
 
 from darkcl.cli.terminal import complain, progress
 from darkcl.errors import DarkclError, FormatError, ImageError, UsageError
+from darkcl.evaluation.batches import PICTURES_AT_ONCE, decoded, require_separable
+from darkcl.formats.data import read_list
 from darkcl.formats.text import MIB, decode_lines, same_file, unquoted
+from darkcl.network import Network
+from darkcl.ranks.team import Team
 from darkcl.vision.images import Pixels, pictures_in, to_pixels
+
+T = TypeVar("T")
+
+Decoded = Iterator[tuple[str, Pixels | ImageError]]
 
 PROMPT = "Enter Image Path: "
 
 _LONGEST_LIST = 512 * MIB
 
 
-class Feed:
-    """Iterates over (name, pixels). A picture that cannot be read is reported and counted, and the rest go on."""
+class Done(NamedTuple, Generic[T]):
+    name: str
+    result: T
+    seconds: float
+    pixels: Pixels | None  # Ranks do not send them.
 
-    def __init__(self, arguments: Sequence[str], channels: int, exif: bool, own_output: str = "") -> None:
+
+class Feed:
+    """A picture that cannot be read is reported and counted, and the rest go on."""
+
+    def __init__(self, arguments: Sequence[str], net: Network, exif: bool, team: Team, own_output: str = "") -> None:
         """A folder's pictures do not include `own_output`, which an earlier run may have left there."""
-        self.names = [name for argument in arguments for name in _expanded(argument, own_output)]
-        if not self.names and sys.stdin is None:
+        require_separable(net, team)
+        self._net, self._exif, self._team, self._on_stdin = net, exif, team, not arguments
+        self.names = _named(arguments, own_output) if team.leads else []
+        if team.leads and self._on_stdin and sys.stdin is None:
             raise UsageError("name a picture or a folder, or give paths on stdin")
         self.failures = 0
-        self._channels, self._exif = channels, exif
+        self._is_streaming = self._on_stdin
         self._workers = min(8, os.cpu_count() or 1)
         self._queue: Queue[tuple[str, Future[Pixels]] | Exception | None] = Queue(2 * self._workers)
+        if team.size > 1:
+            self.read_all()
 
     @property
     def is_waiting(self) -> bool:
         """Whether whoever writes to stdin has yet to name the next picture."""
-        return not self.names and self._queue.empty()
+        return self._is_streaming and self._queue.empty()
+
+    def read_all(self) -> None:
+        """Have every name in `names`, even if they come from stdin."""
+        if self._is_streaming and self._team.leads:
+            self.names = list(_names_on_stdin())
+        self._is_streaming = False
 
     def fail(self, error: DarkclError | str) -> None:
         complain(error)
         self.failures += 1
 
-    def __iter__(self) -> Iterator[tuple[str, Pixels]]:
+    def pixels_of(self, done: Done[T]) -> Pixels:
+        return to_pixels(done.name, self._net._shape.c, self._exif) if done.pixels is None else done.pixels
+
+    def each(self, run: Callable[[Pixels], T]) -> Iterator[Done[T]]:
+        """In order, and only on rank 0."""
+        if self._is_streaming:
+            outcomes = self._run(self._streamed(), run)
+        else:
+            names = self._team.from_leader(lambda: self.names)
+            outcomes = self._team.spread(names, lambda own: self._run(self._listed(own), run), PICTURES_AT_ONCE)
+        many = len(self.names) > 1 or (self._is_streaming and not (sys.stdin.isatty() or sys.stdout.isatty()))
+        with progress("Pictures", len(self.names) or None) if many else nullcontext() as show:
+            self._prompt()
+            for count, outcome in enumerate(outcomes, 1):
+                if isinstance(outcome, ImageError):
+                    self.fail(outcome)
+                else:
+                    yield outcome
+                if show:
+                    show(count)
+                self._prompt()
+
+    def _prompt(self) -> None:
+        if self._on_stdin:
+            print(PROMPT, end="", flush=True)
+
+    def _run(self, pictures: Decoded, run: Callable[[Pixels], T]) -> Iterator[Done[T] | ImageError]:
+        prepare = cache(self._net._prepare)  # Compiling and planning are no part of a picture's time.
+        for name, pixels in pictures:
+            if isinstance(pixels, ImageError):
+                yield pixels
+                continue
+            prepare()
+            start, result = time.perf_counter(), run(pixels)
+            yield Done(name, result, time.perf_counter() - start, pixels if self._team.size == 1 else None)
+
+    def _listed(self, names: Sequence[str]) -> Decoded:
+        return zip(names, decoded(names, self._net._shape.c, self._exif, self._workers), strict=True)
+
+    def _streamed(self) -> Decoded:
         # A thread reads stdin, so that a program which waits for each answer gets it.
         threading.Thread(target=self._fill, daemon=True).start()
-        many = len(self.names) > 1 or not (self.names or sys.stdin.isatty() or sys.stdout.isatty())
-        with progress("Pictures", len(self.names) or None) if many else nullcontext() as show:
-            for done, (name, pixels) in enumerate(iter(self._next, None), 1):
-                try:
-                    yield name, pixels.result()
-                except ImageError as error:
-                    self.fail(error)
-                if show:
-                    show(done)
-
-    def _next(self) -> tuple[str, Future[Pixels]] | None:
-        if not self.names:
-            print(PROMPT, end="", flush=True)
-        if isinstance(item := self._queue.get(), Exception):
-            raise item
-        return item
+        while item := self._queue.get():
+            if isinstance(item, Exception):
+                raise item
+            try:
+                yield item[0], item[1].result()
+            except ImageError as error:
+                yield item[0], error
 
     def _fill(self) -> None:
         try:
             with ThreadPoolExecutor(self._workers) as threads:
-                for name in self.names or _names_on_stdin():
-                    self._queue.put((name, threads.submit(to_pixels, name, self._channels, self._exif)))
+                for name in _names_on_stdin():
+                    self._queue.put((name, threads.submit(to_pixels, name, self._net._shape.c, self._exif)))
         except Exception as error:
             self._queue.put(error)
         else:
             self._queue.put(None)
+
+
+def _named(arguments: Sequence[str], own_output: str) -> list[str]:
+    """Only a .txt file by itself is a list. Among pictures, it is more likely a label file that a wildcard caught."""
+    if len(arguments) != 1 or not arguments[0].lower().endswith(".txt") or os.path.isdir(arguments[0]):  # noqa: PTH112
+        return [name for each in arguments for name in _expanded(each, own_output)]
+    if listed := [str(path) for _, path in read_list(arguments[0])]:
+        return listed
+    raise FormatError(f"{arguments[0]} lists no pictures")
 
 
 def _expanded(argument: str, own_output: str) -> list[str]:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from functools import wraps
 from pkgutil import resolve_name
 from typing import Any, TypeVar
@@ -11,13 +12,18 @@ import click
 
 from darkcl.cli.names import with_named_model
 from darkcl.cli.verbs import FLAGS_ELSEWHERE, LEFT_OUT
-from darkcl.device.discovery import find_devices
-from darkcl.errors import DeviceError
+from darkcl.device.discovery import first_cpu
 from darkcl.formats.options import suggestion
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FLAG = re.compile(r"--?[A-Za-z]")
+
+
+@dataclass
+class Invocation:
+    arguments: list[str] = field(default_factory=list)
+    lasting: ExitStack = field(default_factory=ExitStack)  # It is closed when the command ends, and sees why.
 
 
 class Command(click.Command):
@@ -99,11 +105,7 @@ def device_flags(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("-nogpu", is_flag=True, help="Run on the CPU.")
     @wraps(command)
     def with_device(device: int | str | None, nogpu: bool, **arguments: Any) -> None:
-        if nogpu:
-            device = next((index for index, each in enumerate(find_devices()) if each.target.kind == "CPU"), None)
-            if device is None:
-                raise DeviceError("-nogpu needs an OpenCL driver for the CPU, such as PoCL, and none was found")
-        command(device=device, **arguments)
+        command(device=first_cpu() if nogpu else device, **arguments)
 
     return with_device
 

@@ -1,4 +1,4 @@
-"""The commands, and how a failure ends one."""
+"""The `darkcl` command."""
 
 import sys
 from collections.abc import Sequence
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import click
 
 from darkcl import __version__
-from darkcl.cli.grammar import Group
-from darkcl.cli.terminal import complain, reporting, tell
+from darkcl.cli.endings import ending_for
+from darkcl.cli.grammar import Group, Invocation
+from darkcl.cli.terminal import complain, reporting
 from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, RNN_VERBS, VERBS
-from darkcl.errors import DarkclError
 
 
 @click.group(
@@ -36,21 +36,16 @@ def rnn() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    invocation = Invocation(sys.argv[1:] if arguments is None else list(arguments))
     try:
-        with reporting():
-            darkcl.main(arguments, prog_name="darkcl", standalone_mode=False)
+        with reporting(), invocation.lasting:
+            darkcl.main(arguments, prog_name="darkcl", standalone_mode=False, obj=invocation)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(2)
-    except click.UsageError as error:
-        complain(error.format_message())
-        tell(f"See `{error.ctx.command_path if error.ctx else 'darkcl'} --help`.")
-        sys.exit(2)
-    except (DarkclError, OSError) as error:
-        complain(error)
-        sys.exit(1)
-    except MemoryError:
-        complain("this computer ran out of memory")
-        sys.exit(1)
-    except (click.Abort, KeyboardInterrupt):
-        sys.exit(130)
+    except BaseException as error:
+        if not (ending := ending_for(error)):
+            raise
+        if ending.message:
+            complain(ending.message)
+        sys.exit(ending.status)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -70,11 +71,13 @@ def frame_json(found: Detections, frame_id: int, filename: str | None) -> str:
 
 
 @contextmanager
-def json_array(path: str) -> Iterator[Callable[[str], None]]:
-    """Writes items as they come, and closes the array however the work ends."""
+def json_array(path: str, kept_bytes: int = 0) -> Iterator[Callable[[str], None]]:
+    """Writes items as they come, and closes the array however the work ends. The kept bytes end with an item."""
     with file_errors("write", path):
-        file = Path(path).open("w", encoding="ascii")  # noqa: SIM115
-    separator = ""
+        if kept_bytes:
+            os.truncate(path, kept_bytes)
+        file = Path(path).open("a" if kept_bytes else "w", encoding="ascii")  # noqa: SIM115
+    separator = ", \n" if kept_bytes else ""
 
     def append(item: str) -> None:
         nonlocal separator
@@ -83,7 +86,7 @@ def json_array(path: str) -> Iterator[Callable[[str], None]]:
             file.flush()
         separator = ", \n"
 
-    file.write("[\n")
+    file.write("" if kept_bytes else "[\n")
     try:
         yield append
     finally:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from io import TextIOWrapper
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from darkcl.runtime.engine import compile_progress
 
@@ -27,12 +27,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def tell(message: object) -> None:
-    print("\n".join(map(printable, str(message).split("\n"))), file=sys.stderr, flush=True)
+def tell(message: object, to: TextIO | None = None) -> None:
+    """In one write, so that another rank's words cannot land inside it."""
+    lines = "".join(f"{printable(line)}\n" for line in str(message).split("\n"))
+    print(lines, end="", file=to or sys.stderr, flush=True)
 
 
-def complain(error: object) -> None:
-    tell(f"darkcl: error: {error}")
+def complain(error: object, to: TextIO | None = None) -> None:
+    tell(f"darkcl: error: {error}", to)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
@@ -76,8 +78,21 @@ def progress(description: str, total: float | None, start: int = 0) -> Iterator[
 
 
 class _LogHandler(logging.Handler):
+    def __init__(self, start: str, to: TextIO | None) -> None:
+        super().__init__(logging.WARNING)
+        self._start, self._to = start, to
+
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"darkcl: warning: {record.getMessage()}")
+        tell(f"darkcl: warning: {self._start}{record.getMessage()}", self._to)
+
+
+@contextmanager
+def driver_warnings(start: str = "", to: TextIO | None = None) -> Iterator[None]:
+    logging.getLogger("darkcl").addHandler(handler := _LogHandler(start, to))
+    try:
+        yield
+    finally:
+        logging.getLogger("darkcl").removeHandler(handler)
 
 
 @contextmanager
@@ -103,7 +118,6 @@ def reporting() -> Iterator[None]:
         undo.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"PIL\.")  # They are about metadata, and name no file.
         warnings.showwarning = lambda message, *_, **__: tell(f"darkcl: warning: {message}")
-        logging.getLogger("darkcl").addHandler(handler := _LogHandler(logging.WARNING))
-        undo.callback(logging.getLogger("darkcl").removeHandler, handler)
+        undo.enter_context(driver_warnings())
         undo.callback(compile_progress.reset, compile_progress.set(compiling))
         yield

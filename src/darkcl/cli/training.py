@@ -8,12 +8,14 @@ from typing import Any
 
 import click
 
-from darkcl.cli.grammar import Command, Fraction, device_flags, dont_show_flag, flags
+from darkcl.cli.grammar import Fraction, device_flags, dont_show_flag, flags
+from darkcl.cli.teaming import TeamCommand
 from darkcl.cli.terminal import printable, progress, tell
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.cfg import read_cfg
 from darkcl.formats.text import file_errors, replacing
 from darkcl.layers.model import Model
+from darkcl.ranks.team import Team
 from darkcl.training.session import MOST_SEED, Choices, Session, TrainingStep
 
 _SECONDS_BETWEEN_CHARTS = 20
@@ -34,7 +36,7 @@ _shared = flags(
 )
 
 
-@click.command("train", cls=Command)
+@click.command("train", cls=TeamCommand)
 @click.option("-map", "validate", is_flag=True, help="Measure mAP on valid= now and then, and keep the best weights.")
 @click.option("-mAP_epochs", "epochs_between_scores", type=click.IntRange(1), default=4, help="How often to measure.")
 @click.option("-iou_thresh", type=Fraction(), default=0.5, show_default=True, help="The overlap that makes a match.")
@@ -45,7 +47,7 @@ def detector(**options: Any) -> None:
     _train(True, **options)
 
 
-@click.command("train", cls=Command)
+@click.command("train", cls=TeamCommand)
 @click.option("-topk", "validate", is_flag=True, help="Measure accuracy on valid= now and then, and keep the best.")
 @_shared
 def classifier(**options: Any) -> None:
@@ -61,12 +63,14 @@ def _train(
     chart: str | None,
     show_imgs: bool,
     no_exif: bool,
+    team: Team,
     **choices: Any,
 ) -> None:
     model = Model(read_cfg(cfg))
     if bool(model.native.heads) != is_detector:
         kind = "classifier" if is_detector else "detector"
         raise UsageError(f"{cfg} is a {kind}; see `darkcl {kind} train --help`")
+    chart, show_imgs = chart if team.leads else None, show_imgs and team.leads
     if chart and not (chart.lower().endswith(".png") and Path(chart).parent.is_dir()):
         raise UsageError(f"-chart needs a .png file in a folder that exists, not {chart}")
     if show_imgs:
@@ -81,8 +85,11 @@ def _train(
                 checking.close()
 
         chosen = Choices(exif=not no_exif, show_in=_SHOWN_IN if show_imgs else None, **choices)
-        session = Session(data, model, start, chosen, on_checking)
-    _Reporter(session, ["chart.png", f"chart_{Path(cfg).stem}.png", *([chart] if chart else [])]).run()
+        session = Session(data, model, start, chosen, on_checking, team)
+    if team.leads:
+        _Reporter(session, ["chart.png", f"chart_{Path(cfg).stem}.png", *([chart] if chart else [])]).run()
+    else:
+        session.run(lambda step: None)
 
 
 class _Reporter:
@@ -97,7 +104,8 @@ class _Reporter:
     def run(self) -> None:
         learner = self._session.learner
         span = f"iterations {self._first + 1} to {learner.recipe.iterations}"
-        tell(f"Training on {learner.device.target.name}: {len(self._session.pictures)} pictures, {span}.")
+        where = learner.device.target.name if learner.team.size == 1 else f"{learner.team.size} ranks"
+        tell(f"Training on {where}: {len(self._session.pictures)} pictures, {span}.")
         try:
             with progress("Training", learner.recipe.iterations, self._first) as self._show:
                 final = self._session.run(self._report)

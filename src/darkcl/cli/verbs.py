@@ -62,5 +62,5 @@ LEFT_OUT = {
 
 FLAGS_ELSEWHERE = {
     "-benchmark_layers": " here; `darkcl bench CFG -benchmark_layers` times each layer",
-    "-gpus": "; -i picks one device",
+    "-gpus": " here; -i picks one device",
 }

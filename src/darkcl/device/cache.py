@@ -2,13 +2,19 @@
 
 import hashlib
 import os
+import socket
+import sys
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_SECONDS_FOR_A_TURN = 120  # The process before may have been stopped.
+_SECONDS_BETWEEN_TRIES = 0.05
 
 
 def cache_folder() -> Path:
@@ -37,6 +43,26 @@ def remember(name: str, payload: bytes) -> None:
 def forget(name: str) -> None:
     with suppress(OSError):
         (cache_folder() / name).unlink()
+
+
+@contextmanager
+def taking_turns(*subject: str) -> Iterator[bool]:
+    """This machine's processes come in one at a time, where that can be arranged. Gives whether this one waited."""
+    waited = False
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                (folder := cache_folder() / "turns").mkdir(parents=True, exist_ok=True)
+                file = held.enter_context((folder / digest(socket.gethostname(), *subject)).open("a"))
+                for _ in range(round(_SECONDS_FOR_A_TURN / _SECONDS_BETWEEN_TRIES)):
+                    with suppress(BlockingIOError):
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    waited = True
+                    time.sleep(_SECONDS_BETWEEN_TRIES)
+        yield waited
 
 
 def write_atomically(path: Path, data: bytes) -> None:

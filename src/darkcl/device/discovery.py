@@ -141,18 +141,42 @@ def missing_linker(target: Target) -> bool:
 
 
 def pick(devices: list[Found], wanted: int | str | None) -> int:
-    """The index of the device with that index, or with that text in its own or its platform's name."""
+    return matching(devices, wanted)[0]
+
+
+def matching(devices: list[Found], wanted: int | str | None) -> list[int]:
+    """The indices of the devices with that index, or with that text in their own or their platform's name."""
     if not devices:
         raise DeviceError(no_device_advice())
     text = str(os.environ.get("DARKCL_DEVICE", "") if wanted is None else wanted).strip()
-    for index, found in enumerate(devices):
-        target = found.target
-        short = target.platform.replace("Portable Computing Language", "PoCL")
-        names = f"{target.name}\n{target.platform} {target.driver}\n{short} {target.driver}"
-        if text == str(index) if re.fullmatch(r"-?\d+", text) else text.lower() in names.lower():
-            return index
+    if indices := [index for index, found in enumerate(devices) if _matches(text, index, found.target)]:
+        return indices
     listing = "".join(f"\n  {index}: {each.target.title}" for index, each in enumerate(devices))
     raise DeviceError(f"no OpenCL device matches {text!r}. The devices are:{listing}")
+
+
+def _matches(text: str, index: int, target: Target) -> bool:
+    short = target.platform.replace("Portable Computing Language", "PoCL")
+    names = f"{target.name}\n{target.platform} {target.driver}\n{short} {target.driver}"
+    return text == str(index) if re.fullmatch(r"-?\d+", text) else text.lower() in names.lower()
+
+
+def first_cpu() -> int:
+    for index, found in enumerate(find_devices()):
+        if found.target.kind == "CPU":
+            return index
+    raise DeviceError("-nogpu needs an OpenCL driver for the CPU, such as PoCL, and none was found")
+
+
+def usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def limit_cpu_threads(count: int) -> None:
+    """Call it before any driver starts. PoCL would take every core, even those that this process may not use."""
+    names = "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"  # Up to version 3, and from 4.
+    if not any(name in os.environ for name in names):
+        os.environ.update(dict.fromkeys(names, str(count)))
 
 
 _WHY_EMPTY = {

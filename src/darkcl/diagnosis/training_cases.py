@@ -34,7 +34,7 @@ def training_cases(half: bool) -> dict[str, Site[Op]]:
         "maxpool's choice": _site(LargestTap(pool), stored, x),
         "pool gradient": _site(PoolGradient(pool, "max", (26, 26)), stored, pooled, pooled),
         "stride gradient": _site(Interleave((2, 2), (26, 26)), stored, pooled),
-        "dropout": _site(Dropout(0.25, 3), stored, x, one),
+        "dropout": _site(Dropout(0.25, 3), stored, x, (Shape(x[0].n, 1, 1, 1), "float32")),
     }
     if half:
         return layers

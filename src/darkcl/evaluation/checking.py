@@ -14,11 +14,13 @@ from darkcl.formats.labels import Problem, label_path
 from darkcl.formats.options import Options
 from darkcl.layers.builder import MOST_CHANNELS
 from darkcl.layers.model import Model
+from darkcl.ranks.team import ALONE, Team
 from darkcl.vision.images import ahead, is_rotated, to_pixels
 
 LISTS = ("train", "valid", "test")
 
 _DECODED_AHEAD = 8
+_CHECKED_AT_ONCE = 128
 
 
 @dataclass
@@ -58,9 +60,15 @@ class Findings:
 
 
 def check(
-    data: Options, model: Model | None = None, on_progress: Callable[[int, int], None] = lambda done, total: None
+    data: Options,
+    model: Model | None = None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    team: Team = ALONE,
 ) -> Findings:
-    """Without a model, a `.data` file that has `labels=` is taken for a classifier's."""
+    """Without a model, a `.data` file that has `labels=` is taken for a classifier's.
+
+    Ranks share the decoding of the pictures, and only rank 0 learns what is wrong with those.
+    """
     findings = Findings(is_classifier=not model.native.heads if model else "labels" in data)
     _check_counts(data, model, findings)
     if not any(key in data for key in LISTS):
@@ -68,7 +76,7 @@ def check(
     lists = _read_lists(data, findings)
     # A picture that is listed again is examined, and so reported, only where it first stands.
     first = _first_mentions(lists, data, findings)
-    _check_pictures(list(dict.fromkeys(first.values())), findings, on_progress)
+    _check_pictures(list(dict.fromkeys(first.values())), findings, on_progress, team)
     for key, samples in lists.items():
         with findings.carrying_on(data, key):
             findings.lists[key] = summary = ListSummary(len(samples))
@@ -136,20 +144,29 @@ def _first_mentions(lists: dict[str, list[Sample]], data: Options, findings: Fin
     return first
 
 
-def _check_pictures(samples: Sequence[Sample], findings: Findings, on_progress: Callable[[int, int], None]) -> None:
-    def examine(sample: Sample) -> bool:
-        to_pixels(sample.picture, exif=False)
-        return is_rotated(sample.picture)
+def _check_pictures(
+    samples: Sequence[Sample], findings: Findings, on_progress: Callable[[int, int], None], team: Team
+) -> None:
+    def examine_all(own: Sequence[Sample]) -> Iterator[Problem | None]:
+        return (problem.result() for _, problem in ahead(_examine, own, _DECODED_AHEAD))
 
-    for done, (sample, rotated) in enumerate(ahead(examine, samples, _DECODED_AHEAD), 1):
-        try:
-            if rotated.result():
-                findings.rotated += 1
-                what = f"{sample.picture} is rotated by its EXIF tag, and is read upright unless -no_exif is given"
-                findings.report(Problem(sample.where, what, is_warning=True))
-        except ImageError as error:
-            findings.report(Problem(sample.where, str(error)))
+    team.require_same("the number of pictures", len(samples))
+    for done, problem in enumerate(team.spread(samples, examine_all, _CHECKED_AT_ONCE), 1):
+        if problem:
+            findings.rotated += problem.is_warning
+            findings.report(problem)
         on_progress(done, len(samples))
+
+
+def _examine(sample: Sample) -> Problem | None:
+    try:
+        to_pixels(sample.picture, exif=False)
+    except ImageError as error:
+        return Problem(sample.where, str(error))
+    if not is_rotated(sample.picture):
+        return None
+    what = f"{sample.picture} is rotated by its EXIF tag, and is read upright unless -no_exif is given"
+    return Problem(sample.where, what, is_warning=True)
 
 
 def _count_classes(samples: Sequence[Sample], summary: ListSummary, findings: Findings) -> None:

@@ -147,7 +147,7 @@ class PoolGradient(Op):
 
 @dataclass(frozen=True)
 class Dropout(Op):
-    """Zeroes values at random, and scales the rest up. The inputs are x and one whole number, the seed."""
+    """Zeroes values at random, and scales the rest up. The inputs are x and each picture's seed, a whole number."""
 
     probability: float
     salt: int  # Tells a network's dropouts apart.
@@ -157,8 +157,8 @@ class Dropout(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         x, seed = inputs
-        key = _mixed(seed.ravel().astype(np.uint32) + np.uint32(self.salt % 128 << 24))
-        bits = _mixed(_mixed(np.arange(x.size, dtype=np.uint32)) ^ key).reshape(x.shape)
+        key = _mixed(seed.reshape(-1, 1).astype(np.uint32) + np.uint32(self.salt % 128 << 24))
+        bits = _mixed(_mixed(np.arange(x[0].size, dtype=np.uint32)) ^ key).reshape(x.shape)
         return np.where(bits >> 8 < self.threshold, 0, x / (1 - self.probability))
 
     @property
@@ -166,7 +166,8 @@ class Dropout(Op):
         return round(self.probability * (1 << 24))
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
-        return self, [sampler.noise(sampler.shrunk(inputs[0])), np.full((1, 1, 1, 1), 1234, np.float32)]
+        shape = sampler.shrunk(inputs[0])
+        return self, [sampler.noise(shape), 1234 + np.arange(shape.n, dtype=np.float32).reshape(-1, 1, 1, 1)]
 
 
 def _mixed(bits: Array) -> Array:

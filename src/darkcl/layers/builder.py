@@ -84,9 +84,9 @@ class Builder:
     layers: list[Layer] = field(default_factory=list)
     states: list[State] = field(default_factory=list)
     filters: dict[Tensor, Filters] = field(default_factory=dict)  # By the output of their convolution.
-    seed: Tensor = field(default_factory=lambda: Tensor(Shape(1, 1, 1, 1)))  # An input, if anything is random.
 
     def __post_init__(self) -> None:
+        self.seed = Tensor(Shape(self.input.shape.n, 1, 1, 1))  # An input, if anything is random.
         self.graph.label = "the input"
         self._first = self.graph.add(COPY, self.input)
 

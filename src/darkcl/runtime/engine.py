@@ -4,12 +4,13 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NoReturn
 
+from darkcl.device.cache import taking_turns
 from darkcl.device.device import BuildError, Device, LaunchError
 from darkcl.device.discovery import require_same_process
 from darkcl.device.target import Quirk, Target
@@ -163,15 +164,22 @@ class Engine:
     def check(self, jobs: Sequence[Job], afresh: bool = False) -> Mapping[str, Checked]:
         """Every job's verdict and programs, by its key: from memory, else from the cache, else by building."""
         with self._lock:
-            unknown: dict[str, Job] = {}
-            for job in sorted(jobs, key=lambda job: job.site.operations):
-                if job.key not in unknown and (
-                    afresh or not (job.key in self._checked or self._adopt(job, verdicts.recall(job)))
-                ):
-                    unknown[job.key] = job
-            if unknown:
-                self._judge(list(unknown.values()))
+            unknown = self._unknown(jobs, afresh)
+            # Many jobs take every core, and another process is likely to be at the same ones.
+            many = len(unknown) >= _JOBS_WORTH_CHILDREN
+            with taking_turns(*self.target.identity) if many else nullcontext(False) as waited:
+                if unknown := self._unknown(unknown, afresh) if waited else unknown:
+                    self._judge(unknown)
             return {job.key: self._checked[job.key] for job in jobs}
+
+    def _unknown(self, jobs: Sequence[Job], afresh: bool) -> list[Job]:
+        unknown: dict[str, Job] = {}
+        for job in sorted(jobs, key=lambda job: job.site.operations):
+            if job.key not in unknown and (
+                afresh or not (job.key in self._checked or self._adopt(job, verdicts.recall(job)))
+            ):
+                unknown[job.key] = job
+        return list(unknown.values())
 
     def _judge(self, jobs: list[Job]) -> None:
         report = compile_progress.get()

@@ -73,6 +73,7 @@ class Plan:
         self.overflow = self._device.upload(np.zeros(1, np.int32))  # Set by a value too large for half precision.
         self.stages = [self._stage(index, step, choices[step.site]) for index, step in enumerate(steps)]
         self._calls = [call for stage in self.stages for call in stage.calls]
+        self._done_after: dict[tuple[Tensor, range], int] = {}
 
     def buffer(self, tensor: Tensor) -> Buffer:
         return self._buffers[tensor]
@@ -83,6 +84,21 @@ class Plan:
     def run(self) -> None:
         """Enqueue everything, without waiting."""
         self._device.run(self._calls)
+
+    def run_stages(self, start: int, stop: int) -> None:
+        self._device.run([call for stage in self.stages[start:stop] for call in stage.calls])
+
+    def stages_until_done(self, tensor: Tensor, span: range) -> int:
+        """How many stages must run before none reads or writes an array that starts in this span of a tensor."""
+        if (tensor, span) not in self._done_after:
+            users = (
+                count
+                for count, step in enumerate((stage.step for stage in self.stages), 1)
+                for operand in (*step.site.inputs, step.site.output)
+                if step.homes[operand.slot] is tensor and operand.offset in span
+            )
+            self._done_after[tensor, span] = max(users, default=0)
+        return self._done_after[tensor, span]
 
     def _require_indexable(self, steps: Sequence[Step]) -> None:
         target = self._device.target

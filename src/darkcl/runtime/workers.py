@@ -14,6 +14,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from darkcl.device.device import Device, reopen_device
+from darkcl.device.discovery import usable_cores
 from darkcl.device.foreign_caches import pocl_environment
 from darkcl.device.target import MIB
 from darkcl.errors import DeviceError
@@ -122,7 +123,7 @@ class Child:
 
 def judge_in_children(device: Device, jobs: Sequence[Job]) -> Generator[tuple[Job, Verdict | None], None, None]:
     """Each job with its verdict, as they finish. The verdict is None if no child could be started."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(usable_cores())
     count = max(1, min(cores, _MOST_WORKERS, (len(jobs) + 1) // 2, device.target.memory // _MEMORY_FOR_A_WORKER))
     waiting = deque(sorted(jobs, key=lambda job: -sum(map(len, job.sources.values()))))
     done: SimpleQueue[tuple[Job, Verdict | None]] = SimpleQueue()

@@ -25,12 +25,15 @@ _STATE_TO_WEIGHTS = 3  # At most: velocities, Adam's squares and an average.
 
 
 class Backups:
-    def __init__(self, data: Options, model: Model, iterations: int) -> None:
+    def __init__(self, data: Options, model: Model, iterations: int, writes: bool = True) -> None:
+        """A rank that never `writes` only follows what is due."""
+        self._writes = writes
         self.folder = Path(data.text("backup", "backup").replace("\\", "/")).expanduser()
         self._stem, self._iterations = Path(model.origin).stem, iterations
         self._last_every = data.integer("savelast", 100)
         self._numbered_every = data.integer("saveweights", 1000 if iterations < 10000 else 10000)
-        self._require_room(4 * model.native.parameter_count)
+        if writes:
+            self._require_room(4 * model.native.parameter_count)
 
     def path(self, suffix: object) -> Path:
         return self.folder / f"{self._stem}_{suffix}.weights"
@@ -64,6 +67,8 @@ class Backups:
     def save(self, suffix: object, weights: bytes, state: Mapping[str, Array] | None = None) -> Path:
         """Wherever this is cut short, the weights that are there still have their own state beside them."""
         path = self.path(suffix)
+        if not self._writes:
+            return path
         if state is None:
             _write(path, weights)
             return path

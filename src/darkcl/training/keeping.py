@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from darkcl.device.device import OutOfMemoryError
 from darkcl.errors import DarkclError, FormatError, TrainingError
 from darkcl.formats.weights import WeightsFile
 from darkcl.layers.model import Model
@@ -26,6 +25,11 @@ class Keeper:
     def whereabouts(self) -> str:
         return f"The last good checkpoint is {self._latest}." if self._latest else "No checkpoint was saved yet."
 
+    def with_whereabouts(self, error: DarkclError) -> DarkclError:
+        if self.whereabouts not in str(error):
+            error.args = (f"{str(error).rstrip('.')}. {self.whereabouts}",)
+        return error
+
     def diverged(self, sign: str) -> TrainingError:
         advice = "Lower learning_rate=, or raise burn_in=" + ", or train in FP32" * self._learner.half
         return TrainingError(
@@ -44,18 +48,18 @@ class Keeper:
             if self._learner.optimizer.is_averaging:
                 saved.append(self._backups.save("ema", self._learner.weights(averaged=True)))
         except FormatError as error:
-            raise FormatError(f"{error}. {self.whereabouts}") from None
+            raise self.with_whereabouts(error) from None
         return saved
 
     def score(self, scorer: Scorer) -> tuple[float, list[Path]]:
         """The score, and the best weights' file if these are they. A failure costs the run none of its work."""
-        weights = self._sound_weights()
+        team = self._learner.team
+        weights = team.from_leader(self._sound_weights)
         try:
-            score = self._score_of(WeightsFile(weights), scorer)
+            score = self._score_of(weights, scorer)
             if self._best is None:  # The run may have gone further before, or under Darknet.
-                self._best = 0.0
-                with suppress(FormatError):
-                    self._best = self._score_of(WeightsFile(self._backups.path("best")), scorer)
+                earlier = team.from_leader(self._earlier_best)
+                self._best = self._score_of(earlier, scorer) if earlier else 0.0
             self.history.scores.append((self._learner.iteration, score))
             if score < self._best:
                 return score, []
@@ -63,17 +67,24 @@ class Keeper:
             return score, [self._backups.save("best", weights)]
         except DarkclError as error:
             self.save(["last"])
-            raise type(error)(f"{error}. {self.whereabouts}") from None
+            raise self.with_whereabouts(error) from None
 
-    def _score_of(self, weights: WeightsFile, scorer: Scorer) -> float:
-        model = Model(self._learner.model.sections, weights)
-        with suppress(OutOfMemoryError):
-            return scorer.score(model, self._learner.device)
-        self._learner.release()
-        return scorer.score(model, self._learner.device)
+    def _earlier_best(self) -> bytes | None:
+        with suppress(OSError, FormatError):
+            weights = self._backups.path("best").read_bytes()
+            WeightsFile(weights).require(self._learner.model.native.parameter_count, self._learner.model.origin)
+            return weights if self._is_finite(weights) else None
+        return None
+
+    def _score_of(self, weights: bytes, scorer: Scorer) -> float:
+        return scorer.score(Model(self._learner.model.sections, WeightsFile(weights)), self._learner)
+
+    def _is_finite(self, weights: bytes) -> bool:
+        count = self._learner.model.native.parameter_count
+        return bool(np.isfinite(np.frombuffer(weights, "<f4")[-count:]).all())
 
     def _sound_weights(self) -> bytes:
         weights = self._learner.weights()
-        if not np.isfinite(np.frombuffer(weights, "<f4")[-self._learner.model.native.parameter_count :]).all():
+        if not self._is_finite(weights):
             raise self.diverged("a weight is not a number")
         return weights

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,13 @@ from darkcl.formats.text import replacing
 from darkcl.graph.collage import PIECES, Collage
 from darkcl.graph.core import Array, Graph, Shape, Tensor
 from darkcl.layers.model import Model
+from darkcl.ranks.team import ALONE, Team
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
 from darkcl.training.augmenting import Augmentation, random_factors, used, within
 from darkcl.training.crops import Crops
 from darkcl.training.jitter import Boxes, Jitter
+from darkcl.training.shares import share_of
 from darkcl.training.shelf import SOURCE, Shelf
 from darkcl.vision.drawing import draw
 from darkcl.vision.results import Detections
@@ -53,6 +56,7 @@ class Loader(ABC):
         exif: bool,
         common: Augmentation,
         enough: int,
+        team: Team,
     ) -> None:
         net = model.sections[0]
         if not samples:
@@ -62,7 +66,9 @@ class Loader(ABC):
         self._parts = net.integer("subdivisions", 1)
         self._at_once = max(1, net.integer("batch", 1) // self._parts)
         pictures = [sample.picture for sample in samples]
-        self._shelf = Shelf(device, pictures, self._native.c, exif, enough, self._at_once * common.most_pieces)
+        self._share = share_of(self._parts, self._at_once, team.rank, team.size)
+        in_a_part = self._at_once * common.most_pieces
+        self._shelf = Shelf(device, pictures, self._native.c, exif, enough, in_a_part, team.sharing_device)
         self._picks = lru_cache(2 * _PARTS_AHEAD)(self._draw_picks)
         self._plan: tuple[tuple[Shape, Buffer], Plan, Buffer] | None = None
         self._uploads: deque[list[Event]] = deque(maxlen=_PARTS_IN_FLIGHT)  # Dropping an event waits for it.
@@ -80,13 +86,15 @@ class Loader(ABC):
         return [self.size(0)]
 
     def load(self, step: int, part: int, shape: Shape, into: Buffer) -> Array:
-        """Enqueue a part's pictures into a buffer, planar, and give their truths. This does not wait for the device."""
-        assert shape.n <= self._at_once
-        mixes, picks = self._picks(step, part, shape.n)
+        """Enqueue this rank's pictures of a part into a buffer, planar, and give their truths. This does not wait."""
+        assert shape.n == len(self._share.pictures)
+        mixes, picks, own = self._picks(step, part)
         sources = np.zeros(picks.shape, SOURCE)
-        sources[used(mixes)], uploads = self._shelf.fetch(picks[used(mixes)])
-        self._look_ahead(step * self._parts + part, shape.n)
-        pieces, truths = self._draw(self._rng(_Stream.PIECES, step, part), mixes, picks, sources, shape)
+        sources[own], uploads = self._shelf.fetch(picks[own])
+        self._look_ahead(step, part)
+        # The whole part is drawn, so that a picture is the same on any number of ranks.
+        rng, whole = self._rng(_Stream.PIECES, step, part), shape._replace(n=self._at_once)
+        pieces, truths = (each[self._share.cut] for each in self._draw(rng, mixes, picks, sources, whole))
         plan, table = self._planned(shape, into, pieces.nbytes)
         self._uploads.append([*uploads, self._device.write(table, pieces.view(np.int32), wait=False)])
         self._plan = None  # A plan whose launch is refused must be made anew.
@@ -125,15 +133,17 @@ class Loader(ABC):
     def _rng(self, stream: _Stream, step: int, part: int = 0) -> Generator:
         return np.random.default_rng([stream, step, part, self._seed % (1 << 64)])
 
-    def _draw_picks(self, step: int, part: int, n: int) -> tuple[Array, Array]:
-        """How each picture is mixed, and of which samples."""
+    def _draw_picks(self, step: int, part: int) -> tuple[Array, Array, Array]:
+        """How each picture is mixed, of which samples, and which of those this rank needs."""
         rng = self._rng(_Stream.PICKS, step, part)
-        return self._common.draw_mixes(rng, n), rng.integers(0, self._count, (n, PIECES))
+        mixes, own = self._common.draw_mixes(rng, self._at_once), np.zeros((self._at_once, PIECES), bool)
+        own[self._share.cut] = used(mixes)[self._share.cut]
+        return mixes, rng.integers(0, self._count, own.shape), own
 
-    def _look_ahead(self, done: int, n: int) -> None:
+    def _look_ahead(self, step: int, part: int) -> None:
         if not self._shelf.is_complete:
-            coming = (self._picks(*divmod(done + 1 + ahead, self._parts), n) for ahead in range(_PARTS_AHEAD))
-            self._shelf.expect(picks[used(mixes)] for mixes, picks in coming)
+            coming = (self._picks(*each) for each in islice(self._share.after(step, part), _PARTS_AHEAD))
+            self._shelf.expect(picks[own] for _, picks, own in coming)
 
     def _planned(self, shape: Shape, into: Buffer, table_bytes: int) -> tuple[Plan, Buffer]:
         if self._plan and self._plan[0] == (shape, into):
@@ -150,7 +160,13 @@ class DetectorLoader(Loader):
     """Its truths are (pictures, `max=`, 5): rows of x, y, width, height and class, then rows of zeros."""
 
     def __init__(
-        self, device: Device, model: Model, truth: Mapping[Sample, Labels], seed: int, exif: bool = True
+        self,
+        device: Device,
+        model: Model,
+        truth: Mapping[Sample, Labels],
+        seed: int,
+        exif: bool = True,
+        team: Team = ALONE,
     ) -> None:
         heads = [layer.section for layer in model.native.layers if layer.head and layer.section]
         if not heads:
@@ -161,7 +177,7 @@ class DetectorLoader(Loader):
         self._spread = 1.4 if spread == 1 else spread and max(spread, 1 / max(spread, 1 / 8))
         self._size_step, self._steps = net.integer("resize_step", 32), net.integer("max_batches", 0, least=0)
         enough = round(_SPARE_DETAIL * max(self.sizes()[-1]))
-        super().__init__(device, model, list(truth), seed, exif, self._jitter.common, enough)
+        super().__init__(device, model, list(truth), seed, exif, self._jitter.common, enough, team)
         self._boxes = Boxes(list(truth.values()))
 
     def size(self, step: int) -> tuple[int, int]:
@@ -199,12 +215,19 @@ class ClassifierLoader(Loader):
     """Its truths are (pictures, classes): each class's share of the picture, smoothed by `label_smooth_eps=`."""
 
     def __init__(
-        self, device: Device, model: Model, truth: Mapping[Sample, int], seed: int, classes: int, exif: bool = True
+        self,
+        device: Device,
+        model: Model,
+        truth: Mapping[Sample, int],
+        seed: int,
+        classes: int,
+        exif: bool = True,
+        team: Team = ALONE,
     ) -> None:
         self._crops = Crops.of(model.sections[0], model.input_shape.w)
         self._class_ids, self._classes = np.array(list(truth.values())), classes
         enough = max(self._crops.sides[1], model.input_shape.w, model.input_shape.h)
-        super().__init__(device, model, list(truth), seed, exif, self._crops.common, enough)
+        super().__init__(device, model, list(truth), seed, exif, self._crops.common, enough, team)
 
     def _draw(self, rng: Generator, mixes: Array, picks: Array, sources: Array, shape: Shape) -> tuple[Array, Array]:
         pieces = self._crops.draw(rng, mixes, sources, shape)

@@ -1,12 +1,13 @@
 """The learnt values on the device, and the formulas that update them in place."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from darkcl.device.device import Buffer, Event
 from darkcl.graph.core import Array, Graph, Shape, Tensor
 from darkcl.graph.expression import Expr, Pointwise, apply, operand, where_positive
+from darkcl.graph.flat import Join, Part
 from darkcl.runtime.engine import Engine
 from darkcl.runtime.plan import Constants, Plan
 from darkcl.training.layout import BLOCK, Layout
@@ -18,13 +19,23 @@ _EMA_APPLIED_BEFORE_END = 1000
 class InPlace:
     """`target = function(target, *others)`. The others are buffers as large, or numbers that are given to `run`."""
 
-    def __init__(self, engine: Engine, function: Callable[..., Expr], target: Buffer, *others: Buffer | int) -> None:
-        """In place of a buffer, an int says how many numbers there are: 1, or one for each block."""
+    def __init__(
+        self,
+        engine: Engine,
+        function: Callable[..., Expr],
+        target: Buffer,
+        *others: Buffer | int,
+        span: range | None = None,
+    ) -> None:
+        """In place of a buffer, an int says how many numbers there are: 1, or one for each block of the `span`."""
         whole = Shape(1, target.size // (4 * BLOCK), 1, BLOCK)
+        span = span or range(whole.size)
         tensors = {Tensor(Shape(1, each, 1, 1) if isinstance(each, int) else whole): each for each in (target, *others)}
-        graph = Graph(label="the update")
-        output = graph.add(Pointwise(function(*map(operand, range(len(tensors))))), *tensors)
         given = {tensor: each for tensor, each in tensors.items() if isinstance(each, Buffer)}
+        graph, part = Graph(label="the update"), Part(span.start, whole._replace(h=len(span) // BLOCK))
+        inputs = [graph.add(part, tensor) if tensor in given else tensor for tensor in tensors]
+        values = graph.add(Pointwise(function(*map(operand, range(len(tensors))))), *inputs)
+        output = graph.add(Join((span.start,), whole), values)
         self._device, self._plan = (
             engine.device,
             Plan(engine, graph.nodes, [output], Constants(), given=given | {output: target}),
@@ -44,6 +55,10 @@ def _toward(old: Expr, new: Expr, share: Expr) -> Expr:
     return old + (new - old) * share
 
 
+def _summed(total: Expr, part: Expr, keep: Expr, scale: Expr) -> Expr:
+    return where_positive(keep, total, 0) + part * scale
+
+
 def _layer_rates(layout: Layout, recipe: Recipe) -> Iterator[tuple[float, float]]:
     """For each entry, its share of the learning rate and the first iteration that updates it."""
     # These two keys hold back the layers before theirs too.
@@ -55,8 +70,10 @@ def _layer_rates(layout: Layout, recipe: Recipe) -> Iterator[tuple[float, float]
 
 
 class Optimizer:
-    def __init__(self, engine: Engine, layout: Layout, recipe: Recipe, stored: Array, summing: bool) -> None:
-        """With `summing`, a batch's deltas are gathered from its parts, and scaled on the way."""
+    def __init__(
+        self, engine: Engine, layout: Layout, recipe: Recipe, stored: Array, summing: bool, spans: Sequence[range] = ()
+    ) -> None:
+        """With `summing`, a batch's deltas are gathered from its parts, and scaled: all at once, or by `spans`."""
         self._device, self._layout, self._recipe = engine.device, layout, recipe
         self.updates = 0  # Since the velocities were zero.
         self.is_averaging = False
@@ -66,11 +83,10 @@ class Optimizer:
         self.part_deltas, self.part_moments = self._zeros(self.learnt), self._zeros(self.statistics)
         summing = summing or bool(recipe.adam)  # It changes the deltas, and the passes do not write every one anew.
         self.deltas = self._zeros(self.learnt) if summing else self.part_deltas  # The whole batch's, for `update`.
-        self._summing = summing and InPlace(
-            engine,
-            lambda total, part, keep, scale: where_positive(keep, total, 0) + part * scale,
-            *(self.deltas, self.part_deltas, 1, 1),
-        )
+        self._summing = {
+            span: InPlace(engine, _summed, self.deltas, self.part_deltas, 1, 1, span=span)
+            for span in ([None, *spans] if summing else [])
+        }
         self._rolling = InPlace(engine, _toward, self.statistics, self.part_moments, layout.statistics.blocks)
         layers = [layout.sections[entry.blobs[0].layer].name for entry in layout.statistics.entries]
         self._rolling_shares = layout.statistics.by_block([0.05 if name.startswith("conn") else 0.1 for name in layers])
@@ -102,10 +118,13 @@ class Optimizer:
             *(self.learnt, velocity, squares, blocks),
         )
 
-    def gather(self, first: bool, scale: float) -> None:
-        """Take in one part's deltas and moments."""
+    def gather(self, first: bool, scale: float, span: range | None = None) -> None:
+        """Take in one part's deltas."""
         if self._summing:
-            self._summing.run(not first, scale)
+            self._summing[span].run(not first, scale)
+
+    def roll(self) -> None:
+        """Take in one part's moments."""
         self._rolling.run(self._rolling_shares)
 
     def update(self, iteration: int) -> None:
@@ -129,17 +148,17 @@ class Optimizer:
             self._averaging.run(1 - recipe.ema_alpha if self.is_averaging else 1)
             self.is_averaging = True
             if iteration == recipe.iterations - _EMA_APPLIED_BEFORE_END:
-                self._device.write(self.learnt, self._read(self._state["average"]))
+                self._device.write(self.learnt, self.read(self._state["average"]))
 
     def store(self, stored: Array, averaged: bool = False) -> None:
         """Bring a weights file's numbers up to date."""
-        self._layout.learnt.put_into(stored, self._read(self._state["average"] if averaged else self.learnt))
-        self._layout.statistics.put_into(stored, self._read(self.statistics))
+        self._layout.learnt.put_into(stored, self.read(self._state["average"] if averaged else self.learnt))
+        self._layout.statistics.put_into(stored, self.read(self.statistics))
 
     def state(self) -> dict[str, Array]:
         """What a weights file lacks."""
         counts = {"updates": np.array(self.updates), "is_averaging": np.array(self.is_averaging)}
-        return counts | {name: self._read(buffer) for name, buffer in self._state.items()}
+        return counts | {name: self.read(buffer) for name, buffer in self._state.items()}
 
     def restore(self, state: Mapping[str, Array]) -> bool:
         """False, with nothing changed, if it is the state of other layers or another kind of update."""
@@ -153,7 +172,7 @@ class Optimizer:
         )
         return True
 
-    def _read(self, buffer: Buffer) -> Array:
+    def read(self, buffer: Buffer) -> Array:
         values = np.empty(buffer.size // 4, np.float32)
         self._device.read(buffer, values)
         return values

@@ -16,6 +16,7 @@ from darkcl.formats.weights import WeightsFile
 from darkcl.graph.core import Array, Shape
 from darkcl.interruptions import held_interruptions
 from darkcl.layers.model import Model
+from darkcl.ranks.team import ALONE, RankError, StoppedTogether, Team
 from darkcl.training.checkpoints import Backups, state_beside
 from darkcl.training.history import History
 from darkcl.training.keeping import Keeper
@@ -24,12 +25,14 @@ from darkcl.training.learner import Learner
 from darkcl.training.loading import ClassifierLoader, DetectorLoader, Loader
 from darkcl.training.recipe import Recipe
 from darkcl.training.scoring import Scorer
-from darkcl.training.starting import checked_pictures, starting_model
+from darkcl.training.shares import share_of
+from darkcl.training.starting import checked_pictures, starting_weights
 
 MOST_SEED = (1 << 63) - 1
 
 _LEAST_BETWEEN_SCORES = 100  # Iterations.
 _SHOWN_PICTURES = 64
+_MOST_OVER_EVEN = 1.15
 
 
 @dataclass(frozen=True)
@@ -77,19 +80,22 @@ class Session:
         weights: StrPath | None,
         choices: Choices,
         on_checking: Callable[[int, int], None] = lambda done, total: None,
+        team: Team = ALONE,
     ) -> None:
-        data, self._choices, self._shown = read_data(data_file), choices, 0
+        data, self._choices, self._shown, self._team = read_data(data_file), choices, 0, team
         recipe, _ = Recipe(model.sections[0]), Layout(model)  # The quick checks come first.
-        given = None if weights is None else WeightsFile(weights)
-        state = state_beside(Path(weights)) if weights is not None and not choices.clear else None
-        seed = choices.seed if choices.seed is not None else int(state["seed"]) if state else 0
-        model = starting_model(model, given, choices.clear, seed)
+        self._share = share_of(recipe.parts, recipe.at_once, team.rank, team.size)
+        plan = recipe.batch, recipe.parts, recipe.iterations, model.native.parameter_count
+        team.require_same("batch=, subdivisions=, max_batches= or the number of weights", plan)
+        _warn_if_uneven(recipe, team.size)
+        start, state, seed = team.from_leader(lambda: _start(model, weights, choices))
+        model = Model(model.sections, WeightsFile(start))
         _require_unfinished(model, recipe, weights)
         device = open_device(choices.device)
-        self._backups = Backups(data, model, recipe.iterations)
+        self._backups = Backups(data, model, recipe.iterations, team.leads)
 
         lists = ["train", "valid"] if choices.validate else ["train"]
-        self._names, (self.pictures, *valid) = checked_pictures(data, model, lists, on_checking)
+        self._names, (self.pictures, *valid) = checked_pictures(data, model, lists, on_checking, team)
         self.scorer = Scorer(data, valid[0], self._names, choices.iou_thresh, choices.exif) if valid else None
         self._loader = self._open_loader(device, model, seed)
         self.learner = self._open_learner(device, model, recipe, seed)
@@ -103,53 +109,59 @@ class Session:
 
     def _open_loader(self, device: Device, model: Model, seed: int) -> Loader:
         if model.native.heads:
-            return DetectorLoader(device, model, self.pictures.boxes, seed, self._choices.exif)
-        return ClassifierLoader(device, model, self.pictures.classes, seed, len(self._names), self._choices.exif)
+            return DetectorLoader(device, model, self.pictures.boxes, seed, self._choices.exif, self._team)
+        classes = self.pictures.classes
+        return ClassifierLoader(device, model, classes, seed, len(self._names), self._choices.exif, self._team)
 
     def _open_learner(self, device: Device, model: Model, recipe: Recipe, seed: int) -> Learner:
         heads = [layer.section for layer in model.native.layers if layer.head and layer.section]
-        shapes = [model.input_shape._replace(n=recipe.at_once, w=w, h=h) for w, h in self._loader.sizes()]
+        shapes = [model.input_shape._replace(n=len(self._share.pictures), w=w, h=h) for w, h in self._loader.sizes()]
         try:
             for shape in shapes:
                 model.lower(shape)
             most_boxes = heads[-1].integer("max", 200) if heads else 0
-            return Learner(model, device, shapes[-1], most_boxes, self._choices.half, seed)
+            return Learner(model, device, shapes[-1], most_boxes, self._choices.half, seed, self._team)
         except BaseException:
             self._loader.close()
             raise
 
     def run(self, on_step: Callable[[TrainingStep], object]) -> Path:
         """Train to the end, and give the final weights' path. An interruption saves, and is then raised."""
-        learner, parts = self.learner, self.learner.recipe.parts
-        with closing(self._loader), held_interruptions() as interrupted:
-            coming = self._load(learner.iteration, 0)
-            while learner.iteration < learner.recipe.iterations:
-                started, first, loss = time.perf_counter(), learner.iteration * parts, 0.0
-                for part in range(first, first + parts):
-                    learner.begin(*coming)
-                    coming = self._load(*divmod(part + 1, parts))  # While the device works on this part.
-                    loss += learner.finish()
-                if not math.isfinite(loss):
-                    raise self.keeper.diverged(f"the loss is {loss}")
-                learner.update()
-                stopping = interrupted.is_set()
-                step = self._account(loss, time.perf_counter() - started, stopping)
-                try:
-                    on_step(step)
-                except BaseException:  # Such as a closed pipe, or the caller's way to stop early.
-                    self.keeper.save(["last"])
-                    raise
-                if stopping:
-                    raise KeyboardInterrupt
+        # One Ctrl-C reaches a rank more than once. The launcher obeys a second.
+        with closing(self._loader), held_interruptions(for_good=self._team.size > 1) as interrupted:
+            try:
+                self._iterate(on_step, interrupted.is_set)
+            except (ImageError, RankError) as error:
+                raise self.keeper.with_whereabouts(error) from None
         return self._backups.path("final")
+
+    def _iterate(self, on_step: Callable[[TrainingStep], object], wishes_to_stop: Callable[[], bool]) -> None:
+        learner = self.learner
+        order = self._share.after(learner.iteration, -1)
+        coming = self._load(*next(order))
+        while learner.iteration < learner.recipe.iterations:
+            started = time.perf_counter()
+            for _ in self._share.parts:
+                learner.begin(*coming)
+                coming = self._load(*next(order))  # While the device works on this part.
+                learner.finish()
+            loss, stopping = learner.conclude(wishes_to_stop())
+            if not math.isfinite(loss):
+                raise self.keeper.diverged(f"the loss is {loss}")
+            learner.update()
+            step = self._account(loss, time.perf_counter() - started, stopping)
+            try:
+                on_step(step)
+            except BaseException:  # Such as a closed pipe, or the caller's way to stop early.
+                self.keeper.save(["last"])
+                raise
+            if stopping:
+                raise KeyboardInterrupt if self._team.size == 1 else StoppedTogether
 
     def _load(self, step: int, part: int) -> tuple[Shape, Array]:
         learner, (w, h) = self.learner, self._loader.size(step)
-        shape = learner.model.input_shape._replace(n=learner.recipe.at_once, w=w, h=h)
-        try:
-            truths = learner.attempt(lambda: self._loader.load(step, part, shape, learner.input))
-        except ImageError as error:
-            raise ImageError(f"{error}. {self.keeper.whereabouts}") from None
+        shape = learner.model.input_shape._replace(n=len(self._share.pictures), w=w, h=h)
+        truths = learner.attempt(lambda: self._loader.load(step, part, shape, learner.input))
         if self._choices.show_in and self._shown < _SHOWN_PICTURES:
             self._loader.show(step, part, shape, learner.input, truths, self._choices.show_in, self._names)
             self._shown += shape.n
@@ -170,6 +182,23 @@ class Session:
 
 def _warn(message: str) -> None:
     warnings.warn(message, DarkclWarning, stacklevel=4)
+
+
+def _start(model: Model, weights: StrPath | None, choices: Choices) -> tuple[bytes, dict[str, Array] | None, int]:
+    """The first weights, the state that goes with them, and the seed."""
+    given = None if weights is None else WeightsFile(weights)
+    state = state_beside(Path(weights)) if weights is not None and not choices.clear else None
+    seed = choices.seed if choices.seed is not None else int(state["seed"]) if state else 0
+    return starting_weights(model, given, choices.clear, seed), state, seed
+
+
+def _warn_if_uneven(recipe: Recipe, ranks: int) -> None:
+    sizes = [share_of(recipe.parts, recipe.at_once, rank, ranks).size for rank in range(ranks)]
+    if max(sizes) > _MOST_OVER_EVEN * recipe.batch / ranks:
+        _warn(
+            f"the ranks get from {min(sizes)} to {max(sizes)} pictures of a batch, and wait for the one with most. "
+            f"For even shares, make batch= a multiple of {ranks}, and subdivisions= a multiple or divisor of it."
+        )
 
 
 def _require_unfinished(model: Model, recipe: Recipe, weights: StrPath | None) -> None:

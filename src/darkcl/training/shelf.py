@@ -28,9 +28,19 @@ _PIXEL_BYTES = 4
 
 class Shelf:
     def __init__(
-        self, device: Device, pictures: Sequence[Path], channels: int, exif: bool, enough: int, at_once: int
+        self,
+        device: Device,
+        pictures: Sequence[Path],
+        channels: int,
+        exif: bool,
+        enough: int,
+        at_once: int,
+        ranks: int,
     ) -> None:
-        """A picture is shrunk while its shorter side stays `enough` pixels. A part needs up to `at_once` pictures."""
+        """A picture is shrunk while its shorter side stays `enough` pixels. A part needs up to `at_once` pictures.
+
+        The memory bound is shared by the device's `ranks`.
+        """
         self._device, self._pictures, self._channels, self._exif = device, pictures, channels, exif
         most = min(_MOST_BYTES, device.target.largest_buffer) // _PIXEL_BYTES
         sizes = np.array([stored_size(picture) for picture in pictures])
@@ -38,7 +48,7 @@ class Shelf:
         self._shrinks = np.array([_shrink(width, height, enough, most // at_once) for width, height in sizes.tolist()])
         self._areas = (-(-sizes // self._shrinks[:, None])).prod(axis=1)
 
-        bound = min(most, device.target.memory // _SHARE_OF_MEMORY // _PIXEL_BYTES)
+        bound = min(most, device.target.memory // _SHARE_OF_MEMORY // ranks // _PIXEL_BYTES)
         ends = self._areas.cumsum()
         passing = 0 if ends[-1] <= bound else int(np.sort(self._areas)[-at_once:].sum())
         self._kept = int(np.searchsorted(ends, bound - passing, side="right"))

@@ -13,12 +13,13 @@ from darkcl.formats.labels import Labels
 from darkcl.formats.options import Options
 from darkcl.formats.weights import Header, WeightsFile
 from darkcl.layers.model import Model
+from darkcl.ranks.team import Team
 
 _MOST_PROBLEMS_SHOWN = 20
 
 
-def starting_model(model: Model, given: WeightsFile | None, clear: bool, seed: int) -> Model:
-    """The model with a whole weights file: the given layers, and Darknet's random start for the rest."""
+def starting_weights(model: Model, given: WeightsFile | None, clear: bool, seed: int) -> bytes:
+    """A whole weights file: the given layers, and Darknet's random start for the rest."""
     blobs, header, loaded = model.native.blobs, Header(), 0
     if given:
         loaded = _numbers_in(given, model)
@@ -33,9 +34,7 @@ def starting_model(model: Model, given: WeightsFile | None, clear: bool, seed: i
             arrays.append(rng.uniform(-1, 1, blob.count) * (2 / blob.fan_in) ** 0.5)
         else:
             arrays.append(blob.read())
-    return Model(
-        model.sections, WeightsFile(b"".join([header.pack(), *(each.astype("<f4").tobytes() for each in arrays)]))
-    )
+    return b"".join([header.pack(), *(each.astype("<f4").tobytes() for each in arrays)])
 
 
 def _numbers_in(file: WeightsFile, model: Model) -> int:
@@ -63,11 +62,11 @@ class Pictures:
 
 
 def checked_pictures(
-    data: Options, model: Model, keys: list[str], on_progress: Callable[[int, int], None]
+    data: Options, model: Model, keys: list[str], on_progress: Callable[[int, int], None], team: Team
 ) -> tuple[list[str], list[Pictures]]:
     """The classes' names, and the pictures of these lists. Any error in them stops the run before it starts."""
     lists = [dataset.listed(data, key) for key in keys]
-    findings = checking.check(data.without(set(checking.LISTS).difference(keys)), model, on_progress)
+    findings = checking.check(data.without(set(checking.LISTS).difference(keys)), model, on_progress, team)
     command = f"`darkcl check {data.origin} {model.origin}`"
     if errors := findings.errors:
         count = f"{len(errors)} error{'s' * (len(errors) > 1)}"

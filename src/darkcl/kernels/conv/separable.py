@@ -46,12 +46,11 @@ class Separable(Variant[SeparableConv]):
 
 
 def offer(site: Site[SeparableConv], target: Target) -> Iterator[Variant[SeparableConv]]:
-    x, weights, out = site.inputs[0], site.inputs[3].shape, site.output.shape
+    x, weights = site.inputs[0], site.inputs[3].shape
     deep_width = vector_widths(target, x.shape.c, x)[0]
     small = x.shape.c <= _MOST_CHANNELS and weights.size <= _MOST_WEIGHTS
-    # Rows are its only parallel work.
-    busy = out.n * out.h >= target.compute_units // 2
-    if target.family == Family.CPU and small and busy and deep_width > 1 and slides(site.op.depthwise.window):
+    # The number of cores has no say, so that a rank with a few gives the same bits as a process with all.
+    if target.family == Family.CPU and small and deep_width > 1 and slides(site.op.depthwise.window):
         width = blockings(weights.n, target)[0].width
         vectors = 2 if weights.n > width else 1
         # Twenty sums need AVX-512's 32 registers.

@@ -1,4 +1,5 @@
-// A value is dropped by a hash of its place and the seed, so the backward pass finds the same ones with no mask.
+// A value is dropped by a hash of its place and its picture's seed. So the backward pass finds the same ones with no
+// mask, and it does not matter which rank has the picture.
 
 HELPER uint mixed(uint bits) {
     bits = (bits ^ bits >> 16) * 0x85ebca6bu;
@@ -7,11 +8,11 @@ HELPER uint mixed(uint bits) {
 }
 
 kernel void dropout(READS(x), READS(seed), WRITES_Y, const int salt, const int threshold, const float gain,
-                    const int rows, const int columns, const int channels) {
-    const uint key = mixed((uint)LOAD(seed, seed_offset) + ((uint)salt << 24));
+                    const int rows, const int height, const int columns, const int channels) {
     FOR_EACH(row, rows, column, columns, c, channels, 1) {
-        const int pixel = row * columns + column;
-        const uint bits = mixed(mixed((uint)(pixel * channels + c)) ^ key);
+        const int picture = row / height, pixel = row * columns + column;
+        const uint key = mixed((uint)LOAD(seed, AT(seed, picture, 0)) + ((uint)salt << 24));
+        const uint bits = mixed(mixed((uint)((pixel - picture * height * columns) * channels + c)) ^ key);
         const float value = LOAD(x, AT(x, pixel, c));
         STORE((int)(bits >> 8) < threshold ? 0.0f : value * gain, AT(y, pixel, c))
     }

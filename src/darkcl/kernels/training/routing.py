@@ -64,7 +64,7 @@ class Dropping(Variant[Dropout]):
         (x, seed), op, (n, h, w, c) = site.inputs, site.op, site.output.shape
         arguments: dict[str, Argument] = {
             **{"x": x, "seed": seed, "y": site.output, "salt": op.salt % 128, "threshold": op.threshold},
-            **{"gain": 1 / (1 - op.probability), "rows": n * h, "columns": w, "channels": c},
+            **{"gain": 1 / (1 - op.probability), "rows": n * h, "height": h, "columns": w, "channels": c},
         }
         return [launch("training/dropout", target, arguments, _items(site, 1, target))]
 

@@ -1,0 +1,130 @@
+"""Commands that ranks can share: joining the job, `-gpus`, and how a rank's failure ends it."""
+
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darkcl.cli.endings import INTERRUPTED, ending_for
+from darkcl.cli.grammar import Command, Invocation
+from darkcl.cli.terminal import complain, driver_warnings, tell
+from darkcl.ranks.launching import Launch, become_launcher, launched, take_saved_stdin
+from darkcl.ranks.seating import Seat, take_seats
+from darkcl.ranks.team import ALONE, RankError, StoppedTogether, Team
+from darkcl.ranks.witness import continue_in_child
+
+_TEAM = "darkcl.team"
+
+
+class TeamCommand(Command):
+    """It has -gpus, and its function gets a `team`. Its -i becomes this rank's device."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        about = "Share the work among these devices, such as 0,1. It needs MPI."
+        self.params.append(click.Option(["-gpus"], metavar="LIST", help=about, callback=_listed))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # From here on, whatever stops one rank must stop the others.
+        launch, invocation = launched(), ctx.ensure_object(Invocation)
+        ctx.meta[_TEAM] = invocation.lasting.enter_context(_joined(launch)) if launch else ALONE
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        options, team = ctx.params, ctx.meta[_TEAM]
+        listed = options.pop("gpus")
+        if listed and options["nogpu"]:
+            raise click.UsageError("-gpus and -nogpu cannot both be given", ctx)
+        if team.size > 1:
+            seats = take_seats(team, options["device"], listed, options["nogpu"])
+            _announce(seats)
+            options |= {"device": seats[team.rank].device, "nogpu": False}
+        elif len(listed) > 1:
+            become_launcher(len(listed), ctx.obj.arguments, reads_stdin=options.get("images") == ())
+        elif listed:
+            options["device"] = listed[0]
+        options["team"] = team
+        return super().invoke(ctx)
+
+
+def _listed(ctx: click.Context, flag: click.Parameter, text: str | None) -> list[str]:
+    devices = [] if text is None else [each.strip() for each in text.split(",")]
+    if not all(devices):
+        raise click.BadParameter(f"{text!r} is not a list of devices with commas between them, such as 0,1.")
+    return devices
+
+
+def _announce(seats: list[Seat]) -> None:
+    ranks = defaultdict(list)
+    for rank, seat in enumerate(seats):
+        ranks[seat].append(str(rank))
+    for seat, own in ranks.items():
+        tell(f"Rank{'s' * (len(own) > 1)} {', '.join(own)}: device {seat.device} of {seat.host}, {seat.name}")
+    if len({seat.kind for seat in seats}) > 1:
+        tell("darkcl: warning: CPUs and GPUs get equal shares, so the slowest sets the pace. See `darkcl devices`.")
+
+
+@contextmanager
+def _joined(launch: Launch) -> Iterator[Team]:
+    from darkcl.ranks.mpi import MpiTeam
+
+    title, stderr = f"rank {launch.rank} on {socket.gethostname()}", sys.stderr
+
+    def report(message: str) -> None:
+        complain(message, stderr)
+
+    continue_in_child(lambda how: report(f"{title} {how}"))
+    if launch.rank == 0:
+        take_saved_stdin()
+    with ExitStack() as undo:
+        team = MpiTeam(launch, report)
+        _interrupt_once()
+        if not team.leads:
+            nowhere = undo.enter_context(Path(os.devnull).open("w", errors="replace"))
+            undo.enter_context(redirect_stdout(nowhere))
+            undo.enter_context(redirect_stderr(nowhere))
+            undo.enter_context(driver_warnings(f"{title}: ", stderr))  # Rank 0 has all other warnings too.
+        status: int | str | None = None
+        try:
+            try:
+                yield team
+            except click.Abort as error:  # click's name for any KeyboardInterrupt.
+                if not isinstance(error.__cause__, StoppedTogether):
+                    raise
+                status = INTERRUPTED
+            except SystemExit as ending:
+                if isinstance(ending.__context__, BrokenPipeError):  # click's doing, in the middle of the work.
+                    raise ending.__context__ from None
+                status = ending.code
+            team.leave()
+        except BaseException as error:
+            team.watch.fail(_failure(error, title))
+    if status and team.leads:  # A launcher may kill rank 0 at once if another rank ends badly.
+        sys.exit(status)
+
+
+def _failure(error: BaseException, title: str) -> RankError:
+    if isinstance(error, RankError):
+        return error
+    status, message = ending_for(error) or (1, "".join(traceback.format_exception(error)))
+    return RankError(f"{title} was interrupted" if status == INTERRUPTED else f"{title}: {message}", status)
+
+
+def _interrupt_once() -> None:
+    """One Ctrl-C reaches a rank by several ways, and must not cut its tidying short."""
+
+    def interrupt(*_: object) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)

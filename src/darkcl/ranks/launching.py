@@ -1,0 +1,68 @@
+"""Start ranks on this machine, and tell whether this process is one."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from darkcl.errors import DarkclError
+from darkcl.ranks.library import INSTALL_MPI, library
+
+# What MPICH's and Intel's, Open MPI's and Slurm's launchers set. A Slurm script that is no job step has none.
+_VARIABLES = [
+    ("PMI_RANK", "PMI_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+]
+_SAVED_STDIN = "_DARKCL_SAVED_STDIN"
+# Open MPI would hold each rank to one core, and refuse more ranks than cores.
+_OPEN_MPI_FLAGS = ("--bind-to", "none", "--oversubscribe")
+
+
+class Launch(NamedTuple):
+    rank: int
+    size: int
+    variable: str  # The one that gives the size.
+
+
+def launched() -> Launch | None:
+    """None unless a launcher has started this process as one of several."""
+    for rank, size in _VARIABLES:
+        if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
+            launch = Launch(int(os.environ[rank]), int(os.environ[size]), size)
+            return launch if launch.size > 1 else None
+    return None
+
+
+def become_launcher(count: int, arguments: Sequence[str], reads_stdin: bool) -> NoReturn:
+    """mpiexec takes this process's place, and with it its signals and exit status."""
+    flags = _OPEN_MPI_FLAGS if library().get_vendor()[0] == "Open MPI" else ()
+    # mpi4py prefers this environment's library to the system's, so the launcher must too.
+    folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+    if not (launcher := shutil.which("mpiexec", path=os.pathsep.join(folders))):
+        raise DarkclError(f"-gpus needs an MPI library's `mpiexec`, and none is on the PATH. {INSTALL_MPI}")
+    if reads_stdin and sys.stdin:  # MPICH's launcher gives up on more than 64 KiB of it.
+        with tempfile.NamedTemporaryFile(prefix="darkcl-", delete=False) as saved:
+            shutil.copyfileobj(sys.stdin.buffer, saved)
+        os.environ[_SAVED_STDIN] = saved.name
+    _read_stdin_from(os.devnull)
+    sys.stdout.flush()
+    ranks = "-host", f"localhost:{count}", "-n", str(count)
+    os.execv(launcher, [launcher, *flags, *ranks, sys.executable, "-P", "-m", "darkcl", *arguments])
+
+
+def take_saved_stdin() -> None:
+    if saved := os.environ.pop(_SAVED_STDIN, None):
+        _read_stdin_from(saved)
+        Path(saved).unlink()
+
+
+def _read_stdin_from(path: str) -> None:
+    if (descriptor := os.open(path, os.O_RDONLY)) != 0:
+        os.dup2(descriptor, 0)
+        os.close(descriptor)
+    os.set_inheritable(0, True)

@@ -1,0 +1,84 @@
+"""The processes that share a job. Every rank calls these methods in the same order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from darkcl.errors import DarkclError, UsageError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_NOTHING: Any = object()
+
+
+class RankError(DarkclError):
+    """Another rank has failed. The message names it."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class StoppedTogether(KeyboardInterrupt):
+    """Every rank raises it at the same place, so none is left waiting."""
+
+
+class Team:
+    """This class is a team of one, which needs no MPI."""
+
+    rank = 0
+    hosts: Sequence[str] = ("",)  # By rank.
+    sharing_device = 1  # How many ranks use this one's device.
+
+    @property
+    def size(self) -> int:
+        return len(self.hosts)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def title(self, rank: int) -> str:
+        return f"rank {rank} on {self.hosts[rank]}"
+
+    def from_leader(self, make: Callable[[], T]) -> T:
+        """Only rank 0 calls `make`."""
+        return make()
+
+    def from_all(self, value: T) -> list[T]:
+        return [value]
+
+    def to_leader(self, value: T) -> list[T]:
+        """The other ranks get an empty list."""
+        return [value]
+
+    def add_up(self, values: NDArray[Any]) -> None:
+        """Every rank's array becomes the sum of them all."""
+
+    def require_same(self, what: str, value: object) -> None:
+        for rank, other in enumerate(values := self.from_all(value)):
+            if other != values[0]:
+                raise UsageError(
+                    f"the ranks disagree on {what}: {self.title(0)} has {values[0]}, and {self.title(rank)} has "
+                    f"{other}. Every host needs the same files at the same paths."
+                )
+
+    def spread(self, items: Sequence[T], work: Callable[[Sequence[T]], Iterator[R]], at_once: int) -> Iterator[R]:
+        """The ranks take items in turn, and rank 0 gets all the results in order. The others get none.
+
+        `work` gives one result for each item. Ranks hand in `at_once` results at a time.
+        """
+        if self.size == 1:
+            yield from work(items)
+            return
+        results = work(items[self.rank :: self.size])
+        for _ in range(0, len(items), self.size * at_once):
+            by_rank = self.to_leader(list(islice(results, at_once)))
+            in_order = chain.from_iterable(zip_longest(*by_rank, fillvalue=_NOTHING))
+            yield from (result for result in in_order if result is not _NOTHING)
+
+
+ALONE = Team()
