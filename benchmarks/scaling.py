@@ -4,7 +4,7 @@
     python benchmarks/scaling.py gpu 1 2           # The ranks take the GPUs in turn.
     python benchmarks/scaling.py sums 2 8 16       # MPI's sum of the gradients alone.
 
-The pictures are BCCD's, at 640x480 or less. Linux only.
+The pictures are BCCD's, at 640x480. Linux only.
 """
 
 import argparse
@@ -80,9 +80,8 @@ def compare(options, folder: Path) -> None:
         boxes = sum(len(frame["objects"]) for frame in json.loads(results[0][2]))
         print(f"Detection with {NETS['fastest'].title}: {options.pictures} pictures, {boxes} boxes")
         for ranks, (rate, seconds, written) in zip(options.ranks, results, strict=True):
-            print(
-                f"{row(ranks, rate, seconds, results[0])}, {'the same' if written == results[0][2] else 'OTHER'} JSON"
-            )
+            verdict = "the same" if written == results[0][2] else "OTHER"
+            print(f"{row(ranks, rate, seconds, results[0])}, {verdict} JSON")
 
 
 def row(ranks: int, rate: float, seconds: float, first: tuple) -> str:

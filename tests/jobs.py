@@ -16,7 +16,8 @@ from commands import Done
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))
 DARKCL = sys.executable, "-m", "darkcl"
-HUNG = 300  # Seconds. Only a job that hangs takes so long.
+HUNG = 120  # Seconds. Only a job that hangs takes so long.
+_OPEN_MPI = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
 
 needs_mpi = pytest.mark.skipif(
     not (MPIEXEC and find_spec("mpi4py") and sys.platform == "linux"), reason="this needs mpi4py and mpiexec, on Linux"
@@ -30,7 +31,9 @@ def on_ranks(count, *arguments):
 @contextmanager
 def started(command, cwd, stdin=subprocess.DEVNULL, **env):
     pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(list(map(str, command)), cwd=cwd, env=os.environ | env, text=True, **pipes) as job:
+    with subprocess.Popen(
+        list(map(str, command)), cwd=cwd, env=os.environ | _OPEN_MPI | env, text=True, **pipes
+    ) as job:
         try:
             yield job
         finally:

@@ -16,6 +16,7 @@ from darkcl.evaluation.dataset import Sample
 from darkcl.evaluation.precision import Tally
 from darkcl.formats.labels import Labels, format_labels
 from darkcl.formats.weights import Header
+from darkcl.vision.images import to_pixels
 
 A, B, C, NOWHERE = ([x, 0.5, 0.1, 0.1] for x in (0.1, 0.3, 0.5, 0.9))
 

@@ -114,7 +114,7 @@ def _joined(launch: Launch) -> Iterator[Team]:
 def _failure(error: BaseException, title: str) -> RankError:
     if isinstance(error, RankError):
         return error
-    status, message = ending_for(error) or (1, "".join(traceback.format_exception(error)))
+    status, message = ending_for(error) or (1, "".join(traceback.format_exception(error)).rstrip())
     return RankError(f"{title} was interrupted" if status == INTERRUPTED else f"{title}: {message}", status)
 
 

@@ -1,5 +1,7 @@
 """End the job when any rank fails or falls silent, whatever the others are waiting for."""
 
+import faulthandler
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +13,7 @@ _TICK = 0.1  # Seconds. Time is counted in ticks, so that a job that is suspende
 _TICKS_IN_A_BEAT = 5
 _SECONDS_TO_TIDY = 3  # For rank 0 to close its files and report, before the job is ended without that.
 _SECONDS_FOR_OUTPUT = 0.3  # A launcher drops what it has not yet passed on when a job is aborted.
+_SECONDS_TO_ABORT = 3
 _BEAT, _FAILURE = 1, 2
 
 
@@ -43,6 +46,8 @@ class Watch:
 
     def _abort(self, failure: RankError) -> NoReturn:
         with self._ending:
+            # MPI_Abort waits for the launcher, which may be out of reach. This timer needs no Python to fire.
+            faulthandler.dump_traceback_later(_SECONDS_TO_ABORT, exit=True, file=os.open(os.devnull, os.O_WRONLY))
             try:
                 if str(failure):
                     self._complain(str(failure))
