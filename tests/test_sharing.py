@@ -1,5 +1,7 @@
 """How work is divided among ranks, and what needs no MPI."""
 
+import os
+import subprocess
 import sys
 from dataclasses import replace
 from itertools import islice, product
@@ -79,6 +81,21 @@ def test_a_hosts_ranks_go_round_its_devices(monkeypatch, wanted, listed, expecte
 def test_which_processes_are_ranks(monkeypatch, variables, size):
     monkeypatch.setattr("os.environ", variables)
     assert getattr(launching.launched(), "size", None) == size
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_drivers_that_a_launcher_cut_off_the_list_are_found_again():
+    show = "import os, darkcl.device.driver_list as m; m.mend_driver_list(); print(os.environ['OCL_ICD_FILENAMES'])"
+    launcher = f"""
+import ctypes, subprocess, sys
+libc = ctypes.CDLL(None)
+libc.getenv.restype = ctypes.c_void_p
+libc.strtok(ctypes.c_void_p(libc.getenv(b"OCL_ICD_FILENAMES")), b":"), libc.strtok(None, b":")
+subprocess.run(["sh", "-c", 'echo $OCL_ICD_FILENAMES; "$@"; true', "sh", sys.executable, "-c", {show!r}])
+"""
+    env = os.environ | {"OCL_ICD_FILENAMES": "a.so:b.so:/c d.so"}
+    done = subprocess.run([sys.executable, "-c", launcher], env=env, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["a.so", "a.so:b.so:/c d.so"], done.stderr
 
 
 def test_one_device_needs_no_mpi(tmp_path):

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from darkcl.device.driver_list import mend_driver_list
 from darkcl.device.foreign_caches import pocl_settings
 from darkcl.device.target import MIB, Family, Quirk, Target
 from darkcl.errors import DeviceError
@@ -48,6 +49,7 @@ def require_same_process() -> None:
 def find_platforms() -> list[Platform]:
     """Every driver that the loader lists, with or without devices."""
     require_same_process()
+    mend_driver_list()
     with _listing, pocl_settings():
         return _list_platforms()
 

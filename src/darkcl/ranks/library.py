@@ -1,5 +1,6 @@
 """Load mpi4py, or say what to install."""
 
+import os
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -14,6 +15,8 @@ INSTALL_MPI = "Install one with `pip install mpich`, or load your cluster's."
 def library() -> Any:
     """The module `mpi4py.MPI`, not yet initialized."""
     require("mpi4py", "work on several devices", "darkcl[mpi]")
+    # Else MPI's look at the machine starts the OpenCL drivers, before we have told them how many cores to take.
+    os.environ.setdefault("HWLOC_COMPONENTS", "-opencl")
     # It must not finalize at exit: after a failure, that would wait for ranks that are waiting for this one.
     import_module("mpi4py").rc(initialize=False, finalize=False)
     try:
