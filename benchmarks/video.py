@@ -62,7 +62,7 @@ def stages_alone(net: darkcl.Network, video: Path, thresh: float) -> dict[str, t
     count = source.length
     with closing(source.shots()) as decoded:
         shots = list(itertools.islice(decoded, LOOP))
-    detector = Detector(net, net._request(thresh, 0.45, 0.5, None), patient=True)
+    detector = Detector(net, patient=True, thresh=thresh)
     found = [detector([shot.pixels])[0] for shot in shots]
     pictures = [shots[index % LOOP].pixels for index in range(count)]
     recording = Recording(str(video.with_stem("alone")), source)

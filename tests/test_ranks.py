@@ -201,8 +201,14 @@ def test_bulk_work_gives_the_output_of_one_process(many, arguments, files):
     assert outcome(finished(on_ranks(2, "detector", *arguments), many), many, *files) == alone
 
 
-def test_a_gpus_batches_are_the_same_on_three_ranks(gpu, many):
-    arguments, file = ["detector", "valid", *MODEL], "results/coco_results.json"
+@pytest.mark.parametrize(
+    ("arguments", "file"),
+    [
+        (["detector", "valid", *MODEL], "results/coco_results.json"),
+        (["detect", *MODEL[1:], "valid.txt", "-thresh", 0.7, "-out", "o.json"], "o.json"),
+    ],
+)
+def test_a_gpus_batches_are_the_same_on_three_ranks(gpu, many, arguments, file):
     alone = outcome(command(*arguments, cwd=many), many, file)
     assert outcome(finished(on_ranks(3, *arguments), many), many, file) == alone
 

@@ -145,7 +145,7 @@ def test_a_gpu_takes_frames_in_batches_and_loses_none_before_a_failure(gpu, dete
         yield from (Shot(None, each) for each in pictures)
         raise darkcl.FormatError("cut short")
 
-    batching = Detector(net, net._request(0.6, 0.45, 0.5, None), patient=True)
+    batching = Detector(net, patient=True, thresh=0.6)
     results = detected(shots(), False, batching)
     assert batching.at_once > 1
     for picture, seen in zip(pictures, results, strict=False):

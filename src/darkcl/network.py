@@ -109,6 +109,7 @@ class Network:
 
     def __init__(self, runner: Runner, shape: Shape, names: Sequence[str]) -> None:
         self._runner, self._shape, self._names = runner, shape, names
+        self._batch: int | None = None  # How many pictures of a list run at once, whatever its length.
 
     @property
     def names(self) -> list[str]:
@@ -168,7 +169,12 @@ class Network:
             letterbox: Keep the picture's proportions, with a grey border. The default follows the cfg and dialect.
             exif: Turn a photo the way that its camera says.
         """
-        request = self._request(thresh, nms, hier, letterbox)
+        if not self._runner.model.native.heads:
+            raise UsageError(f"{self._runner.model.origin} has no detection layer; it may be a classifier")
+        for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
+            if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
+                raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
+        request = Request(self._mode(letterbox, "stretch"), thresh, nms, hier, self._names)
         found = self._each(image, exif, lambda shape, batches: detect(self._runner, shape, batches, request))
         return with_pictures(found, image, exif)
 
@@ -249,20 +255,18 @@ class Network:
     def _prepare(self) -> None:
         """Compile, plan and upload now, not at the first picture."""
         kind = DetectionPass if self._runner.model.native.heads else ClassificationPass
-        self._runner.attempt(lambda: self._runner.prepared(kind, self._shape))
+        self._runner.attempt(lambda: self._runner.prepared(kind, self._shape._replace(n=self._batch or 1)))
 
-    def _request(self, thresh: float, nms: float, hier: float, letterbox: bool | None) -> Request:
-        if not self._runner.model.native.heads:
-            raise UsageError(f"{self._runner.model.origin} has no detection layer; it may be a classifier")
-        for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
-            if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
-                raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
-        return Request(self._mode(letterbox, "stretch"), thresh, nms, hier, self._names)
-
-    def _batch_shape(self, most: int) -> Shape:
+    def _batch_size(self, most: int = _GPU_BATCH) -> int:
         """Only a GPU gains from several pictures at once."""
         wanted = most if self._runner.device.target.family == Family.GPU else 1
-        return self._shape._replace(n=self._runner.largest_batch(self._shape._replace(n=wanted)))
+        return self._runner.largest_batch(self._shape._replace(n=wanted))
+
+    def _in_batches_of(self, count: int) -> "Network":
+        """This network with one plan for every list. A batch's size can change the last bits of its results."""
+        same = Network(self._runner, self._shape, self._names)
+        same._batch = self._batch_size(count)
+        return same
 
     def _mode(self, letterbox: bool | None, otherwise: Mode) -> Mode:
         return "letterbox" if (self._runner.model.letterbox if letterbox is None else letterbox) else otherwise
@@ -274,7 +278,8 @@ class Network:
             (result,) = run(self._shape, [[to_pixels(image, self._shape.c, exif)]])
             return result
         # A power of two, so that lists of many lengths share few plans.
-        shape = self._batch_shape(min(_GPU_BATCH, 1 << max(0, len(image) - 1).bit_length()))
+        count = self._batch or self._batch_size(min(_GPU_BATCH, 1 << max(0, len(image) - 1).bit_length()))
+        shape = self._shape._replace(n=count)
         decoded = self._decoded(image, exif, 2 * shape.n)
         return list(run(shape, iter(lambda: list(islice(decoded, shape.n)), [])))
 

@@ -46,7 +46,7 @@ def classify(cfg: str, weights: str, names: str | None, top: int, loading: dict[
 
 def _classify_all(net: Network, top: int, images: tuple[str, ...], letter_box: bool, no_exif: bool, team: Team) -> None:
     feed, dialect = Feed(images, net, not no_exif, team), net._runner.model.dialect
-    for name, best, seconds, _ in feed.each(lambda pixels: net.classify(pixels, top, letterbox=letter_box or None)):
+    for name, best, seconds, _ in feed.each(lambda net, batch: net.classify(batch, top, letterbox=letter_box or None)):
         timing = timing_line(name, seconds, dialect)
         print(timing, file=sys.stderr if dialect == "pjreddie" else sys.stdout)
         print("\n".join(class_lines(best, dialect, net._runner.model.native.tree, net._names)), flush=True)

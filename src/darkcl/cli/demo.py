@@ -101,9 +101,8 @@ def demo(
         outputs["out_filename"], outputs["json_file_output"], outputs["prefix"], [data, cfg, weights, names, video]
     )
     net = load(cfg, weights, names, **loading)
-    request = net._request(thresh, nms, hier, letter_box or None)
     source = Source(camera if video is None else video)
-    detector = Detector(net, request, patient=not source.live)
+    detector = Detector(net, not source.live, thresh=thresh, nms=nms, hier=hier, letterbox=letter_box or None)
     detector([np.zeros((1, 1, 3), np.uint8)])  # Compiling is no part of the frame rate.
     net.reset()
 

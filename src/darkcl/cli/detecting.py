@@ -115,7 +115,7 @@ def _detect_all(
     if resume and not json_path:
         raise UsageError("-resume needs -out FILE.json, which is where a run keeps its place")
     feed, earlier = Feed(images, net, not no_exif, team, own_output=picture_path), Earlier()
-    results = feed.each(lambda pixels: net.detect(pixels, thresh, nms, hier=hier, letterbox=letter_box or None))
+    results = feed.each(lambda net, batch: net.detect(batch, thresh, nms, hier=hier, letterbox=letter_box or None))
     if not team.leads:
         list(results)
         return

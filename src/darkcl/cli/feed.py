@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from darkcl.cli.terminal import complain, progress
 from darkcl.errors import DarkclError, FormatError, ImageError, UsageError
-from darkcl.evaluation.batches import PICTURES_AT_ONCE, decoded, require_separable
+from darkcl.evaluation import batches
 from darkcl.formats.data import read_list
 from darkcl.formats.text import MIB, decode_lines, same_file, unquoted
 from darkcl.network import Network
@@ -23,11 +23,13 @@ from darkcl.vision.images import Pixels, pictures_in, to_pixels
 
 T = TypeVar("T")
 
-Decoded = Iterator[tuple[str, Pixels | ImageError]]
+Run = Callable[[Network, list[Pixels]], list[T]]
+Timed = tuple[T, float, Pixels | None]
 
 PROMPT = "Enter Image Path: "
 
 _LONGEST_LIST = 512 * MIB
+_WORTH_BATCHES = 64  # Pictures. A GPU may need more kernels for a batch.
 
 
 class Done(NamedTuple, Generic[T]):
@@ -42,15 +44,14 @@ class Feed:
 
     def __init__(self, arguments: Sequence[str], net: Network, exif: bool, team: Team, own_output: str = "") -> None:
         """A folder's pictures do not include `own_output`, which an earlier run may have left there."""
-        require_separable(net, team)
         self._net, self._exif, self._team, self._on_stdin = net, exif, team, not arguments
         self.names = _named(arguments, own_output) if team.leads else []
         if team.leads and self._on_stdin and sys.stdin is None:
             raise UsageError("name a picture or a folder, or give paths on stdin")
         self.failures = 0
-        self._is_streaming = self._on_stdin
+        self._is_streaming, self._listed = self._on_stdin, len(self.names)
         self._workers = min(8, os.cpu_count() or 1)
-        self._queue: Queue[tuple[str, Future[Pixels]] | Exception | None] = Queue(2 * self._workers)
+        self._queue: Queue[tuple[str, Future[Pixels | ImageError]] | Exception | None] = Queue(2 * self._workers)
         if team.size > 1:
             self.read_all()
 
@@ -72,21 +73,25 @@ class Feed:
     def pixels_of(self, done: Done[T]) -> Pixels:
         return to_pixels(done.name, self._net._shape.c, self._exif) if done.pixels is None else done.pixels
 
-    def each(self, run: Callable[[Pixels], T]) -> Iterator[Done[T]]:
+    def each(self, run: Run[T]) -> Iterator[Done[T]]:
         """In order, and only on rank 0."""
+        # Paths on stdin run one by one in one process, and so on ranks too.
+        size = self._team.from_leader(lambda: self._net._batch_size() if self._listed >= _WORTH_BATCHES else 1)
+        timed = self._timed(self._net._in_batches_of(size), run)
         if self._is_streaming:
-            outcomes = self._run(self._streamed(), run)
+            outcomes = self._streamed(timed)
         else:
             names = self._team.from_leader(lambda: self.names)
-            outcomes = self._team.spread(names, lambda own: self._run(self._listed(own), run), PICTURES_AT_ONCE)
+            results = batches.outcomes(self._net, names, size, timed, self._exif, self._team)
+            outcomes = ((name, outcome) for outcome, name in zip(results, names, strict=False))
         many = len(self.names) > 1 or (self._is_streaming and not (sys.stdin.isatty() or sys.stdout.isatty()))
         with progress("Pictures", len(self.names) or None) if many else nullcontext() as show:
             self._prompt()
-            for count, outcome in enumerate(outcomes, 1):
+            for count, (name, outcome) in enumerate(outcomes, 1):
                 if isinstance(outcome, ImageError):
                     self.fail(outcome)
                 else:
-                    yield outcome
+                    yield Done(name, *outcome)
                 if show:
                     show(count)
                 self._prompt()
@@ -95,35 +100,31 @@ class Feed:
         if self._on_stdin:
             print(PROMPT, end="", flush=True)
 
-    def _run(self, pictures: Decoded, run: Callable[[Pixels], T]) -> Iterator[Done[T] | ImageError]:
-        prepare = cache(self._net._prepare)  # Compiling and planning are no part of a picture's time.
-        for name, pixels in pictures:
-            if isinstance(pixels, ImageError):
-                yield pixels
-                continue
+    def _timed(self, net: Network, run: Run[T]) -> Callable[[list[Pixels]], list[Timed[T]]]:
+        prepare = cache(net._prepare)  # Compiling and planning are no part of a picture's time.
+
+        def timed(batch: list[Pixels]) -> list[Timed[T]]:
             prepare()
-            start, result = time.perf_counter(), run(pixels)
-            yield Done(name, result, time.perf_counter() - start, pixels if self._team.size == 1 else None)
+            start, results = time.perf_counter(), run(net, batch)
+            seconds, is_alone = (time.perf_counter() - start) / len(batch), self._team.size == 1
+            return [(each, seconds, pixels if is_alone else None) for each, pixels in zip(results, batch, strict=True)]
 
-    def _listed(self, names: Sequence[str]) -> Decoded:
-        return zip(names, decoded(names, self._net._shape.c, self._exif, self._workers), strict=True)
+        return timed
 
-    def _streamed(self) -> Decoded:
+    def _streamed(self, run: Callable[[list[Pixels]], list[T]]) -> Iterator[tuple[str, T | ImageError]]:
         # A thread reads stdin, so that a program which waits for each answer gets it.
         threading.Thread(target=self._fill, daemon=True).start()
         while item := self._queue.get():
             if isinstance(item, Exception):
                 raise item
-            try:
-                yield item[0], item[1].result()
-            except ImageError as error:
-                yield item[0], error
+            name, pixels = item[0], item[1].result()
+            yield name, pixels if isinstance(pixels, ImageError) else run([pixels])[0]
 
     def _fill(self) -> None:
         try:
             with ThreadPoolExecutor(self._workers) as threads:
                 for name in _names_on_stdin():
-                    self._queue.put((name, threads.submit(to_pixels, name, self._net._shape.c, self._exif)))
+                    self._queue.put((name, threads.submit(batches.decoded, name, self._net._shape.c, self._exif)))
         except Exception as error:
             self._queue.put(error)
         else:

@@ -1,7 +1,6 @@
 """Results in the forms that other programs already parse from Darknet."""
 
 import json
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +20,8 @@ from darkcl.layers.builder import Dialect
 from darkcl.vision.drawing import by_box
 from darkcl.vision.results import Classification, Detections
 
+_BOX = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})"
+
 
 def timing_line(name: str, seconds: float, dialect: Dialect = "alexeyab") -> str:
     took = f"{seconds:f} seconds" if dialect == "pjreddie" else f"{seconds * 1e3:f} milli-seconds"
@@ -39,32 +40,36 @@ def class_lines(best: Classification, dialect: Dialect, tree: Tree | None, names
 
 
 def detection_lines(found: Detections, with_boxes: bool, dialect: Dialect = "alexeyab") -> Iterator[str]:
-    corners, boxes = found.xyxy, _in_darknets_order(found, by_box(found))
+    corners, boxes = found.xyxy[:, :2], _in_darknets_order(found, by_box(found))
     if dialect == "alexeyab":  # From left to right, each box's best class first.
         boxes = [[min(entries), *(index for index in entries if index != min(entries))] for entries in boxes]
-        boxes.sort(key=lambda entries: corners[entries[0], 0])
+        lefts = corners[:, 0].tolist()
+        boxes.sort(key=lambda entries: lefts[entries[0]])
+    pixels = np.hstack([corners, found.relative[:, 2:] * np.array(found.image_size, np.float32)])
+    rounded = np.copysign(np.floor(abs(pixels) + 0.5), pixels).tolist()  # As C's round does.
+    percents = (found.confidence * 100).tolist()
     for entries in boxes:
-        pixels = [*corners[entries[0], :2], *found.relative[entries[0], 2:] * np.array(found.image_size, np.float32)]
-        rounded = [math.copysign(np.floor(abs(value) + 0.5), value) for value in pixels]  # As C's round does.
-        box = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})".format(*rounded)
+        box = _BOX.format(*rounded[entries[0]]) if with_boxes else ""
         for index in entries:
-            yield f"{printable(found.names[index])}: {found.confidence[index] * 100:.0f}%{box * with_boxes}"
+            yield f"{printable(found.names[index])}: {percents[index]:.0f}%{box}"
 
 
 def _in_darknets_order(found: Detections, boxes: Iterable[list[int]]) -> list[list[int]]:
     """As its suppression leaves them, having sorted by each class in turn. Each box's entries come by class id."""
-    by_class = [sorted(entries, key=lambda index: found.class_id[index]) for entries in boxes]
-    return sorted(by_class, key=lambda entries: (-found.class_id[entries[-1]], -found.confidence[entries[-1]]))
+    class_ids, confidences = found.class_id.tolist(), found.confidence.tolist()
+    by_class = [sorted(entries, key=class_ids.__getitem__) for entries in boxes]
+    return sorted(by_class, key=lambda entries: (-class_ids[entries[-1]], -confidences[entries[-1]]))
 
 
 def frame_json(found: Detections, frame_id: int, filename: str | None) -> str:
-    objects = []
+    objects, boxes = [], np.nan_to_num(found.relative).tolist()
+    class_ids, confidences = found.class_id.tolist(), found.confidence.tolist()
     for index in chain.from_iterable(_in_darknets_order(found, by_box(found))):
-        x, y, w, h = np.nan_to_num(found.relative[index])
+        x, y, w, h = boxes[index]
         objects.append(
-            f'  {{"class_id":{found.class_id[index]}, "name":{json.dumps(found.names[index])}, "relative_coordinates":'
+            f'  {{"class_id":{class_ids[index]}, "name":{json.dumps(found.names[index])}, "relative_coordinates":'
             f'{{"center_x":{x:f}, "center_y":{y:f}, "width":{w:f}, "height":{h:f}}}, '
-            f'"confidence":{found.confidence[index]:f}}}'
+            f'"confidence":{confidences[index]:f}}}'
         )
     named = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
     return f'{{\n "frame_id":{frame_id}, \n{named} "objects": [ \n' + ", \n".join(objects) + "\n ] \n}"

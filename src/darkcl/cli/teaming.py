@@ -86,45 +86,40 @@ def _joined(launch: Launch) -> Iterator[Team]:
         take_saved_stdin()
     with ExitStack() as undo:
         team = MpiTeam(launch, report)
-        _interrupt_once()
+        for number in (signal.SIGINT, signal.SIGTERM):  # An exception could leave the others half way through MPI.
+            signal.signal(number, lambda *_: team.fail(RankError(f"{title} was interrupted", INTERRUPTED)))
         if not team.leads:
             nowhere = undo.enter_context(Path(os.devnull).open("w", errors="replace"))
             undo.enter_context(redirect_stdout(nowhere))
             undo.enter_context(redirect_stderr(nowhere))
             undo.enter_context(driver_warnings(f"{title}: ", stderr))  # Rank 0 has all other warnings too.
-        status: int | str | None = None
+        status: int | None = 0
         try:
-            try:
-                yield team
-            except click.Abort as error:  # click's name for any KeyboardInterrupt.
-                if not isinstance(error.__cause__, StoppedTogether):
-                    raise
-                status = INTERRUPTED
-            except SystemExit as ending:
-                if isinstance(ending.__context__, BrokenPipeError):  # click's doing, in the middle of the work.
-                    raise ending.__context__ from None
-                status = ending.code
-            team.leave()
+            yield team
         except BaseException as error:
-            team.watch.fail(_failure(error, title))
-    if status and team.leads:  # A launcher may kill rank 0 at once if another rank ends badly.
+            if (status := _orderly_status(error)) is None:
+                team.fail(_failure(error, title))
+        failure = team.leave()
+    if not team.leads:  # A launcher may kill rank 0 at once if another rank ends badly.
+        return
+    if failure:
+        report(str(failure))
+    if status := failure.status if failure else status:
         sys.exit(status)
+
+
+def _orderly_status(error: BaseException) -> int | None:
+    """None unless it is raised only once the shared work is over."""
+    if isinstance(error.__cause__, StoppedTogether):  # Inside click's Abort.
+        return INTERRUPTED
+    # click exits when a pipe breaks, which may be at any time.
+    if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
+        return int(error.code or 0)
+    return None
 
 
 def _failure(error: BaseException, title: str) -> RankError:
     if isinstance(error, RankError):
         return error
     status, message = ending_for(error) or (1, "".join(traceback.format_exception(error)).rstrip())
-    return RankError(f"{title} was interrupted" if status == INTERRUPTED else f"{title}: {message}", status)
-
-
-def _interrupt_once() -> None:
-    """One Ctrl-C reaches a rank by several ways, and must not cut its tidying short."""
-
-    def interrupt(*_: object) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
+    return RankError(f"{title}: {message}", status)

@@ -4,14 +4,16 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from darkcl.errors import DarkclError, UsageError
 from darkcl.ranks.launching import Launch
 from darkcl.ranks.library import library
-from darkcl.ranks.team import Team
+from darkcl.ranks.team import RankError, Team
 from darkcl.ranks.watch import Watch
 
 T = TypeVar("T")
@@ -37,12 +39,21 @@ class MpiTeam(Team):
         if not allows_threads:
             raise DarkclError(f"this build of {vendor} lacks MPI_THREAD_MULTIPLE, which darkcl needs")
         self.rank, self.hosts = self._comm.rank, self._comm.allgather(socket.gethostname())
-        self.watch = Watch(self, self._comm.Dup(), int(patience), complain)
+        self._watch = Watch(self, self._comm.Dup(), int(patience), complain)
+        self._agreed: RankError | None = None  # The failure that all the ranks know of.
 
-    def leave(self) -> None:
-        self._meet()
-        self.watch.close()
+    def fail(self, failure: RankError) -> None:
+        """Every rank raises it at their next meeting. If that is not soon, the job is aborted."""
+        if not (self._agreed or self._watch.pending):
+            self._watch.pending = failure
+
+    def leave(self) -> RankError | None:
+        """Wait for the others, and give the failure that has ended the job, if any."""
+        with suppress(RankError):
+            self._meet()
+        self._watch.close()
         self._mpi.Finalize()
+        return self._agreed
 
     def from_leader(self, make: Callable[[], T]) -> T:
         value = make() if self.leads else None
@@ -62,10 +73,23 @@ class MpiTeam(Team):
         self._meet()
         self._comm.Allreduce(self._mpi.IN_PLACE, values)
 
+    def require_no_failure(self) -> None:
+        if failure := self._agreed or self._watch.fatal or self._watch.pending:
+            raise failure
+
     def _meet(self) -> None:
-        """MPI's own wait would spin on a core that a CPU device needs, and be deaf to Ctrl-C and to failures."""
-        meeting, started = self._comm.Ibarrier(), time.perf_counter()
-        while not meeting.Test():
-            if self.watch.failure:
-                raise self.watch.failure
+        """Before each exchange, so that none begins that a failed rank would not finish."""
+        if ended := self._agreed or self._watch.fatal:
+            raise ended
+        own = self._watch.pending
+        failed = np.array([bool(own)], np.int32)
+        meeting, started = self._comm.Iallreduce(self._mpi.IN_PLACE, failed), time.perf_counter()
+        self._unfinished = meeting, failed  # MPI may write there for as long as this process lives.
+        while not meeting.Test():  # MPI's own wait would spin on a core that a CPU device needs.
+            if self._watch.fatal:
+                raise self._watch.fatal
             time.sleep(min((time.perf_counter() - started) / 50, _LONGEST_NAP))
+        if failed[0]:
+            self._agreed = first = next(filter(None, self._comm.allgather(own)))
+            self._watch.pending = None
+            raise first

@@ -15,7 +15,7 @@ _NOTHING: Any = object()
 
 
 class RankError(DarkclError):
-    """Another rank has failed. The message names it."""
+    """A rank has failed. The message names it."""
 
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
@@ -58,6 +58,9 @@ class Team:
     def add_up(self, values: NDArray[Any]) -> None:
         """Every rank's array becomes the sum of them all."""
 
+    def require_no_failure(self) -> None:
+        """Raises any RankError that this rank knows of. Long work between two exchanges calls it."""
+
     def require_same(self, what: str, value: object) -> None:
         for rank, other in enumerate(values := self.from_all(value)):
             if other != values[0]:
@@ -76,8 +79,11 @@ class Team:
             return
         results = work(items[self.rank :: self.size])
         for _ in range(0, len(items), self.size * at_once):
-            by_rank = self.to_leader(list(islice(results, at_once)))
-            in_order = chain.from_iterable(zip_longest(*by_rank, fillvalue=_NOTHING))
+            own = []
+            for result in islice(results, at_once):
+                self.require_no_failure()
+                own.append(result)
+            in_order = chain.from_iterable(zip_longest(*self.to_leader(own), fillvalue=_NOTHING))
             yield from (result for result in in_order if result is not _NOTHING)
 
 

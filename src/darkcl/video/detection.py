@@ -5,19 +5,19 @@ import os
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from darkcl.errors import UsageError
 from darkcl.extras import require
 from darkcl.formats.text import StrPath
-from darkcl.inference.detection import Request, detect
 from darkcl.network import Network
 from darkcl.video.shots import Shot
 from darkcl.video.stages import Items, batched, threaded
 from darkcl.vision.images import Picture, Pixels, to_pixels
-from darkcl.vision.results import Detections, with_pictures
+from darkcl.vision.results import Detections
 
 _FRAMES_AT_ONCE = 4  # Eight gain little more, and hold twice the memory.
 _STALLED_SECONDS = 1  # How long to wait at the end for a source that gives nothing.
@@ -52,26 +52,26 @@ def detect_video(
     """
     if not isinstance(net, Network):
         raise UsageError(f"detect_video takes the network from darkcl.load first, not {type(net).__name__}")
-    request = net._request(thresh, nms, hier, letterbox)
+    detector = partial(Detector, net, thresh=thresh, nms=nms, hier=hier, letterbox=letterbox)
     if isinstance(source, str | os.PathLike | numbers.Integral):
         require("av", "video", "darkcl[video]")
         from darkcl.video.source import Source
 
         video = Source(int(source) if isinstance(source, numbers.Integral) else source)
-        return _frames(detected(video.shots(), video.live, Detector(net, request, patient=not video.live)))
+        return _frames(detected(video.shots(), video.live, detector(patient=not video.live)))
     if not isinstance(source, Iterable):
         raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
     if isinstance(source, np.ndarray) and source.ndim != 4:
         raise UsageError(f"an array of frames is (count, height, width, 3), not {source.shape}; see Network.detect")
     # A copy, since capture loops often fill one array again and again.
     shots = (Shot(None, to_pixels(picture).copy()) for picture in source)
-    return _frames(detected(shots, False, Detector(net, request, patient=False)))
+    return _frames(detected(shots, False, detector(patient=False)))
 
 
 def _frames(results: Items["Seen"]) -> Items[Frame]:
     with closing(results):
         for index, shot, found in results:
-            yield Frame(index, shot.time, shot.pixels, with_pictures(found, shot.pixels, True))
+            yield Frame(index, shot.time, shot.pixels, found)
 
 
 class Seen(NamedTuple):
@@ -83,14 +83,14 @@ class Seen(NamedTuple):
 class Detector:
     """If it is `patient`, a frame may wait for the next few, so that a GPU's launches are shared among them."""
 
-    def __init__(self, net: Network, request: Request, patient: bool) -> None:
-        self._runner, self._request = net._runner, request
-        self._shape = net._batch_shape(_FRAMES_AT_ONCE if patient else 1)
-        self.at_once = self._shape.n
+    def __init__(self, net: Network, patient: bool, **options: Any) -> None:
+        """The options are those of `Network.detect`."""
+        self.at_once = net._batch_size(_FRAMES_AT_ONCE if patient else 1)
+        self._net, self._options = net._in_batches_of(self.at_once), options
 
     def __call__(self, pictures: Iterable[Pixels]) -> list[Detections]:
-        batch = [to_pixels(each, self._shape.c) for each in pictures]
-        return list(detect(self._runner, self._shape, [batch], self._request))
+        found: list[Detections] = self._net.detect(list(pictures), **self._options)
+        return found
 
 
 def detected(
