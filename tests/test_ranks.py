@@ -163,6 +163,22 @@ def test_a_host_that_differs_is_named(folder, second, code, words):
     assert words in done.errors[0]
 
 
+@pytest.mark.parametrize(
+    ("second", "words"),
+    [
+        (
+            ["env", "MPI4PY_LIBMPI=absent.so", *DARKCL, *TRAIN],
+            f"{RANK_1}: work on several devices needs an MPI library",
+        ),
+        (["true"], "gave up waiting for the other ranks to start"),
+    ],
+)
+def test_a_rank_that_cannot_join_ends_the_job(folder, second, words):
+    done = finished([*on_ranks(1, *TRAIN), ":", "-n", 1, *second], folder, DARKCL_PATIENCE="2")
+    assert done.code != 0
+    assert words in done.errors[0]
+
+
 @pytest.fixture
 def many(tmp_path):
     """More pictures than the ranks hand in at once, and one that is damaged."""

@@ -16,6 +16,7 @@ import click
 from darkcl.cli.endings import INTERRUPTED, ending_for
 from darkcl.cli.grammar import Command, Invocation
 from darkcl.cli.terminal import complain, driver_warnings, tell
+from darkcl.errors import DarkclError
 from darkcl.ranks.launching import Launch, become_launcher, launched, take_saved_stdin
 from darkcl.ranks.seating import Seat, take_seats
 from darkcl.ranks.team import ALONE, RankError, StoppedTogether, Team
@@ -74,18 +75,25 @@ def _announce(seats: list[Seat]) -> None:
 
 @contextmanager
 def _joined(launch: Launch) -> Iterator[Team]:
-    from darkcl.ranks.mpi import MpiTeam
+    from darkcl.ranks.library import library
+    from darkcl.ranks.mpi import MpiTeam, read_patience
 
     title, stderr = f"rank {launch.rank} on {socket.gethostname()}", sys.stderr
 
     def report(message: str) -> None:
         complain(message, stderr)
 
+    try:
+        patience, _ = read_patience(), library()
+    except DarkclError as error:
+        report(f"{title}: {error}")
+        signal.raise_signal(signal.SIGTERM)  # After a plain exit, MPICH's launcher would let the others wait.
+        raise
     continue_in_child(lambda how: report(f"{title} {how}"))
     if launch.rank == 0:
         take_saved_stdin()
     with ExitStack() as undo:
-        team = MpiTeam(launch, report)
+        team = MpiTeam(launch, patience, report)
         for number in (signal.SIGINT, signal.SIGTERM):  # An exception could leave the others half way through MPI.
             signal.signal(number, lambda *_: team.fail(RankError(f"{title} was interrupted", INTERRUPTED)))
         if not team.leads:

@@ -15,20 +15,29 @@ from darkcl.ranks.launching import Launch
 from darkcl.ranks.library import library
 from darkcl.ranks.team import RankError, Team
 from darkcl.ranks.watch import Watch
+from darkcl.ranks.witness import start_limited_to
 
 T = TypeVar("T")
 
 _PATIENCE = "20"  # Seconds.
+_MOST_PATIENCE = 86400
+_STARTS_IN_PATIENCES = 6  # A cluster's hosts may take long to load Python.
 _LONGEST_NAP = 0.002
 
 
+def read_patience() -> int:
+    """For how many seconds a rank may be silent."""
+    patience = os.environ.get("DARKCL_PATIENCE") or _PATIENCE
+    if not (patience.isdecimal() and 2 <= float(patience) <= _MOST_PATIENCE):
+        raise UsageError(f"DARKCL_PATIENCE must be from 2 to {_MOST_PATIENCE} whole seconds, not {patience!r}")
+    return int(patience)
+
+
 class MpiTeam(Team):
-    def __init__(self, launch: Launch, complain: Callable[[str], None]) -> None:
-        patience = os.environ.get("DARKCL_PATIENCE") or _PATIENCE
-        if not patience.isdecimal() or int(patience) < 2:
-            raise UsageError(f"DARKCL_PATIENCE must be a whole number of seconds from 2, not {patience!r}")
+    def __init__(self, launch: Launch, patience: int, complain: Callable[[str], None]) -> None:
         self._mpi = library()
-        allows_threads = self._mpi.Init_thread(self._mpi.THREAD_MULTIPLE) == self._mpi.THREAD_MULTIPLE
+        with start_limited_to(_STARTS_IN_PATIENCES * patience):
+            allows_threads = self._mpi.Init_thread(self._mpi.THREAD_MULTIPLE) == self._mpi.THREAD_MULTIPLE
         self._comm, vendor = self._mpi.COMM_WORLD, self._mpi.get_vendor()[0]
         if self._comm.size != launch.size:
             raise DarkclError(
@@ -39,7 +48,7 @@ class MpiTeam(Team):
         if not allows_threads:
             raise DarkclError(f"this build of {vendor} lacks MPI_THREAD_MULTIPLE, which darkcl needs")
         self.rank, self.hosts = self._comm.rank, self._comm.allgather(socket.gethostname())
-        self._watch = Watch(self, self._comm.Dup(), int(patience), complain)
+        self._watch = Watch(self, self._comm.Dup(), patience, complain)
         self._agreed: RankError | None = None  # The failure that all the ranks know of.
 
     def fail(self, failure: RankError) -> None:

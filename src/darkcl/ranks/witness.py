@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 def continue_in_child(on_death: Callable[[str], None]) -> None:
@@ -19,8 +20,7 @@ def continue_in_child(on_death: Callable[[str], None]) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) < 0:
-            hint = ", perhaps for lack of memory" * (status == -signal.SIGKILL)
-            on_death(f"died of signal {-status} ({signal.strsignal(-status)}){hint}")
+            on_death(_cause(-status))
         os._exit(128 - status if status < 0 else status)
     os.close(held_by_parent)
 
@@ -30,3 +30,21 @@ def continue_in_child(on_death: Callable[[str], None]) -> None:
         os._exit(128 + signal.SIGKILL)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+
+
+@contextmanager
+def start_limited_to(seconds: int) -> Iterator[None]:
+    """MPI waits for ever for a rank that never starts, and no Python can run meanwhile."""
+    set_alarm = signal.alarm if sys.platform == "linux" else lambda _: 0
+    set_alarm(seconds)
+    try:
+        yield
+    finally:
+        set_alarm(0)
+
+
+def _cause(number: int) -> str:
+    if number == signal.SIGALRM:
+        return "gave up waiting for the other ranks to start"
+    hint = ", perhaps for lack of memory" * (number == signal.SIGKILL)
+    return f"died of signal {number} ({signal.strsignal(number)}){hint}"
