@@ -46,6 +46,9 @@ class Buckets:
 
     def add_up(self) -> None:
         """The device's next work finds the sums in place."""
+        # Ranks that share a CPU would add on the very cores that compute, each waiting for the others' time slices.
+        if self._device.target.kind == "CPU" and self._team.sharing_device > 1:
+            self._device.wait(self._reads[-1])
         self._writes = []
         for span, read in zip(self._spans, self._reads, strict=True):
             self._device.wait(read)
