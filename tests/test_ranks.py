@@ -152,12 +152,12 @@ def test_a_fault_on_one_rank_is_reported_once_with_its_traceback(endless):
     ("second", "code", "words"),
     [
         ([*TRAIN[:3], "gone.cfg"], 1, f"{RANK_1}: cannot read the cfg file gone.cfg"),
-        ([*TRAIN[:3], "other.cfg"], 1, "the ranks disagree on batch="),
+        ([*TRAIN[:3], "other.cfg"], 1, "the ranks disagree on the checksum of obj.cfg"),
         ([*TRAIN, "-mapp"], 2, f"{RANK_1}: there is no flag -mapp"),
     ],
 )
 def test_a_host_that_differs_is_named(folder, second, code, words):
-    write_files(folder, {"other.cfg": detector(batch=8)})
+    write_files(folder, {"other.cfg": detector(learning_rate=0.1)})
     done = finished([*on_ranks(1, *TRAIN), ":", "-n", 1, *DARKCL, *second], folder)
     assert (done.code, len(done.errors)) == (code, 1)
     assert words in done.errors[0]
@@ -229,6 +229,20 @@ def test_a_gpus_batches_are_the_same_on_three_ranks(gpu, many, arguments, file):
     assert outcome(finished(on_ranks(3, *arguments), many), many, file) == alone
 
 
+def test_a_host_with_other_weights_is_refused(many):
+    _, stale = write_model(many, DETECTOR, "stale", seed=1)
+    second = [":", "-n", 1, *DARKCL, "detector", "map", *MODEL[:2], stale]
+    done = finished([*on_ranks(1, "detector", "map", *MODEL), *second], many)
+    assert (done.code, done.out) == (1, "")
+    assert "disagree on the checksum of model.cfg and its weights" in done.errors[0]
+
+
+def test_a_network_that_remembers_is_not_split(many):
+    remembering = section("crnn", output=8, hidden=8, size=3, pad=1, activation="leaky")
+    write_model(many, detector(conv(8) + remembering))
+    assert "remembers earlier pictures" in finished(on_ranks(2, "detector", "map", *MODEL), many).errors[0]
+
+
 def test_gpus_takes_a_long_list_on_stdin(many):
     (many / "long.txt").write_text(f"pictures/{'./' * 1500}1.png\n" * 40)
     arguments, device = [*DARKCL, "detector", "test", *MODEL, "-thresh", 0.7, "-out", "o.json"], open_device().index
@@ -261,6 +275,11 @@ def test_a_launcher_that_the_library_does_not_know_is_refused(folder):
     assert done.code == 1
     assert "SLURM_STEP_NUM_TASKS says that there are 4 ranks" in done.errors[0]
     assert not (folder / "backup").exists()
+
+
+def test_gpus_starts_no_second_launcher(folder):
+    done = finished([*DARKCL, *TRAIN, "-gpus", "0,1"], folder, _DARKCL_LAUNCHER="odd-mpiexec")
+    assert "cannot tell which rank odd-mpiexec has started" in done.errors[0]
 
 
 def test_without_a_library_gpus_says_what_to_install(folder):

@@ -1,5 +1,7 @@
 """The rules of updating that the reference runs do not reach, against their formulas."""
 
+import hashlib
+
 import numpy as np
 import pytest
 from support import conv, needs_nvidia, net, random_input, section, write_model
@@ -9,6 +11,7 @@ from darkcl.errors import DarkclWarning
 from darkcl.formats.cfg import parse_cfg, read_cfg
 from darkcl.graph.core import Shape
 from darkcl.layers.model import Model
+from darkcl.training.checkpoints import state_beside
 from darkcl.training.history import History
 from darkcl.training.layout import Layout
 from darkcl.training.objectives import UNKNOWN
@@ -129,3 +132,24 @@ def test_an_overflow_in_half_precision_skips_the_update(tmp_path):
 def test_a_key_that_does_nothing_gets_a_warning(tmp_path, keys, words):
     with pytest.warns(DarkclWarning, match=words):
         classifier(tmp_path, **keys)
+
+
+def test_a_state_of_format_1_keeps_its_meaning(tmp_path):
+    """Users keep these files. With no delta and no decay, an update moves each weight by its stored velocity."""
+    layers = conv(2, 2, activation="linear") + conv(3, 1, activation="linear") + section("avgpool") + section("softmax")
+    cfg, weights = write_model(
+        tmp_path, net(8, 8, batch=4, max_batches=9, learning_rate=8, momentum=0.5, decay=0) + layers
+    )
+    # A spare block of 256, and then a block each for a layer's weights and its biases.
+    arrays = {"velocity": np.arange(5 * 256, dtype=np.float32), "updates": 3, "is_averaging": False, "seed": 0}
+    arrays |= {"loss_scale": 1.0, "losses": [[1, 2.5]], "scores": np.zeros((0, 2))}
+    with weights.with_suffix(".state").open("wb") as file:
+        np.savez(file, format=1, weights=hashlib.sha256(weights.read_bytes()).hexdigest(), **arrays)
+    learner, state = learner_for(cfg, weights), state_beside(weights)
+    assert learner.restore(state)
+    assert History.restored(state).losses == [(1, 2.5)]
+    learner.optimizer.update(4)
+    first = 256 + np.arange(24).reshape(2, 2, 3, 2).transpose(3, 2, 0, 1).ravel()  # By row, column, channel and filter.
+    second = 768 + np.arange(6).reshape(2, 3).T.ravel()
+    expected = np.concatenate([512 + np.arange(2), first, 1024 + np.arange(3), second])
+    np.testing.assert_allclose(numbers(learner.weights()) - numbers(weights), expected, atol=1e-3)

@@ -44,8 +44,11 @@ def outcomes(
     team: Team,
 ) -> Iterator[T | ImageError]:
     """A batch's size can change its last bits, so ranks take the very batches that one process would."""
-    if team.size > 1 and net._runner.model.native.states:
-        raise UsageError(f"{net._runner.model.origin} remembers earlier pictures, so ranks cannot share a list of them")
+    if team.size > 1:
+        model = net._runner.model
+        if model.native.states:
+            raise UsageError(f"{model.origin} remembers earlier pictures, so ranks cannot share a list of them")
+        team.require_same(f"the checksum of {model.origin} and its weights", model.checksum())
 
     def work(own: Sequence[Sequence[StrPath]]) -> Iterator[list[T | ImageError]]:
         decoding = ahead(lambda path: decoded(path, net._shape.c, exif), chain.from_iterable(own), 2 * size + 2)

@@ -42,6 +42,10 @@ class Options:
     def __contains__(self, key: str) -> bool:
         return key in self._entries
 
+    def content(self) -> tuple[str, list[tuple[str, str]]]:
+        """What it says, wherever it stands and however it is laid out."""
+        return self.name, sorted((key, value) for key, (value, _) in self._entries.items())
+
     def without(self, keys: Collection[str]) -> "Options":
         return replace(self, _entries={key: entry for key, entry in self._entries.items() if key not in keys})
 

@@ -1,5 +1,6 @@
 """A cfg and its weights, which lower to a graph for any batch and input size."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import get_args
@@ -173,6 +174,13 @@ class Model:
             section.warn_unread()
         if weights:
             self._require_size(weights)
+
+    def checksum(self) -> str:
+        """Of the cfg's keys and of the weights, if there are any."""
+        total = zlib.crc32(ascii([section.content() for section in self.sections]).encode())
+        for blob in self.native.blobs if self.weights else ():
+            total = zlib.crc32(blob.read().tobytes(), total)
+        return f"{total:08x}"
 
     def _require_size(self, weights: WeightsFile) -> None:
         try:

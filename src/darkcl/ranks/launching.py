@@ -18,7 +18,7 @@ _VARIABLES = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
-_SAVED_STDIN = "_DARKCL_SAVED_STDIN"
+_SAVED_STDIN, _RELAUNCHED = "_DARKCL_SAVED_STDIN", "_DARKCL_LAUNCHER"
 # Open MPI would hold each rank to one core, and refuse more ranks than cores.
 _OPEN_MPI_FLAGS = ("--bind-to", "none", "--oversubscribe")
 
@@ -40,6 +40,8 @@ def launched() -> Launch | None:
 
 def become_launcher(count: int, arguments: Sequence[str], reads_stdin: bool) -> NoReturn:
     """mpiexec takes this process's place, and with it its signals and exit status."""
+    if _RELAUNCHED in os.environ:  # Each rank would start as many again, without end.
+        raise DarkclError(f"darkcl cannot tell which rank {os.environ[_RELAUNCHED]} has started. {INSTALL_MPI}")
     flags = _OPEN_MPI_FLAGS if library().get_vendor()[0] == "Open MPI" else ()
     # mpi4py prefers this environment's library to the system's, so the launcher must too.
     folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
@@ -49,6 +51,7 @@ def become_launcher(count: int, arguments: Sequence[str], reads_stdin: bool) -> 
         with tempfile.NamedTemporaryFile(prefix="darkcl-", delete=False) as saved:
             shutil.copyfileobj(sys.stdin.buffer, saved)
         os.environ[_SAVED_STDIN] = saved.name
+    os.environ[_RELAUNCHED] = launcher
     _read_stdin_from(os.devnull)
     sys.stdout.flush()
     ranks = "-host", f"localhost:{count}", "-n", str(count)

@@ -61,7 +61,7 @@ class Learner:
             warnings.warn(f"FP16 gains nothing on {device.target.name}, so this trains in FP32", DarkclWarning, 2)
         self.seen, self.loss_scale = model.weights.header.seen, _FIRST_LOSS_SCALE if self.half else 1.0
         self._engine, self._layout = engine_for(device), Layout(model)
-        self._seed, self._most_boxes, self._largest = seed, most_boxes, largest
+        self._seed, self._most_boxes = seed, most_boxes
         self._stored = model.weights.read(0, model.native.parameter_count).copy()
         self._constants, self._prepared = Constants(), dict[Shape, Prepared]()
         self._workspace: list[Buffer] = []  # Every size's plan works in these.

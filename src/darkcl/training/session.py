@@ -85,8 +85,7 @@ class Session:
         data, self._choices, self._shown, self._team = read_data(data_file), choices, 0, team
         recipe, _ = Recipe(model.sections[0]), Layout(model)  # The quick checks come first.
         self._share = share_of(recipe.parts, recipe.at_once, team.rank, team.size)
-        plan = recipe.batch, recipe.parts, recipe.iterations, model.native.parameter_count
-        team.require_same("batch=, subdivisions=, max_batches= or the number of weights", plan)
+        team.require_same(f"the checksum of {model.origin}", model.checksum())
         _warn_if_uneven(recipe, team.size)
         start, state, seed = team.from_leader(lambda: _start(model, weights, choices))
         model = Model(model.sections, WeightsFile(start))
