@@ -79,6 +79,14 @@ def test_whole_parts_keep_batch_norm_as_it_is_on_one_process(folder):
     np.testing.assert_allclose(got[learnt], expected[learnt], rtol=0, atol=1e-5)
 
 
+def test_the_same_ranks_resume_bit_for_bit(folder):
+    write_files(folder, {"obj.cfg": detector(subdivisions=1)})
+    succeeded(on_ranks(2, *TRAIN), folder)
+    whole = final_weights(folder)
+    succeeded(on_ranks(2, *TRAIN, "run-0/obj_4.weights"), folder)
+    np.testing.assert_array_equal(final_weights(folder), whole)
+
+
 def test_a_classifier_trains_with_gpus_and_no_mpiexec(tmp_path):
     layers = PLAIN + conv(3, 1, activation="linear") + section("avgpool") + section("softmax")
     files = {"obj.data": "train = all.txt\nvalid = all.txt\nlabels = labels.txt\n", "labels.txt": "ant\nbee\ncow\n"}

@@ -65,8 +65,10 @@ class Recording:
     def framed(self, shot: Shot, found: Detections | None) -> av.VideoFrame:
         """What to give to `write`, which another thread may call meanwhile."""
         form = self._form = self._form or self._form_for(shot)
-        with self._errors():
-            frame = shot.stored if shot.stored and _Form.of(shot.stored) == form else self._converted(shot, form)
+        frame = shot.stored
+        if not frame or _Form.of(frame) != form or frame.planes[0].line_size < 0:  # Some AVIs are stored bottom up.
+            with self._errors():
+                frame = self._converted(shot, form)
         # A copy, since the decoder predicts later frames from this one.
         whole = np.empty((form.height * 3 // 2, form.width), np.uint8)
         luma, chroma = whole[: form.height], whole[form.height :].reshape(2, form.height // 2, form.width // 2)
