@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from commands import command, succeeds, write_data_set, write_files
 from jobs import DARKCL, ended, finished, needs_mpi, on_ranks, processes_of, read_until, started, succeeded
-from support import DETECTOR, conv, net, section, write_model
+from support import CLASSIFIER, DETECTOR, conv, net, section, write_model
 from training_support import BODY, TRAIN, detector, numbers, saved, write_training_set
 
 from darkcl.device.device import open_device
@@ -213,10 +213,11 @@ def outcome(done, folder, *files):
     ("arguments", "files"),
     [
         (["map", *MODEL], []),
+        (["recall", *MODEL], []),
         (["valid", *MODEL], ["results/coco_results.json"]),
         (["test", *MODEL, "valid.txt", "-thresh", 0.6, "-ext_output", "-out", "o.json"], ["o.json", "predictions.jpg"]),
     ],
-    ids=["map", "valid", "test"],
+    ids=["map", "recall", "valid", "test"],
 )
 def test_bulk_work_gives_the_output_of_one_process(many, arguments, files):
     alone = outcome(command("detector", *arguments, cwd=many), many, *files)
@@ -235,6 +236,16 @@ def test_bulk_work_gives_the_output_of_one_process(many, arguments, files):
 def test_a_gpus_batches_are_the_same_on_three_ranks(gpu, many, arguments, file):
     alone = outcome(command(*arguments, cwd=many), many, file)
     assert outcome(finished(on_ranks(3, *arguments), many), many, file) == alone
+
+
+@pytest.mark.parametrize(("verb", "more"), [("valid", []), ("predict", ["all.txt"])])
+def test_a_classifiers_bulk_work_gives_the_output_of_one_process(tmp_path, verb, more):
+    write_model(tmp_path, CLASSIFIER)
+    files = {"obj.data": "valid = all.txt\nlabels = labels.txt\n", "labels.txt": "ant\nbee\ncow\n"}
+    write_files(tmp_path, files | {"all.txt": "ant.png\nbee.png\ncow.png\n", "ant.png": 1, "bee.png": 2, "cow.png": 3})
+    arguments = "classifier", verb, *MODEL, *more
+    alone = outcome(succeeds(*arguments, cwd=tmp_path), tmp_path)
+    assert outcome(succeeded(on_ranks(2, *arguments), tmp_path), tmp_path) == alone
 
 
 def test_a_host_with_other_weights_is_refused(many):
