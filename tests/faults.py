@@ -113,16 +113,17 @@ class Driver:
     def spoil(self, names, edit):
         self.edit = lambda source: edit(source) if kernel_name(source) in names else source
 
-    @contextmanager
-    def refusing(self, code, when):
-        """Launches fail with `code` if `when(kernel's name, work-group size)`."""
-        enqueue = cl.enqueue_nd_range_kernel
 
-        def refuse(queue, kernel, items, group, *rest):
-            if when(kernel.function_name, group[0]):
-                raise driver_error(code)
-            return enqueue(queue, kernel, items, group, *rest)
+@contextmanager
+def refusing(code, when):
+    """Launches fail with `code` if `when(kernel's name, work-group size)`."""
+    enqueue = cl.enqueue_nd_range_kernel
 
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(cl, "enqueue_nd_range_kernel", refuse)
-            yield
+    def refuse(queue, kernel, items, group, *rest):
+        if when(kernel.function_name, group[0]):
+            raise driver_error(code)
+        return enqueue(queue, kernel, items, group, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cl, "enqueue_nd_range_kernel", refuse)
+        yield

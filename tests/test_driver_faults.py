@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pyopencl as cl
 import pytest
-from faults import COPYING, SMALL_DETECTOR, Driver, Fatal, copying_job, driver_error, reopened, starting_with
+from faults import COPYING, SMALL_DETECTOR, Driver, Fatal, copying_job, driver_error, refusing, reopened, starting_with
 from support import assert_same_boxes, random_picture, write_model
 
 import darkcl
@@ -161,7 +161,7 @@ class TestChildren:
 def test_a_refused_launch_of_a_tuned_kernel_steps_down(driver, code, checked_before, step_downs):
     tuned = tuned_convolutions(driver)
     driver.restart(cold=not checked_before)
-    with driver.refusing(code, lambda name, group: name in tuned):
+    with refusing(code, lambda name, group: name in tuned):
         assert_same_boxes(driver.boxes(), driver.right_boxes)
     assert sum("refused a launch" in message for message in step_downs()) == len(tuned)
 
@@ -171,7 +171,7 @@ def test_a_driver_that_overstates_its_work_groups_gets_groups_of_one(driver, cod
     open_device().preferred_group = 4
     if checked_before:
         driver.boxes()
-    with driver.refusing(code, lambda name, group: group > 1):
+    with refusing(code, lambda name, group: group > 1):
         assert_same_boxes(driver.boxes(), driver.right_boxes)
     assert any("work-groups of one" in message for message in step_downs())
 
@@ -179,7 +179,7 @@ def test_a_driver_that_overstates_its_work_groups_gets_groups_of_one(driver, cod
 def test_a_device_that_refuses_every_launch_is_an_error_and_works_again_when_it_recovers(driver, step_downs):
     network = darkcl.load(*driver.model)
     driver.boxes(network)
-    with driver.refusing(-5, lambda name, group: True), pytest.raises(darkcl.DeviceError, match="OUT_OF_RESOURCES"):
+    with refusing(-5, lambda name, group: True), pytest.raises(darkcl.DeviceError, match="OUT_OF_RESOURCES"):
         driver.boxes(network)
     step_downs()
     assert_same_boxes(driver.boxes(network), driver.right_boxes)
@@ -188,7 +188,7 @@ def test_a_device_that_refuses_every_launch_is_an_error_and_works_again_when_it_
 def test_a_launch_without_memory_is_not_blamed_on_the_kernel(driver):
     network = darkcl.load(*driver.model)
     driver.boxes(network)
-    with driver.refusing(-4, lambda name, group: True), pytest.raises(OutOfMemoryError, match="ran out of memory"):
+    with refusing(-4, lambda name, group: True), pytest.raises(OutOfMemoryError, match="ran out of memory"):
         driver.boxes(network)
     assert_same_boxes(driver.boxes(network), driver.right_boxes)
 

@@ -11,6 +11,7 @@ from darkcl.formats.cfg import read_cfg
 from darkcl.formats.weights import WeightsFile
 from darkcl.graph.core import Shape
 from darkcl.layers.model import Model
+from darkcl.ranks.team import ALONE
 from darkcl.training.learner import Learner
 
 BODY = conv(4, stride=2, batch_normalize=1) + section("maxpool", size=2, stride=2) + conv(6, batch_normalize=1)
@@ -38,11 +39,11 @@ def seen(name):
     return WeightsFile(saved(name)).header.seen
 
 
-def learner_for(cfg, weights, most_boxes=0, half=False):
+def learner_for(cfg, weights, most_boxes=0, half=False, team=ALONE):
     model = Model(read_cfg(cfg), WeightsFile(weights))
     net = model.sections[0]
     shape = model.input_shape._replace(n=net.integer("batch") // net.integer("subdivisions", 1))
-    return Learner(model, open_device(), shape, most_boxes, half)
+    return Learner(model, open_device(), shape, most_boxes, half, team=team)
 
 
 def one_update(learner, x, truths):

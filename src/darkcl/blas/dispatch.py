@@ -76,7 +76,8 @@ class Dispatcher:
                     numbers.append((own[0], position, argument.name))
         if len(self._plans) >= _MOST_PLANS:
             del self._plans[next(iter(self._plans))]
-        self._plans[op] = Replay(self.device, self._queue, calls, buffers, numbers), scratch
+        first_writer = next(call for call, _, slot in buffers if slot == OUTPUT)
+        self._plans[op] = Replay(self.device, self._queue, calls, buffers, numbers, first_writer), scratch
         return self._plans[op]
 
 

@@ -1,6 +1,7 @@
 """Work on a caller's own pyopencl queue and arrays."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from operator import itemgetter
 from typing import Any, TypeGuard
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
-from darkcl.device.device import Call, Device, Event, LaunchError
+from darkcl.device.device import Call, Device, Event, OutOfMemoryError, unrepeatable
 from darkcl.device.discovery import describe, find_devices, require_same_process
 from darkcl.device.profiles import forced_profile, profiled
 from darkcl.errors import UsageError
@@ -37,7 +38,10 @@ def second_handle(queue: Any) -> Any:
 
 
 def new_array(queue: Any, shape: tuple[int, ...], dtype: Any, like: DeviceArray) -> DeviceArray:
-    return DeviceArray(queue, shape, dtype, allocator=like.allocator)
+    try:
+        return DeviceArray(queue, shape, dtype, allocator=like.allocator)
+    except cl.Error as error:
+        raise OutOfMemoryError(f"{queue.device.name} has no room for a result of shape {shape}: {error}") from None
 
 
 def memory_of(array: DeviceArray) -> tuple[int, int]:
@@ -68,9 +72,16 @@ class Replay:
     """Calls that run again and again, with some of their arguments changed each time."""
 
     def __init__(
-        self, device: Device, queue: Any, calls: Sequence[Call], buffers: Sequence[Place], numbers: Sequence[Place]
+        self,
+        device: Device,
+        queue: Any,
+        calls: Sequence[Call],
+        buffers: Sequence[Place],
+        numbers: Sequence[Place],
+        first_writer: Call,
     ) -> None:
-        """With no `queue`, they run on the device's own."""
+        """With no `queue`, they run on the device's own. The calls before `first_writer` leave the output alone."""
+        self._after_writing = calls[calls.index(first_writer) + 1 :]
         self._device, self._queue, self._calls = device, queue or calls[0].enqueue[0], calls
         self._buffers = [(call.enqueue[1], position, name) for call, position, name in buffers]
         self._numbers, self._numbers_of = numbers, itemgetter(*(name for _, _, name in numbers))
@@ -94,5 +105,6 @@ class Replay:
                 if self._device.watched:
                     self._queue.flush()
         except cl.Error as error:
-            raise LaunchError(f"{self._device.target.name} refused a launch: {error}", call.owner) from None
+            with unrepeatable() if call in self._after_writing else nullcontext():
+                self._device.raise_refusal(error, call)
         return event

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyopencl as cl
@@ -45,13 +45,22 @@ class OutOfMemoryError(DeviceError):
     """The work needs more device memory than there is."""
 
 
+@contextmanager
+def unrepeatable() -> Iterator[None]:
+    """For launches that add to their output. Some may have run before one is refused, so nobody may try again."""
+    try:
+        yield
+    except LaunchError as error:
+        raise DeviceError(str(error)) from None
+
+
 @dataclass(eq=False)
 class Buffer:
     handle: Any
     size: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call:
     """A kernel with its arguments set, and the arguments of its enqueue."""
 
@@ -112,6 +121,7 @@ class Device:
             program = cl._cl._Program(self._context, *content)
             program._build(options=options, devices=None)
         except cl.Error as error:
+            self._raise_if_memory(error)
             raise BuildError(f"the build failed: {error}\n{self._log(program)}".strip()) from None
         return program
 
@@ -207,6 +217,7 @@ class Device:
             for index, value in enumerate(arguments):
                 kernel.set_arg(index, value.handle if isinstance(value, Buffer) else value)
         except cl.Error as error:
+            self._raise_if_memory(error)
             raise LaunchError(f"{name} cannot be set up: {error}", owner) from None
         limit = min(self.target.largest_group, self._kernel_group_limit(kernel, group))
         group = group or min(limit, self.preferred_group)
@@ -267,8 +278,11 @@ class Device:
             for call in calls:
                 enqueue(*call.enqueue)
         except cl.Error as error:
-            self._raise_if_memory(error)
-            raise LaunchError(f"{self.target.name} refused a launch: {error}", call.owner) from None
+            self.raise_refusal(error, call)
+
+    def raise_refusal(self, error: cl.Error, call: Call) -> NoReturn:
+        self._raise_if_memory(error)
+        raise LaunchError(f"{self.target.name} refused a launch: {error}", call.owner) from None
 
     def wait(self, event: Event) -> None:
         with self._errors():

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, NoReturn
 
 from darkcl.device.cache import taking_turns
-from darkcl.device.device import BuildError, Device, LaunchError
+from darkcl.device.device import BuildError, Device, LaunchError, OutOfMemoryError
 from darkcl.device.discovery import require_same_process
 from darkcl.device.target import Quirk, Target
 from darkcl.errors import DeviceError
@@ -207,7 +207,7 @@ class Engine:
                 digest: self.device.load(binary) if binary else self.device.build(job.sources[digest])
                 for digest, binary in verdict.binaries.items()
             }
-        except BuildError:
+        except (BuildError, OutOfMemoryError):
             return False
         self._checked[job.key] = Checked(verdict.fault, verdict.single_items, programs)
         return True

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
-from darkcl.device.device import Buffer, Device, Event, LaunchError, OutOfMemoryError
+from darkcl.device.device import Buffer, Device, Event, LaunchError, OutOfMemoryError, unrepeatable
 from darkcl.device.target import Family
 from darkcl.errors import DarkclWarning
 from darkcl.formats.weights import Header
@@ -146,7 +147,8 @@ class Learner:
         ]
         gather = partial(self.optimizer.gather, self._parts_done == 0, 1 / self.loss_scale)
         if self._buckets and self._is_last_part:
-            self._buckets.run(plan, passes.deltas, gather)
+            with unrepeatable() if self._parts_done else nullcontext():  # Buckets add to the earlier parts' deltas.
+                self._buckets.run(plan, passes.deltas, gather)
         else:
             plan.run()
             gather()

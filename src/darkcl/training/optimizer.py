@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from darkcl.device.device import Buffer, Event
+from darkcl.device.device import Buffer, Event, unrepeatable
 from darkcl.graph.core import Array, Graph, Shape, Tensor
 from darkcl.graph.expression import Expr, Pointwise, apply, operand, where_positive
 from darkcl.graph.flat import Join, Part
@@ -48,7 +48,8 @@ class InPlace:
             values = np.array(numbers[index], np.float32, ndmin=1)
             if not sent or not np.array_equal(sent[0], values):
                 self._sent[index] = values, self._device.write(buffer, values, wait=False)
-        self._plan.run()
+        with unrepeatable():
+            self._plan.run()
 
 
 def _toward(old: Expr, new: Expr, share: Expr) -> Expr:
