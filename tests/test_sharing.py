@@ -3,21 +3,26 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import replace
 from itertools import islice, product
 
 import pytest
 from commands import refusal
+from faults import copying_job
 from support import conv, run_command, write_model
 from training_support import TRAIN, detector, learner_for
 
 import darkcl
 from darkcl.device import cache
+from darkcl.device.device import open_device
 from darkcl.device.discovery import Found
 from darkcl.device.target import Target
 from darkcl.ranks import launching, seating
 from darkcl.ranks.library import library
 from darkcl.ranks.team import Team
+from darkcl.runtime import engine, verdicts
 from darkcl.training.buckets import spans_of
 from darkcl.training.shares import share_of
 
@@ -124,3 +129,24 @@ def test_compilers_take_turns_but_do_not_wait_for_ever(tmp_path, monkeypatch):
         assert (first, second, other) == (False, True, False)
     with cache.taking_turns("a") as later:
         assert not later
+
+
+@pytest.mark.parametrize("done_meanwhile", [False, True])
+def test_a_process_that_waits_its_turn_says_why(tmp_path, monkeypatch, done_meanwhile):
+    device, reports = open_device(), []
+    job = copying_job(device.target)
+    monkeypatch.setenv("DARKCL_CACHE", str(tmp_path))
+    monkeypatch.setattr(engine, "_JOBS_WORTH_CHILDREN", 1)
+
+    @contextmanager
+    def waiting(*subject):
+        assert reports == [(0, 1)]
+        if done_meanwhile:
+            verdicts.remember(job, verdicts.judge(device, job)[0])
+        yield True
+
+    monkeypatch.setattr(engine, "taking_turns", waiting)
+    context = copy_context()
+    context.run(engine.compile_progress.set, lambda *progress: reports.append(progress))
+    assert context.run(engine.Engine(device).check, [job])[job.key].fault == ""
+    assert reports == [(0, 1), (1, 1)]

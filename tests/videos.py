@@ -21,9 +21,10 @@ def number_of(pixels):
 def write_video(path, count=12, rate=25, size=(64, 48), times=None, turn=None, codec="libx264", **options):
     """`times` are in milliseconds. `turn` is (degrees anticlockwise, whether it is then mirrored)."""
     with av.open(f"file:{path}", "w", options=options) as container:
-        stream = container.add_stream(codec, rate, {"crf": "8", "g": "10", "qmax": "2", "qmin": "1"})
-        stream.width, stream.height = size
-        stream.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
+        quality = {"qmax": "2", "qmin": "1"} | ({} if codec == "mpeg4" else {"crf": "8"})
+        stream = container.add_stream(codec, rate, {"g": "10", **quality})
+        stream.codec_context.width, stream.codec_context.height = size
+        stream.codec_context.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
         stream.codec_context.time_base = Fraction(1, 1000) if times else 1 / Fraction(rate)
         if turn:
             stream.set_display_rotation(*turn)

@@ -164,13 +164,19 @@ class Engine:
     def check(self, jobs: Sequence[Job], afresh: bool = False) -> Mapping[str, Checked]:
         """Every job's verdict and programs, by its key: from memory, else from the cache, else by building."""
         with self._lock:
-            unknown = self._unknown(jobs, afresh)
-            # Many jobs take every core, and another process is likely to be at the same ones.
-            many = len(unknown) >= _JOBS_WORTH_CHILDREN
-            with taking_turns(*self.target.identity) if many else nullcontext(False) as waited:
-                if unknown := self._unknown(unknown, afresh) if waited else unknown:
-                    self._judge(unknown)
+            if unknown := self._unknown(jobs, afresh):
+                self._judge_in_turn(unknown, afresh)
             return {job.key: self._checked[job.key] for job in jobs}
+
+    def _judge_in_turn(self, jobs: list[Job], afresh: bool) -> None:
+        """Many jobs take every core, and another process is likely to be at the same ones."""
+        report, total = compile_progress.get(), len(jobs)
+        report(0, total)
+        with taking_turns(*self.target.identity) if total >= _JOBS_WORTH_CHILDREN else nullcontext(False) as waited:
+            left = self._unknown(jobs, afresh) if waited else jobs
+            if ready := total - len(left):
+                report(ready, total)
+            self._judge(left, lambda done: report(ready + done, total))
 
     def _unknown(self, jobs: Sequence[Job], afresh: bool) -> list[Job]:
         unknown: dict[str, Job] = {}
@@ -181,9 +187,7 @@ class Engine:
                 unknown[job.key] = job
         return list(unknown.values())
 
-    def _judge(self, jobs: list[Job]) -> None:
-        report = compile_progress.get()
-        report(0, len(jobs))
+    def _judge(self, jobs: list[Job], report: Callable[[int], None]) -> None:
         dangerous = Quirk.COMPILER_MAY_ABORT in self.target.quirks or any(job.variant.risky for job in jobs)
         apart = dangerous or len(jobs) >= _JOBS_WORTH_CHILDREN
         outcomes = judge_in_children(self.device, jobs) if apart else ((job, None) for job in jobs)
@@ -193,7 +197,7 @@ class Engine:
                     verdict, programs = verdicts.judge(self.device, job)
                     self._checked[job.key] = Checked(verdict.fault, verdict.single_items, programs)
                 verdicts.remember(job, verdict)
-                report(done, len(jobs))
+                report(done)
 
     def _adopt(self, job: Job, verdict: Verdict | None) -> bool:
         """Load the very binaries that the verdict is about. False if they cannot be had."""
