@@ -187,6 +187,15 @@ def test_blobs_are_opencvs_to_the_bit():
     assert_same(*(each.blobFromImage(random_picture(), size=(9, 7), ddepth=cv2.CV_8U) for each in (dnn, cv2.dnn)))
 
 
+def test_a_umat_is_taken_for_its_array(detector):
+    picture, network = random_picture(), dnn.readNet(*detector)
+    blob = dnn.blobFromImage(cv2.UMat(picture), 1 / 255, (32, 32))
+    assert_same(blob, cv2.dnn.blobFromImage(picture, 1 / 255, (32, 32)))
+    model = dnn.DetectionModel(network).setInputScale(1 / 255)
+    assert_same(model.detect(cv2.UMat(picture), 0.2), found := model.detect(picture, 0.2))
+    assert len(found[0])
+
+
 def test_suppression_is_opencvs():
     rng = np.random.default_rng(0)
     for _ in range(300):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,11 +79,16 @@ def per_channel(scalar: Scalar | None, channels: int) -> Array:
     return np.concatenate([given, np.zeros(channels - len(given))], dtype=np.float32)
 
 
+def as_array(values: Any) -> Array:
+    """Scripts for OpenCV's OpenCL target may keep their pictures in a `cv2.UMat`."""
+    return np.asarray(values.get() if type(values).__name__ == "UMat" else values)
+
+
 def checked_picture(image: ArrayLike) -> Array:
     """(height, width, channels), in uint8 or float32."""
     if image is None:
         raise UsageError("the picture is None; cv2.imread gives that for a file that it cannot read")
-    array = np.asarray(image)
+    array = as_array(image)
     if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "fiu":
         raise UsageError(f"a picture is an array of (height, width, channels), not {array.dtype} {array.shape}")
     return np.atleast_3d(array if array.dtype == np.uint8 else array.astype(np.float32, copy=False))

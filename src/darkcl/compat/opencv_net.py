@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darkcl.compat.opencv_blobs import Scalar, per_channel
+from darkcl.compat.opencv_blobs import Scalar, as_array, per_channel
 from darkcl.compat.opencv_layers import Layer, opencv_layers
 from darkcl.compat.opencv_nms import suppress_rows
 from darkcl.compat.taps import Output, tapped
@@ -150,7 +150,7 @@ class Net:
         """`blob` is (batch, channels, height, width). The network gets `(blob - mean) * scalefactor`."""
         if name not in ("", "data"):
             raise UsageError(f"a Darknet model's only input is 'data', not {name!r}")
-        x, channels = np.asarray(blob), self._model.input_shape.c
+        x, channels = as_array(blob), self._model.input_shape.c
         fits = x.ndim == 4 and x.size and x.shape[1] == channels and max(x.shape[2:]) <= LONGEST_SIDE
         if not fits or x.dtype.kind not in "fiu":
             raise UsageError(f"setInput takes numbers of shape (batch, {channels}, height, width), not {x.shape}")
