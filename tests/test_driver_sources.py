@@ -4,6 +4,7 @@ import re
 import warnings
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pyopencl as cl
@@ -79,6 +80,18 @@ def test_a_device_without_atomics_is_given_none(name):
         if "atomic_" in without_comments(launch.source.text)
     }
     assert built(open_device(), list(mentioning.values()), lambda source: source.replace("atomic_", "missing_"))
+
+
+def test_a_cpus_kernels_call_no_built_in_that_pocl_may_not_inline():
+    device = open_device()
+    if "Portable Computing Language" not in device.target.platform:
+        pytest.skip("this needs PoCL")
+    names = ["fabs", *map("".join, product(("vload", "vstore", "convert_int", "convert_float"), ("2", "4", "8", "16")))]
+    hidden = "".join(f"#undef {name}\n#define {name} {name}_is_called\n" for name in names)
+    best = [launch for _, offers in offered(TARGETS["avx-512"], nets=False) for launch in offers[0][1]]
+    by_kernel = {launch.source.name: launch for launch in best if "_type half" not in launch.source.text}
+    assert {"blocked", "separable", "stem", "resize", "collage", "yolo_loss", "fold"} <= by_kernel.keys()
+    assert built(device, list(by_kernel.values()), lambda source: hidden + source)
 
 
 @pytest.mark.parametrize(("version", "options"), [("3.1", b""), ("7.1", b"-cl-std=CL1.2")])

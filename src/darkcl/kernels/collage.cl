@@ -6,8 +6,8 @@ enum { LEFT, TOP, RIGHT, BOTTOM, START, SOURCE_W, SOURCE_H, FILL, WARP, OPACITY 
 
 typedef VECTOR_OF(uint) uintv;
 
-#define FLOATS VECTOR_OF(convert_float)
-#define INTS VECTOR_OF(convert_int)
+#define FLOATS(v) CONVERT(float, v)
+#define INTS(v) CONVERT(int, v)
 #define NUMBER(field) as_float(piece[field])
 #define BYTE(bits, c) FLOATS(((bits) >> (8 * (c))) & 255)
 
@@ -16,9 +16,9 @@ HELPER intv gather(global const int *pixels, const intv places) {
     return pixels[places];
 #else
     int lanes[WIDTH];
-    VECTOR_OF(vstore)(places, 0, lanes);
+    VSTORE(WIDTH, places, lanes);
     UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = pixels[lanes[lane]];
-    return VECTOR_OF(vload)(0, lanes);
+    return load_vector(int, lanes);
 #endif
 }
 

@@ -5,7 +5,8 @@ kernel void resize(global const int *restrict taps, WRITES_Y, const int rows, co
     global const uchar *bytes = (global const uchar *)taps;
     FOR_EACH(row, rows, column, w, once, 1, 1) {
         const int n = row / h, in_row = row - n * h;
-        const int4 down = vload4(n * (h + w) + in_row, taps), across = vload4(n * (h + w) + h + column, taps);
+        const int4 down = VLOAD(int, 4, taps + 4 * (n * (h + w) + in_row));
+        const int4 across = VLOAD(int, 4, taps + 4 * (n * (h + w) + h + column));
         const int upper = MAX(down.x, 0), left = MAX(across.x, 0);
         UNROLL for (int c = 0; c < CHANNELS; c++) {
             const float above = as_float(across.z) * (float)bytes[upper + left + c] +

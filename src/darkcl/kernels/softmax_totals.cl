@@ -8,7 +8,7 @@ kernel void softmax_totals(READS(x), global const int *restrict bounds, global f
         float largest = LOAD(x, start), total = 1.0f;
         for (int i = 1; i < length; i++) {
             const float value = LOAD(x, start + i);
-            const float smaller = clamped_exp(-fabs(value - largest) * sharpness);
+            const float smaller = clamped_exp(-ABSOLUTE(value - largest) * sharpness);
             total = value > largest ? total * smaller + 1.0f : total + smaller;
             largest = MAX(largest, value);
         }

@@ -38,7 +38,7 @@ kernel void fold(MATRIX(x), const int first_pass, const int count, const int ite
     tally.size = tally.squares = (TERM)0, tally.index = 0;
     for (int turn = 0, i = ITEM * item_step; turn < share && i < count; turn++, i += value_step) {
         if (first_pass) {
-            const number value = fabs(GET(x, INDEX(x, 0, 0, i)));
+            const number value = ABSOLUTE(GET(x, INDEX(x, 0, 0, i)));
 #if COMPLEX && KIND == NORM
             join(&tally, value.x, (TERM)1, i);
             join(&tally, value.y, (TERM)1, i);

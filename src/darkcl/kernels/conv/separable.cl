@@ -6,7 +6,7 @@
 
 #define SLIDE 5
 #define SPAN ((SLIDE - 1) * STRIDE + SIZE)
-#define load_deep(p) PASTE(vload, DEEP_WIDTH)(0, p)
+#define load_deep(p) VLOAD(float, DEEP_WIDTH, p)
 typedef PASTE(float, DEEP_WIDTH) deepv;
 
 // SLIDE neighbouring outputs of the depthwise convolution, for the vector of channels that the pointers start at.
@@ -47,7 +47,7 @@ kernel void separable(READS(x), global const float *restrict taps, global const 
                 else slide(sum, line + c, x_pitch, taps + c, channels, live_rows, left, in_w, true);
                 UNROLL for (int i = 0; i < SLIDE; i++) {
                     const deepv scaled = sum[i] * deep_slope;
-                    PASTE(vstore, DEEP_WIDTH)(MAX(sum[i], scaled), 0, (float *)between[first + i] + c);
+                    VSTORE(DEEP_WIDTH, MAX(sum[i], scaled), (float *)between[first + i] + c);
                 }
             }
         }

@@ -10,8 +10,8 @@
 
 #if COMPLEX
 typedef PASTE(TERM, 2) number;
-#define get_float(p, at) vload2(0, (p) + 2 * (at))
-#define put_float(v, p, at) vstore2(v, 0, (p) + 2 * (at))
+#define get_float(p, at) VLOAD(TERM, 2, (p) + 2 * (at))
+#define put_float(v, p, at) VSTORE(2, v, (p) + 2 * (at))
 #define EQUALS(v, real) ((v).x == (TERM)(real) && (v).y == (TERM)0)
 #define CONJUGATED(v, wanted) ((wanted) ? (number)((v).x, -(v).y) : (v))
 #define TIMES(a, b) ((number)((a).x * (b).x - (a).y * (b).y, (a).x * (b).y + (a).y * (b).x))

@@ -4,7 +4,7 @@
 #define TERM double
 #define get_double get_float
 #define put_double put_float
-#define load_double load_float
+#define load_double(p) load_vector(double, p)
 #define store_double store_float
 #define store_one_double store_one_float
 #define load_aligned_double(p) (*(global const termv *)(p))

@@ -6,8 +6,8 @@
 
 // e^x = 2^n * e^r with |r| <= ln(2) / 2. The conversion truncates, so no rounding mode is assumed.
 HELPER floatv own_exp(const floatv x) {
-    const intv biased = VECTOR_OF(convert_int)(x * 1.44269504f + 127.5f);
-    const floatv n = VECTOR_OF(convert_float)(biased - 127);
+    const intv biased = CONVERT(int, x * 1.44269504f + 127.5f);
+    const floatv n = CONVERT(float, biased - 127);
     const floatv r = x - n * 0.693359375f + n * 2.12194440e-4f;
     const floatv high = 0.041666795f + r * (0.008369148f + r * 0.001388889f);
     const floatv series = 1.0f + r * (1.0f + r * (0.5f + r * (0.16666505f + r * high)));
@@ -20,7 +20,7 @@ HELPER floatv own_log(const floatv x) {
     const floatv m = as_floatv(as_intv(x) - n * 0x800000);
     const floatv s = (m - 1.0f) / (m + 1.0f), s2 = s * s;
     const floatv series = 2.0f + s2 * (0.66666667f + s2 * (0.4f + s2 * (0.28571429f + s2 * 0.22222222f)));
-    return s * series + VECTOR_OF(convert_float)(n) * 0.69314718f;
+    return s * series + CONVERT(float, n) * 0.69314718f;
 }
 
 // Newton's method on 1 / sqrt(x), from a first guess made by halving the exponent.
@@ -33,7 +33,7 @@ HELPER floatv own_sqrt(const floatv x) {
 // From 2^23 up, every float is whole.
 HELPER floatv own_floor(const floatv x) {
     const floatv near = CLAMP(x, SPLAT(-8388608.0f), SPLAT(8388608.0f));
-    const floatv cut = VECTOR_OF(convert_float)(VECTOR_OF(convert_int)(near));
+    const floatv cut = CONVERT(float, CONVERT(int, near));
     return near != x ? x : cut > x ? cut - 1.0f : cut;
 }
 

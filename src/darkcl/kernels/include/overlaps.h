@@ -101,7 +101,7 @@ typedef struct {
     int pitch, most, classes;
 } Truths;
 
-#define TRUTH_BOX(truths, t) vload4(0, (truths).rows + (t) * (truths).pitch)
+#define TRUTH_BOX(truths, t) VLOAD(float, 4, (truths).rows + (t) * (truths).pitch)
 #define TRUTH_CLASS(truths, t) ((int)(truths).rows[(t) * (truths).pitch + 4])
 #define FOR_EACH_TRUTH(truths, t)                                                        \
     for (int t = 0; t < (truths).most && (truths).rows[t * (truths).pitch] != 0.0f; t++) \

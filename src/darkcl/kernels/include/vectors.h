@@ -13,15 +13,33 @@
 
 #define ITEM ((int)get_global_id(0))
 
+// The PoCL wheel inlines its built-ins only on the few processors that they were compiled for. On others, each is a
+// call that spills every vector register, so these take the compiler's own.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define VLOAD(type, n, p) ({ PASTE(type, n) moved; __builtin_memcpy(&moved, p, sizeof moved); moved; })
+#define VSTORE(n, v, p) ({ const __typeof__(+(v)) moved = (v); __builtin_memcpy(p, &moved, sizeof moved); })
+#define VCONVERT(type, n, v) __builtin_convertvector(v, PASTE(type, n))
+#define ABSOLUTE(v) MAX(v, -(v))
+#else
+#define VLOAD(type, n, p) PASTE(vload, n)(0, p)
+#define VSTORE(n, v, p) PASTE(vstore, n)(v, 0, p)
+#define VCONVERT(type, n, v) PASTE(PASTE(convert_, type), n)(v)
+#define ABSOLUTE fabs
+#endif
+
 #if WIDTH == 1
 #define VECTOR_OF(name) name
-#define load_float(p) (*(p))
+#define load_vector(type, p) (*(p))
 #define store_float(v, p) (*(p) = (v))
+#define CONVERT(type, v) convert_##type(v)
 #else
 #define VECTOR_OF(name) PASTE(name, WIDTH)
-#define load_float(p) VECTOR_OF(vload)(0, p)
-#define store_float(v, p) VECTOR_OF(vstore)(v, 0, p)
+#define load_vector(type, p) VLOAD(type, WIDTH, p)
+#define store_float(v, p) VSTORE(WIDTH, v, p)
+#define CONVERT(type, v) VCONVERT(type, WIDTH, v)
 #endif
+
+#define load_float(p) load_vector(float, p)
 
 typedef VECTOR_OF(float) floatv;
 typedef VECTOR_OF(int) intv;

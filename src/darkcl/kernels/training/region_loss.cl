@@ -14,7 +14,7 @@ HELPER void move_box(global const float *raw, global float *delta, const float2 
                      const float scale) {
     const float2 centre = (float2)(logistic(raw[0]), logistic(raw[1]));
     const float2 misses = (float2)(LOG(growth.x) - raw[2], LOG(growth.y) - raw[3]);
-    vstore4(scale * (float4)((point - centre) * centre * (1.0f - centre), misses), 0, delta);
+    VSTORE(4, scale * (float4)((point - centre) * centre * (1.0f - centre), misses), delta);
 }
 
 HELPER void judge_classes(global const Options *o, global const float *raw, global float *delta, const int classes,
@@ -39,7 +39,7 @@ kernel void region_loss(READS(x), READS(rows), READS(early), global const Option
 
     global const float *raw = x + AT(x, pixel, index * entries);
     global float *delta = y + AT(y, pixel, index * entries);
-    const float2 anchor = vload2(index, anchors), cell = (float2)((float)column, (float)row);
+    const float2 anchor = VLOAD(float, 2, anchors + 2 * index), cell = (float2)((float)column, (float)row);
     const float2 grid = (float2)((float)w, (float)h);
     const float4 box = (float4)((cell + (float2)(logistic(raw[0]), logistic(raw[1]))) / grid, size_of(raw, anchor));
     const float objectness = logistic(raw[4]), slope = objectness * (1.0f - objectness);
@@ -61,7 +61,7 @@ kernel void region_loss(READS(x), READS(rows), READS(early), global const Option
         int chosen = 0;
         float best_fit = 0.0f;
         for (int n = 0; n < boxes; n++) {
-            const float2 other = vload2(n, anchors);
+            const float2 other = VLOAD(float, 2, anchors + 2 * n);
             const float2 size = o->bias_match != 0.0f ? other : size_of(x + AT(x, pixel, n * entries), other);
             const float fit = overlap(CENTRED(size), CENTRED(truth.zw), IOU);
             chosen = fit > best_fit ? n : chosen;

@@ -42,7 +42,7 @@ HELPER void judge_classes(global const Options *o, const Guess *guess, const int
 
 // As in Darknet, a step that is not a number is no step.
 HELPER float limited(const float v, const float limit) {
-    return fabs(v) <= FLT_MAX ? CLAMP(v, -limit, limit) : 0.0f;
+    return ABSOLUTE(v) <= FLT_MAX ? CLAMP(v, -limit, limit) : 0.0f;
 }
 
 HELPER void move_box(global const Options *o, const Guess *guess, const float4 truth, const int wanted) {
@@ -52,10 +52,10 @@ HELPER void move_box(global const Options *o, const Guess *guess, const float4 t
     const float2 size = squared ? (float2)(SQRT(growth.x), SQRT(growth.y)) * 0.5f : (float2)(LOG(growth.x), LOG(growth.y));
     const float scale = 2.0f - truth.z * truth.w, gain = o->iou_normalizer * guess->class_weights[wanted];
     float misses[4], pulls[4];
-    vstore4((float4)(point, size) - guess->codes, 0, misses);
+    VSTORE(4, (float4)(point, size) - guess->codes, misses);
     const float4 way = by_overlap ? pull(guess->box, truth, (int)o->iou_loss) : (float4)(0.0f);
     const float2 stretch = squared ? (float2)(1.0f) : guess->box.zw / guess->anchor;
-    vstore4((float4)(way.xy - o->to_centre * way.zw, way.zw * stretch), 0, pulls);
+    VSTORE(4, (float4)(way.xy - o->to_centre * way.zw, way.zw * stretch), pulls);
     for (int i = 0; i < 4; i++) {
         float change = scale * misses[i];
 #if GAUSSIAN
@@ -94,11 +94,11 @@ HELPER bool suits(global const Options *o, global const float *anchors, const in
     int best = 0;
     float best_fit = 0.0f;
     for (int n = 0; n < count; n++) {
-        const float fit = overlap(CENTRED(vload2(n, anchors)), shape, IOU);
+        const float fit = overlap(CENTRED(VLOAD(float, 2, anchors + 2 * n)), shape, IOU);
         best = fit > best_fit ? n : best;
         best_fit = MAX(best_fit, fit);
     }
-    const float fit = overlap(CENTRED(vload2(own, anchors)), shape, (int)o->iou_thresh_kind);
+    const float fit = overlap(CENTRED(VLOAD(float, 2, anchors + 2 * own)), shape, (int)o->iou_thresh_kind);
     return best == own || o->iou_thresh < MIN(fit, 1.0f);
 }
 
@@ -115,7 +115,7 @@ kernel void yolo_loss(READS(x), READS(rows), global const Options *o, global con
     Guess guess;
     guess.raw = x + AT(x, pixel, index * entries), guess.delta = y + AT(y, pixel, index * entries);
     guess.class_weights = class_weights, guess.classes = classes;
-    guess.anchor = vload2(mask[index], anchors);
+    guess.anchor = VLOAD(float, 2, anchors + 2 * mask[index]);
     guess.cell = (float2)((float)column, (float)row), guess.grid = (float2)((float)w, (float)h);
     const float2 squashed = (float2)(output(o, &guess, 0), output(o, &guess, APART));
     const float2 point = squashed * o->scale_x_y - 0.5f * (o->scale_x_y - 1.0f);
