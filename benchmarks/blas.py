@@ -1,5 +1,6 @@
 """Time darkcl.blas beside its peers in one run, with the answers compared.
 
+    pip install threadpoolctl    # For a CPU.
     python benchmarks/blas.py
 
 On a GPU the peers are cuBLAS, through PyTorch with TF32 off, and CLBlast if its library is installed. On a CPU the
