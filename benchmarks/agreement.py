@@ -16,7 +16,8 @@ from nets import NETS, REFERENCE
 
 import darkcl
 from darkcl.cli.main import main as command
-from darkcl.compat.taps import Output, Rows, tapped
+from darkcl.frontends.darknet.taps import Output, Rows, Tapped
+from darkcl.inference.forward import forward
 
 
 def flat(arrays) -> np.ndarray:
@@ -46,7 +47,7 @@ def compare(cfg: Path, weights: Path, photo: str, folder: Path) -> None:
     exported = flat(onnxruntime.InferenceSession(folder / "net.onnx").run(None, {"images": x}))
     layers = net._runner.model.native.layers
     taps = tuple(Rows(index) for index, layer in enumerate(layers) if layer.head) or (Output(len(layers) - 1),)
-    onnx = distance(flat(tapped(net._runner, x, taps)), exported)
+    onnx = distance(flat(forward(net._runner, x, Tapped(net._runner.model, taps))), exported)
     print(f"{cfg.stem:34}{photo:12} OpenCV {opencv:.1e}   ONNX Runtime {onnx:.1e}", flush=True)
 
 

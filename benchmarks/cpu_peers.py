@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darkcl.formats.cfg import read_cfg
+from darkcl.frontends.darknet.cfg import read_cfg
 
 
 class OpenCvPeer:

@@ -6,14 +6,14 @@ from contextlib import closing
 
 from darkcl.device.device import open_device
 from darkcl.evaluation import dataset
-from darkcl.formats.cfg import read_cfg
 from darkcl.formats.data import read_data
-from darkcl.layers.model import Model
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.training.loading import DetectorLoader
 
 
 def main(data_path, cfg, parts="50"):
-    data, model, device = read_data(data_path), Model(read_cfg(cfg)), open_device()
+    data, model, device = read_data(data_path), DarknetModel(read_cfg(cfg)), open_device()
     truth = dataset.boxed(dataset.listed(data, "train"), data.integer("classes"), print)
     net = model.sections[0]
     shape = model.input_shape._replace(n=net.integer("batch") // net.integer("subdivisions", 1))

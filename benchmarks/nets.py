@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from darkcl.formats.cfg import read_cfg
-from darkcl.formats.weights import Header
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import Header
 from darkcl.graph.core import Shape, evaluate
-from darkcl.graph.windows import Conv
-from darkcl.layers.model import Model
+from darkcl.graph.ops.conv import Conv
 
 REFERENCE = Path(os.environ.get("DARKCL_REFERENCE") or Path(__file__).resolve().parents[2] / "shared" / "reference")
 
@@ -53,7 +53,7 @@ def calibrated_weights(cfg: Path, size: int) -> bytes:
     Weights scaled by 1/sqrt(fan-in) alone shrink the signal at every layer, until any picture gives the same answer.
     """
     rng = np.random.default_rng(0)
-    lowered = Model(read_cfg(cfg)).lower(Shape(1, size, size, 3))
+    lowered = DarknetModel(read_cfg(cfg)).lower_layers(Shape(1, size, size, 3))
     values = {lowered.input: pictures("giraffe.jpg", size).transpose(0, 2, 3, 1)}
     convolutions = iter(layer.section for layer in lowered.layers if layer.type == "convolutional")
     arrays = []

@@ -15,15 +15,15 @@ import numpy as np
 from nets import REFERENCE
 
 import darkcl
-from darkcl.formats.cfg import read_cfg
-from darkcl.layers.model import Model
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
 
 
 def lowered_at(model, side):
     """At `side` x `side` if the cfg is larger and its layers allow it, else at its own size."""
     if side and side < model.input_shape.w:
         with suppress(darkcl.DarkclError):
-            return model.lower(model.input_shape._replace(h=side, w=side))
+            return model.lower_layers(model.input_shape._replace(h=side, w=side))
     return model.native
 
 
@@ -66,7 +66,7 @@ def main():
     for name in names:
         start = time.perf_counter()
         try:
-            lowered = lowered_at(Model(read_cfg(folder / name)), options.size)
+            lowered = lowered_at(DarknetModel(read_cfg(folder / name)), options.size)
             bflops = sum(layer.operations for layer in lowered.layers) / 1e9
             if bflops > options.most_bflops or lowered.parameter_count / 2**18 > options.most_mib:
                 skipped += 1

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from darkcl.formats.cfg import read_cfg
+from darkcl.frontends.darknet.cfg import read_cfg
 
 _ACTIVATIONS = {
     "linear": lambda x: x,

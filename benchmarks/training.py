@@ -20,10 +20,10 @@ import torch.nn.functional as F
 
 import darkcl
 from darkcl.device.device import open_device
-from darkcl.formats.cfg import parse_cfg
 from darkcl.formats.data import read_data
-from darkcl.formats.weights import WeightsFile
-from darkcl.layers.model import Model
+from darkcl.frontends.darknet.cfg import parse_cfg
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.training.learner import Learner
 from darkcl.training.starting import starting_weights
 
@@ -103,7 +103,7 @@ def own_step(model, x, half):
     device, shape, rng = open_device(), model.input_shape._replace(n=len(x)), np.random.default_rng(0)
     truths, free = np.zeros((shape.n, 200, 5), np.float32), device.free_memory
     truths[:, :16, :4] = rng.uniform(0.1, (0.9, 0.9, 0.4, 0.4), (shape.n, 16, 4))
-    start = Model(model.sections, WeightsFile(starting_weights(model, None, False, 0)))
+    start = DarknetModel(model.sections, WeightsFile(starting_weights(model, None, False, 0)))
     learner = Learner(start, device, shape, 200, half)
     device.write(learner.input, x)
 
@@ -158,7 +158,7 @@ def main():
     arguments = parser.parse_args()
     text = re.sub(r"(?m)^batch *=.*", f"batch={arguments.batch}", arguments.cfg.read_text())
     text = re.sub(r"(?m)^subdivisions.*", "subdivisions=1", text)
-    model, target = Model(parse_cfg(text.splitlines(), str(arguments.cfg))), open_device().target
+    model, target = DarknetModel(parse_cfg(text.splitlines(), str(arguments.cfg))), open_device().target
     _, h, w, c = model.input_shape
     x = np.random.default_rng(0).random((arguments.batch, c, h, w), np.float32)
 

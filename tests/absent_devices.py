@@ -12,12 +12,12 @@ from darkcl.device.discovery import describe
 from darkcl.device.profiles import profiled
 from darkcl.device.target import MIB, Family
 from darkcl.diagnosis.cases import cases
-from darkcl.formats.cfg import read_cfg
-from darkcl.graph.fusion import fuse
-from darkcl.graph.windows import PooledConv, SeparableConv
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.graph.ops.conv import PooledConv, SeparableConv
+from darkcl.graph.passes.fusion import fuse
 from darkcl.kernels.chain.op import Chain
 from darkcl.kernels.registry import variants
-from darkcl.layers.model import Model
 from darkcl.runtime.merging import merge
 from darkcl.runtime.placement import place
 
@@ -88,7 +88,7 @@ _NETS = (
 
 @cache
 def net_sites(cfg, target, half):
-    lowered = Model(read_cfg(REFERENCE / cfg)).native
+    lowered = DarknetModel(read_cfg(REFERENCE / cfg)).native
     outputs = [lowered.planar(layer) for layer in lowered.results]
     steps = place(fuse(lowered.graph.nodes, outputs), outputs, half)
     return [step.site for step in (*steps, *merge(steps, outputs, target))]

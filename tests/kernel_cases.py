@@ -7,10 +7,13 @@ import numpy as np
 from darkcl.graph.activations import ACTIVATIONS
 from darkcl.graph.core import Sampler, Shape
 from darkcl.graph.expression import COPY, Pointwise, apply, operand
-from darkcl.graph.movement import Gather, Upsample
-from darkcl.graph.pictures import BoxCoding, Decode, Resize
-from darkcl.graph.softmax import Softmax
-from darkcl.graph.windows import Conv, Pool, PooledConv, SeparableConv, Window
+from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
+from darkcl.graph.ops.decode import BoxCoding, Decode
+from darkcl.graph.ops.movement import Gather, Upsample
+from darkcl.graph.ops.pool import Pool
+from darkcl.graph.ops.resize import Resize
+from darkcl.graph.ops.softmax import Softmax
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.launch import OUTPUT, Site, dense, round_up
 
 

@@ -2,7 +2,7 @@
 
 from kernel_cases import site, view
 
-from darkcl.graph.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
+from darkcl.graph.ops.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
 
 CASES = {
     "tree paths": site(PathProducts(SAMPLE_PARENTS, SAMPLE_STARTS), view(0, (2, 2, 3, 11), 3), offset=5),

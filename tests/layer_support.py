@@ -3,11 +3,11 @@
 import numpy as np
 from support import net
 
-from darkcl.formats.cfg import parse_cfg
-from darkcl.formats.weights import Header, WeightsFile
+from darkcl.frontends.darknet.cfg import parse_cfg
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import Header, WeightsFile
 from darkcl.graph.core import Shape, evaluate
-from darkcl.graph.pictures import Decode
-from darkcl.layers.model import Model
+from darkcl.graph.ops.decode import Decode
 
 
 def noise(*shape, seed=0):
@@ -29,12 +29,12 @@ def weights_bytes(arrays, header=None):
 def model_of(text, arrays=None, header=None, **options):
     """With no `arrays` there is no weights file."""
     weights = None if arrays is None else WeightsFile(weights_bytes(arrays, header))
-    return Model(parse_cfg(text.split("\n"), "model.cfg"), weights, **options)
+    return DarknetModel(parse_cfg(text.split("\n"), "model.cfg"), weights, **options)
 
 
 def _lowered(layers, x, arrays, options):
     n, c, h, w = x.shape
-    return model_of(net(w, h, c) + layers, arrays, **options).lower(Shape(n, h, w, c))
+    return model_of(net(w, h, c) + layers, arrays, **options).lower_layers(Shape(n, h, w, c))
 
 
 def outputs_in_turn(layers, steps, *arrays, **options):

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darkcl.formats.cfg import read_cfg
-from darkcl.formats.weights import Header, WeightsFile
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import Header, WeightsFile
 from darkcl.graph.core import Shape, evaluate
-from darkcl.layers.model import Model
 
 REFERENCE = Path(os.environ.get("DARKCL_REFERENCE") or Path(__file__).resolve().parents[2] / "shared" / "reference")
 
@@ -77,7 +77,7 @@ def write_model(folder, text, name="model", seed=0):
         rng.uniform(0.5, 1.5, blob.count)
         if blob.role in ("scale", "variance")
         else rng.normal(0, (2 / blob.fan_in) ** 0.5 if blob.role == "weights" else 0.1, blob.count)
-        for blob in Model(read_cfg(cfg)).native.blobs
+        for blob in DarknetModel(read_cfg(cfg)).native.blobs
     ]
     weights.write_bytes(Header().pack() + b"".join(array.astype("<f4").tobytes() for array in arrays))
     return cfg, weights
@@ -86,7 +86,7 @@ def write_model(folder, text, name="model", seed=0):
 def oracle(cfg, weights, x, dialect="alexeyab"):
     """What `forward` should give, by the NumPy definitions on the unfused graph."""
     n, c, h, w = x.shape
-    lowered = Model(read_cfg(cfg), WeightsFile(weights), dialect).lower(Shape(n, h, w, c))
+    lowered = DarknetModel(read_cfg(cfg), WeightsFile(weights), dialect).lower_layers(Shape(n, h, w, c))
     values = evaluate(lowered.graph.nodes, {lowered.input: x.transpose(0, 2, 3, 1)})
     outputs = [values[layer.tensor].transpose(0, 3, 1, 2) for layer in lowered.results]
     return [out.reshape(n, -1) if layer.flat else out for layer, out in zip(lowered.results, outputs, strict=True)]

@@ -19,6 +19,7 @@ from support import (
 )
 
 import darkcl
+from darkcl.vision.nms import overlap
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 32, 48), (3, 3, 32, 48), (2, 3, 12, 20)])
@@ -35,7 +36,7 @@ def test_forward_takes_other_kinds_of_array(classifier):
 
 def test_a_batch_that_does_not_fit_runs_in_parts(classifier, monkeypatch):
     network, x = darkcl.load(*classifier), random_input(5, 3, 16, 16)
-    monkeypatch.setattr(network._runner, "fitting_batch", lambda shape: 2)
+    monkeypatch.setattr(network._predictor.runner, "fitting_batch", lambda shape: 2)
     assert_close(network.forward(x), oracle(*classifier, x))
 
 
@@ -169,3 +170,54 @@ def test_a_classifier_refuses(classifier, tmp_path):
         darkcl.load(*classifier).classify(PICTURE, top=0)
     with pytest.raises(darkcl.UsageError, match="its input must be 8x8, not 9x8"):
         darkcl.load(*write_model(tmp_path, net(8, 8) + section("connected")), size=(9, 8))
+
+
+def test_classes_are_chosen_by_name_or_id(detector):
+    network, picture = darkcl.load(*detector, ["cat", "dog", "cat"]), random_picture()
+    every = rows_of(network.detect(picture, 0.3))
+    assert set(every[:, 0]) == {0, 1, 2}
+    for classes, ids in [
+        ("dog", [1]),
+        (["dog", 0], [0, 1]),
+        ("cat", [0, 2]),
+        (np.array([2]), [2]),
+        ("1", [1]),
+        ([], []),
+    ]:
+        assert_same_boxes(rows_of(network.detect(picture, 0.3, classes=classes)), every[np.isin(every[:, 0], ids)], 0)
+
+
+@pytest.mark.parametrize(
+    ("classes", "message"), [("dgo", "no class 'dgo'"), ([3], "from 0 to 2"), (-1, "from 0 to 2"), ([0.5], "not 0.5")]
+)
+def test_an_unknown_class_is_refused(detector, classes, message):
+    with pytest.raises(darkcl.UsageError, match=message):
+        darkcl.load(*detector, ["cat", "dog", "bird"]).detect(random_picture(), classes=classes)
+
+
+def test_agnostic_suppression_leaves_no_overlap_between_classes(detector):
+    network, picture = darkcl.load(*detector), random_picture()
+
+    def largest_overlap(found):
+        return max(overlap(found.relative[:index], box).max() for index, box in enumerate(found.relative) if index)
+
+    usual, agnostic = (network.detect(picture, 0.3, agnostic=each) for each in (False, True))
+    assert largest_overlap(agnostic) <= 0.45 < largest_overlap(usual)
+    assert agnostic.confidence[0] == usual.confidence[0]
+
+
+def test_a_folder_stands_for_its_model_and_names(detector, tmp_path):
+    (tmp_path / "obj.NAMES").write_text("cat\ndog\nbird\n")
+    (tmp_path / "._detector.cfg").write_bytes(b"\0")
+    network, x = darkcl.load(tmp_path), random_input(1, 3, 32, 48)
+    assert (network.names, network.task) == (["cat", "dog", "bird"], "detect")
+    assert_close(network.forward(x), darkcl.load(*detector).forward(x), 0)
+    (tmp_path / "other.weights").touch()
+    with pytest.raises(darkcl.FormatError, match=r"2 \.weights files \(detector.weights, other.weights\)"):
+        darkcl.load(tmp_path)
+    assert darkcl.load(tmp_path, detector[1]).names == network.names
+
+
+def test_task_and_repr(classifier, tmp_path):
+    assert "task='classify', size=(16, 16), classes=3" in repr(darkcl.load(*classifier))
+    assert darkcl.load(*write_model(tmp_path, net() + conv(2))).task is None

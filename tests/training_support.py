@@ -7,10 +7,10 @@ from commands import append, write_data_set, write_files
 from support import conv, net, section
 
 from darkcl.device.device import open_device
-from darkcl.formats.cfg import read_cfg
-from darkcl.formats.weights import WeightsFile
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Shape
-from darkcl.layers.model import Model
 from darkcl.ranks.team import ALONE
 from darkcl.training.learner import Learner
 
@@ -40,7 +40,7 @@ def seen(name):
 
 
 def learner_for(cfg, weights, most_boxes=0, half=False, team=ALONE):
-    model = Model(read_cfg(cfg), WeightsFile(weights))
+    model = DarknetModel(read_cfg(cfg), WeightsFile(weights))
     net = model.sections[0]
     shape = model.input_shape._replace(n=net.integer("batch") // net.integer("subdivisions", 1))
     return Learner(model, open_device(), shape, most_boxes, half, team=team)

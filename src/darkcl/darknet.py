@@ -2,7 +2,7 @@
 
 from ctypes import POINTER, c_char_p, c_float, c_int, pointer
 
-from darkcl.compat.darknet_boxes import (
+from darkcl.compat.darknet.boxes import (
     BOX,
     DETECTION,
     DETNUMPAIR,
@@ -16,7 +16,7 @@ from darkcl.compat.darknet_boxes import (
     remove_negatives,
     remove_negatives_faster,
 )
-from darkcl.compat.darknet_images import (
+from darkcl.compat.darknet.images import (
     IMAGE,
     copy_image_from_bytes,
     letterbox_image,
@@ -24,7 +24,7 @@ from darkcl.compat.darknet_images import (
     make_image,
     rgbgr_image,
 )
-from darkcl.compat.darknet_network import (
+from darkcl.compat.darknet.network import (
     METADATA,
     detect_image,
     free_network_ptr,

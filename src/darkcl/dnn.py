@@ -1,9 +1,9 @@
 """OpenCV 4's `cv2.dnn`, for Darknet models. It needs no OpenCV. See docs/migrating.md."""
 
-from darkcl.compat.opencv_blobs import blobFromImage, blobFromImages
-from darkcl.compat.opencv_models import ClassificationModel, DetectionModel, Model
-from darkcl.compat.opencv_net import Net, readNet, readNetFromDarknet
-from darkcl.compat.opencv_nms import NMSBoxes, NMSBoxesBatched
+from darkcl.compat.opencv.blobs import blobFromImage, blobFromImages
+from darkcl.compat.opencv.models import ClassificationModel, DetectionModel, Model
+from darkcl.compat.opencv.net import Net, readNet, readNetFromDarknet
+from darkcl.compat.opencv.nms import NMSBoxes, NMSBoxesBatched
 
 DNN_BACKEND_DEFAULT = 0
 DNN_BACKEND_HALIDE = 1

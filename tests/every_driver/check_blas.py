@@ -12,7 +12,7 @@ import pytest
 from darkcl.device.profiles import PROFILES
 
 _drivers = runpy.run_path(str(Path(__file__).with_name("check_drivers.py")))
-Driver, SWEEP = _drivers["Driver"], _drivers["TESTS"] / "test_blas.py"
+Driver, SWEEP = _drivers["Driver"], _drivers["TESTS"] / "blas" / "test_blas.py"
 
 SOME = "sweep" if os.environ.get("DARKCL_TEST_EVERY_TYPE") else "sweep and float32"
 

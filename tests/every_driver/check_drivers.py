@@ -11,8 +11,8 @@ import pytest
 from support import needs_reference
 
 TESTS = Path(__file__).resolve().parents[1]
-KERNELS = TESTS / "test_kernels.py"
-TRAINING_KERNELS = TESTS / "test_training_kernels.py"
+KERNELS = TESTS / "kernels" / "test_kernels.py"
+TRAINING_KERNELS = TESTS / "training" / "test_kernels.py"
 MODELS = TESTS / "every_driver" / "check_models.py"
 
 # The library, what its device is called, and the settings that it needs. The wheel's PoCL is always visible.
@@ -99,7 +99,7 @@ def test_the_doctor_finds_nothing_wrong(name, tmp_path):
 
 
 def test_loops_that_llvmpipe_would_cut_short(tmp_path):
-    Driver("rusticl", tmp_path).pytest(TESTS / "test_driver_limits.py", "-k", "cut_short")
+    Driver("rusticl", tmp_path).pytest(TESTS / "device" / "test_driver_limits.py", "-k", "cut_short")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from commands import succeeds, write_files
 from jobs import DARKCL, HUNG, MPIEXEC, ended, needs_mpi, processes_of, read_until, started, succeeded
 from training_support import BODY, TRAIN, detector, numbers, saved, write_training_set
 
-from darkcl.formats.weights import WeightsFile
+from darkcl.frontends.darknet.weights import WeightsFile
 
 pytestmark = needs_mpi
 

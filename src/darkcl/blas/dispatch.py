@@ -6,11 +6,12 @@ from functools import cache
 from typing import Any
 
 from darkcl.device.borrowed import DeviceArray, Place, Replay, record
-from darkcl.device.device import Buffer, Call, Device, Event, LaunchError
+from darkcl.device.device import Buffer, Call, Device, Event
 from darkcl.kernels.blas.ops import BlasOp
 from darkcl.kernels.launch import OUTPUT, Pointer, Scalar
 from darkcl.runtime.binding import bind
 from darkcl.runtime.engine import Engine
+from darkcl.runtime.retry import with_retries
 
 _MOST_PLANS = 256
 
@@ -32,16 +33,14 @@ class Dispatcher:
         """
         with self._lock:
             after = [event for array in arrays for event in array.events if event is not self._surely_before]
-            while True:
-                try:
-                    replay, scratch = self._plans.get(op) or self._plan(op)
-                    for name, size in scratch.items():
-                        values[name] = self._scratch_of(name, size).handle
-                    event = replay.run(values, after + self._scratch_free if scratch else after)
-                    break
-                except LaunchError as error:
-                    self._engine.reject(error)
-                    self._plans.clear()
+
+            def enqueue() -> tuple[Replay, dict[str, int], Event]:
+                replay, scratch = self._plans.get(op) or self._plan(op)
+                for name, size in scratch.items():
+                    values[name] = self._scratch_of(name, size).handle
+                return replay, scratch, replay.run(values, after + self._scratch_free if scratch else after)
+
+            replay, scratch, event = with_retries(self._engine, enqueue, self._plans.clear)
             if replay.in_order:
                 self._surely_before = event
             elif scratch:

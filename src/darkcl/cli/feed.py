@@ -2,29 +2,24 @@
 
 import os
 import sys
-import threading
-import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import cache
 from pathlib import Path
-from queue import Queue
 from typing import Generic, NamedTuple, TypeVar
 
 from darkcl.cli.terminal import complain, progress
 from darkcl.errors import DarkclError, FormatError, ImageError, UsageError
-from darkcl.evaluation import batches
 from darkcl.formats.data import read_list
 from darkcl.formats.text import MIB, decode_lines, same_file, unquoted
-from darkcl.network import Network
+from darkcl.inference import executor
+from darkcl.inference.executor import Job
+from darkcl.inference.predictor import Predictor
 from darkcl.ranks.team import Team
-from darkcl.vision.images import Pixels, pictures_in, to_pixels
+from darkcl.vision.images import Picture, Pixels, pictures_in, to_pixels
 
 T = TypeVar("T")
 
-Run = Callable[[Network, list[Pixels]], list[T]]
-Timed = tuple[T, float, Pixels | None]
 
 PROMPT = "Enter Image Path: "
 
@@ -42,7 +37,7 @@ class Done(NamedTuple, Generic[T]):
 class Feed:
     """A picture that cannot be read is reported and counted, and the rest go on."""
 
-    def __init__(self, arguments: Sequence[str], net: Network, exif: bool, team: Team, own_output: str = "") -> None:
+    def __init__(self, arguments: Sequence[str], net: Predictor, exif: bool, team: Team, own_output: str = "") -> None:
         """A folder's pictures do not include `own_output`, which an earlier run may have left there."""
         self._net, self._exif, self._team, self._on_stdin = net, exif, team, not arguments
         self.names = _named(arguments, own_output) if team.leads else []
@@ -50,15 +45,14 @@ class Feed:
             raise UsageError("name a picture or a folder, or give paths on stdin")
         self.failures = 0
         self._is_streaming, self._listed = self._on_stdin, len(self.names)
-        self._workers = min(8, os.cpu_count() or 1)
-        self._queue: Queue[tuple[str, Future[Pixels | ImageError]] | Exception | None] = Queue(2 * self._workers)
+        self._unanswered: deque[str] = deque()
         if team.size > 1:
             self.read_all()
 
     @property
     def is_waiting(self) -> bool:
         """Whether whoever writes to stdin has yet to name the next picture."""
-        return self._is_streaming and self._queue.empty()
+        return self._is_streaming and not self._unanswered
 
     def read_all(self) -> None:
         """Have every name in `names`, even if they come from stdin."""
@@ -71,27 +65,28 @@ class Feed:
         self.failures += 1
 
     def pixels_of(self, done: Done[T]) -> Pixels:
-        return to_pixels(done.name, self._net._shape.c, self._exif) if done.pixels is None else done.pixels
+        return to_pixels(done.name, self._net.shape.c, self._exif) if done.pixels is None else done.pixels
 
-    def each(self, run: Run[T]) -> Iterator[Done[T]]:
+    def each(self, make_job: Callable[..., Job[T]]) -> Iterator[Done[T]]:
         """In order, and only on rank 0."""
         # Paths on stdin run one by one in one process, and so on ranks too.
-        size = self._team.from_leader(lambda: self._net._batch_size() if self._listed >= _WORTH_BATCHES else 1)
-        timed = self._timed(self._net._in_batches_of(size), run)
+        size = self._team.from_leader(lambda: self._net.batch_size() if self._listed >= _WORTH_BATCHES else 1)
+        job = make_job(exif=self._exif, batch=size)
+        outcomes: Iterator[executor.Done[Picture, T]]
         if self._is_streaming:
-            outcomes = self._streamed(timed)
+            outcomes = executor.execute_stream(job, self._read_stdin())
         else:
-            names = self._team.from_leader(lambda: self.names)
-            results = batches.outcomes(self._net, names, size, timed, self._exif, self._team)
-            outcomes = ((name, outcome) for outcome, name in zip(results, names, strict=False))
+            outcomes = executor.execute_shared(job, self._team.from_leader(lambda: self.names), self._team)
         many = len(self.names) > 1 or (self._is_streaming and not (sys.stdin.isatty() or sys.stdout.isatty()))
         with progress("Pictures", len(self.names) or None) if many else nullcontext() as show:
             self._prompt()
-            for count, (name, outcome) in enumerate(outcomes, 1):
+            for count, (name, outcome, pixels, seconds) in enumerate(outcomes, 1):
+                if self._is_streaming:
+                    self._unanswered.popleft()
                 if isinstance(outcome, ImageError):
                     self.fail(outcome)
                 else:
-                    yield Done(name, *outcome)
+                    yield Done(str(name), outcome, seconds, pixels)
                 if show:
                     show(count)
                 self._prompt()
@@ -100,35 +95,10 @@ class Feed:
         if self._on_stdin:
             print(PROMPT, end="", flush=True)
 
-    def _timed(self, net: Network, run: Run[T]) -> Callable[[list[Pixels]], list[Timed[T]]]:
-        prepare = cache(net._prepare)  # Compiling and planning are no part of a picture's time.
-
-        def timed(batch: list[Pixels]) -> list[Timed[T]]:
-            prepare()
-            start, results = time.perf_counter(), run(net, batch)
-            seconds, is_alone = (time.perf_counter() - start) / len(batch), self._team.size == 1
-            return [(each, seconds, pixels if is_alone else None) for each, pixels in zip(results, batch, strict=True)]
-
-        return timed
-
-    def _streamed(self, run: Callable[[list[Pixels]], list[T]]) -> Iterator[tuple[str, T | ImageError]]:
-        # A thread reads stdin, so that a program which waits for each answer gets it.
-        threading.Thread(target=self._fill, daemon=True).start()
-        while item := self._queue.get():
-            if isinstance(item, Exception):
-                raise item
-            name, pixels = item[0], item[1].result()
-            yield name, pixels if isinstance(pixels, ImageError) else run([pixels])[0]
-
-    def _fill(self) -> None:
-        try:
-            with ThreadPoolExecutor(self._workers) as threads:
-                for name in _names_on_stdin():
-                    self._queue.put((name, threads.submit(batches.decoded, name, self._net._shape.c, self._exif)))
-        except Exception as error:
-            self._queue.put(error)
-        else:
-            self._queue.put(None)
+    def _read_stdin(self) -> Iterator[str]:
+        for name in _names_on_stdin():
+            self._unanswered.append(name)
+            yield name
 
 
 def _named(arguments: Sequence[str], own_output: str) -> list[str]:

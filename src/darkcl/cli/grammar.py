@@ -64,7 +64,7 @@ class Group(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._verbs:
             return super().get_command(ctx, cmd_name)
-        command: click.Command = resolve_name(f"{__package__}." + self._verbs[cmd_name].replace(".", ":"))
+        command: click.Command = resolve_name("darkcl.cli.commands." + self._verbs[cmd_name].replace(".", ":"))
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

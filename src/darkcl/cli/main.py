@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from darkcl import __version__
-from darkcl.cli.endings import ending_for
+from darkcl.cli.exit_status import ending_for
 from darkcl.cli.grammar import Group, Invocation
 from darkcl.cli.terminal import complain, reporting
 from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, RNN_VERBS, VERBS

@@ -15,8 +15,8 @@ from darkcl.evaluation.precision import Score
 from darkcl.evaluation.recall import Coverage
 from darkcl.formats.labels import format_labels, label_path
 from darkcl.formats.text import file_errors, replacing
-from darkcl.formats.trees import Tree
-from darkcl.layers.builder import Dialect
+from darkcl.frontends.darknet.builder import Dialect
+from darkcl.frontends.darknet.trees import Tree
 from darkcl.vision.drawing import by_box
 from darkcl.vision.results import Classification, Detections
 

@@ -1,39 +1,39 @@
 """Where each command lives, as "module.function" in this package. A command's module is imported only to run it."""
 
 VERBS = {
-    "detect": "detecting.detect",
-    "classify": "classifying.classify",
-    "devices": "describing.devices",
-    "info": "describing.info",
+    "detect": "detect.detect",
+    "classify": "classify.classify",
+    "devices": "info.devices",
+    "info": "info.info",
     "doctor": "doctor.doctor",
-    "bench": "measuring.bench",
-    "tune": "tuning.tune",
-    "export": "exporting.export",
-    "check": "inspecting.check",
-    "partial": "tools.partial",
-    "average": "tools.average",
-    "ops": "tools.ops",
-    "speed": "tools.speed",
+    "bench": "bench.bench",
+    "tune": "tune.tune",
+    "export": "export.export",
+    "check": "check.check",
+    "partial": "weights.partial",
+    "average": "weights.average",
+    "ops": "weights.ops",
+    "speed": "weights.speed",
 }
 
 DETECTOR_VERBS = {
-    "test": "detecting.test",
-    "train": "training.detector",
+    "test": "detect.test",
+    "train": "train.detector",
     "demo": "demo.demo",
-    "map": "evaluating.mean_precision",
-    "valid": "evaluating.submit",
-    "recall": "evaluating.proposal_recall",
-    "calc_anchors": "inspecting.calc_anchors",
+    "map": "evaluate.mean_precision",
+    "valid": "evaluate.submit",
+    "recall": "evaluate.proposal_recall",
+    "calc_anchors": "check.calc_anchors",
 }
 
 CLASSIFIER_VERBS = {
-    "predict": "classifying.predict",
-    "train": "training.classifier",
-    "valid": "evaluating.accuracy",
+    "predict": "classify.predict",
+    "train": "train.classifier",
+    "valid": "evaluate.accuracy",
 }
 
 RNN_VERBS = {
-    "generate": "generating.generate",
+    "generate": "generate.generate",
 }
 
 

@@ -15,10 +15,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from darkcl.device.discovery import find_devices, missing_linker, pick, require_same_process
-from darkcl.device.foreign_caches import keep_invokers_in_memory
-from darkcl.device.new_processors import name_unknown_processor
 from darkcl.device.profiles import forced_profile, profiled
 from darkcl.device.target import HOPPER_MARK, MIB, Family, Quirk, Target
+from darkcl.device.workarounds.foreign_caches import keep_invokers_in_memory
+from darkcl.device.workarounds.new_processors import name_unknown_processor
 from darkcl.errors import DeviceError
 
 Program = Any

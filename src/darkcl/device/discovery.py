@@ -11,9 +11,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from darkcl.device.driver_list import mend_driver_list
-from darkcl.device.foreign_caches import pocl_settings
 from darkcl.device.target import MIB, Family, Quirk, Target
+from darkcl.device.workarounds.driver_list import mend_driver_list
+from darkcl.device.workarounds.foreign_caches import pocl_settings
 from darkcl.errors import DeviceError
 
 _first_used_by: list[int] = []

@@ -2,14 +2,17 @@
 
 from darkcl.diagnosis.training_cases import training_cases
 from darkcl.graph.activations import ACTIVATIONS
-from darkcl.graph.collage import Collage
 from darkcl.graph.core import DType, Op, Shape
 from darkcl.graph.expression import Pointwise, operand
-from darkcl.graph.movement import Gather, Upsample
-from darkcl.graph.pictures import BoxCoding, Decode, Resize
-from darkcl.graph.softmax import Softmax
-from darkcl.graph.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
-from darkcl.graph.windows import Conv, Pool, PooledConv, SeparableConv, Window
+from darkcl.graph.ops.collage import Collage
+from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
+from darkcl.graph.ops.decode import BoxCoding, Decode
+from darkcl.graph.ops.movement import Gather, Upsample
+from darkcl.graph.ops.pool import Pool
+from darkcl.graph.ops.resize import Resize
+from darkcl.graph.ops.softmax import Softmax
+from darkcl.graph.ops.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.blas.ops import Blend, Fold, Matrix, Product
 from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense

@@ -1,10 +1,10 @@
 """The work that training adds to that in cases.py."""
 
-from darkcl.graph.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient, pair
+from darkcl.graph.autodiff.losses import RegionLoss, YoloLoss
 from darkcl.graph.core import DType, Op, Shape
-from darkcl.graph.learning import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
-from darkcl.graph.losses import RegionLoss, YoloLoss
-from darkcl.graph.windows import Window
+from darkcl.graph.ops.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient, pair
+from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.launch import OUTPUT, Site, dense
 
 Stored = tuple[Shape, DType]

@@ -12,10 +12,11 @@ from darkcl.evaluation.dataset import Sample, boxed, classed, listed, names_key,
 from darkcl.formats.data import read_names
 from darkcl.formats.labels import Problem, label_path
 from darkcl.formats.options import Options
-from darkcl.layers.builder import MOST_CHANNELS
-from darkcl.layers.model import Model
+from darkcl.frontends.darknet.builder import MOST_CHANNELS
+from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.ranks.team import ALONE, Team
-from darkcl.vision.images import ahead, is_rotated, to_pixels
+from darkcl.threads import map_ahead
+from darkcl.vision.images import is_rotated, to_pixels
 
 LISTS = ("train", "valid", "test")
 
@@ -61,7 +62,7 @@ class Findings:
 
 def check(
     data: Options,
-    model: Model | None = None,
+    model: DarknetModel | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
     team: Team = ALONE,
 ) -> Findings:
@@ -87,7 +88,7 @@ def check(
     return findings
 
 
-def _check_counts(data: Options, model: Model | None, findings: Findings) -> None:
+def _check_counts(data: Options, model: DarknetModel | None, findings: Findings) -> None:
     """Settle the number of classes: the cfg's, else the `.data` file's, else that of the names."""
     counts: list[tuple[int, str]] = []
     if model:
@@ -148,7 +149,7 @@ def _check_pictures(
     samples: Sequence[Sample], findings: Findings, on_progress: Callable[[int, int], None], team: Team
 ) -> None:
     def examine_all(own: Sequence[Sample]) -> Iterator[Problem | None]:
-        return (problem.result() for _, problem in ahead(_examine, own, _DECODED_AHEAD))
+        return map_ahead(_examine, own, _DECODED_AHEAD)
 
     team.require_same("the number of pictures", len(samples))
     for done, problem in enumerate(team.spread(samples, examine_all, _CHECKED_AT_ONCE), 1):

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkcl.formats.labels import NO_LABELS, Labels
+from darkcl.vision.nms import overlap
 from darkcl.vision.results import Detections
-from darkcl.vision.suppression import overlap
 
 # What Darknet detects with when it measures mAP.
 LOWEST_SCORE = 0.005

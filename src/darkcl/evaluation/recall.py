@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkcl.formats.labels import Labels
+from darkcl.vision.nms import overlap
 from darkcl.vision.results import Detections
-from darkcl.vision.suppression import overlap
 
 # What Darknet takes for a proposal.
 LOWEST_OBJECTNESS = 0.001

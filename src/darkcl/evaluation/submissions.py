@@ -13,7 +13,7 @@ import numpy as np
 from darkcl.errors import DarkclWarning
 from darkcl.evaluation.dataset import Sample
 from darkcl.formats.text import file_errors, replacing
-from darkcl.layers.builder import Dialect
+from darkcl.frontends.darknet.builder import Dialect
 from darkcl.vision.results import Detections
 
 Found = Iterable[tuple[Sample, Detections]]

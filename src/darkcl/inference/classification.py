@@ -1,33 +1,50 @@
 """Pictures to class scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from darkcl.graph.core import Array, Shape
+from darkcl.inference.executor import Job
 from darkcl.inference.forward import ForwardPass
 from darkcl.inference.runner import Runner
 from darkcl.inference.upload import Uploader
-from darkcl.layers.builder import Layer
-from darkcl.layers.model import Lowered
-from darkcl.vision.geometry import Mode, fit
 from darkcl.vision.images import Pixels
+from darkcl.vision.results import Classification
 
 
-class ClassificationPass(ForwardPass):
+class ClassificationPass:
+    """The plans that resize and score one batch of pictures."""
+
     def __init__(self, runner: Runner, shape: Shape) -> None:
-        super().__init__(runner, shape)
-        self.uploader = Uploader(runner, shape, self.input)
+        lowered = runner.model.lower(shape)
+        self.forward = ForwardPass(
+            runner, shape, lambda _: replace(lowered, outputs=[lowered.scores or lowered.outputs[0]])
+        )
+        self.uploader = Uploader(runner, shape, self.forward.input)
 
-    def _results(self, lowered: Lowered) -> list[Layer]:
-        return [Layer(layer.scores or layer.tensor) for layer in lowered.results]
 
+@dataclass(frozen=True)
+class ClassificationJob(Job[Classification]):
+    top: int
 
-def class_scores(runner: Runner, shape: Shape, pictures: Sequence[Pixels], mode: Mode) -> Array:
-    """A row for each of at most `shape.n` pictures."""
-    fits = [fit((pixels.shape[1], pixels.shape[0]), (shape.w, shape.h), mode) for pixels in pictures]
+    def prepare(self) -> None:
+        self.runner.attempt(lambda: self.runner.prepared(ClassificationPass, self.shape))
 
-    def run() -> Array:
-        ready = runner.prepared(ClassificationPass, shape)
-        ready.uploader.send(runner, pictures, fits)
-        return ready.run()[0].reshape(shape.n, -1)[: len(pictures)]
+    def start(self, pictures: Sequence[Pixels], overlap: bool) -> Callable[[], list[Classification]]:
+        return lambda: [self._ranked(row) for row in self.scores(pictures)]
 
-    return runner.attempt(run)
+    def scores(self, pictures: Sequence[Pixels]) -> Array:
+        """A row for each picture."""
+
+        def run() -> Array:
+            ready = self.runner.prepared(ClassificationPass, self.shape)
+            ready.uploader.send(self.runner, pictures, self.fits(pictures))
+            return ready.forward.run()[0].reshape(self.shape.n, -1)[: len(pictures)]
+
+        return self.runner.attempt(run)
+
+    def _ranked(self, scores: Array) -> Classification:
+        ids = np.argsort(-scores, kind="stable")[: self.top]
+        return Classification(scores[ids], ids, [self.names[each] for each in ids.tolist()])

@@ -1,161 +1,155 @@
-"""Pictures to boxes. The device resizes, runs and thresholds; only the candidates come back to be suppressed."""
+"""Pictures to boxes. The device resizes, runs and thresholds; the host suppresses the candidates that come back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from darkcl.device.device import Event
-from darkcl.device.target import Family
 from darkcl.graph.core import Array, Shape, Tensor
-from darkcl.graph.pictures import CANDIDATE, Decode
+from darkcl.graph.ops.decode import CANDIDATE, Decode
+from darkcl.inference.executor import Job
+from darkcl.inference.recurrent import StateBuffers
 from darkcl.inference.runner import Runner
-from darkcl.inference.sequences import StateBuffers
 from darkcl.inference.upload import Uploader
-from darkcl.vision.geometry import Fit, Mode, fit
+from darkcl.vision.geometry import Fit
 from darkcl.vision.images import Pixels
+from darkcl.vision.nms import suppress
 from darkcl.vision.results import Detections
-from darkcl.vision.suppression import suppress
 
-_ROOM_FOR_EACH_PICTURE = 8192  # Candidates. The list grows if a low threshold fills it.
-_READ_AT_FIRST = 512
-
-
-@dataclass(frozen=True)
-class Request:
-    mode: Mode
-    threshold: float
-    nms: float
-    hier: float
-    names: Sequence[str]
+_CANDIDATES_PER_PICTURE = 8192  # The device's list of candidates starts this long, and grows if it overflows.
+_READ_PER_PICTURE = 512  # This many are read back before their number is known. More need a second read.
 
 
 @dataclass
-class _Lane:
-    """The memory of one batch on its way through the device, so that the next can be made ready beside it."""
+class _Staging:
+    """The host memory of one batch. With two, one batch is filled while the device works on the other."""
 
     uploader: Uploader
-    host: Array  # A row for the overflow flag, then the start of Decode's output.
+    readback: Array  # A row for the FP16 overflow flag, then the first rows of Decode's output.
 
 
 @dataclass
-class _Flight:
-    lane: _Lane
+class _Enqueued:
+    """A batch that the device has been given."""
+
+    staging: _Staging
     rows_read: int
     reads: list[Event]
 
 
 class DetectionPass:
+    """The plans that turn one batch of pictures into candidate boxes."""
+
     def __init__(self, runner: Runner, shape: Shape) -> None:
         self._device, self._shape, self._half = runner.device, shape, runner.half
-        self._make_plan(runner, _ROOM_FOR_EACH_PICTURE * shape.n, runner.model.settings.hier)
+        self._make_plan(runner, _CANDIDATES_PER_PICTURE * shape.n, 0.5)
 
     def _make_plan(self, runner: Runner, capacity: int, hier: float) -> None:
         lowered, threshold = runner.model.lower(self._shape, hier), Tensor(Shape(1, 1, 1, 1))
         lowered.graph.label = "decode"
         decode = Decode(tuple(head.coding for head in lowered.heads), capacity)
         found = lowered.graph.add(decode, threshold, *(head.source for head in lowered.heads))
-        self.plan = runner.plan(lowered.graph, [found, *(state.after for state in lowered.states)])
-        self._states = StateBuffers(runner.sequences, runner.device, self.plan, lowered)
-        self._hier, self._capacity = hier if lowered.tree else None, capacity
-        self._input, self._found, self._threshold_buffer = map(self.plan.buffer, (lowered.input, found, threshold))
+        plan = runner.plan(lowered.graph, [found, *(state.after for state in lowered.states)])
+        states = StateBuffers(runner.states, runner.device, plan, lowered)
+        # Nothing after this line allocates, so a lack of memory leaves the earlier plan whole.
+        self.plan, self._states, self.distance_power = plan, states, lowered.heads[-1].distance_power
+        self._hier, self._capacity = hier if lowered.uses_hier else None, capacity
+        self._input, self._found, self._threshold_buffer = map(plan.buffer, (lowered.input, found, threshold))
         self._threshold: float | None = None
-        self._latest: _Flight | None = None
-        self._idle = [self._new_lane(runner)]
+        self._latest: _Enqueued | None = None
+        self._idle: list[_Staging] = []
 
-    def _new_lane(self, runner: Runner) -> _Lane:
-        return _Lane(Uploader(runner, self._shape, self._input), np.empty((0, len(CANDIDATE)), np.float32))
+    def reserve(self, runner: Runner) -> None:
+        """Have staging memory ready for one more batch."""
+        if not self._idle:
+            uploader = Uploader(runner, self._shape, self._input)
+            self._idle.append(_Staging(uploader, np.empty((0, len(CANDIDATE)), np.float32)))
 
-    def start(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], request: Request) -> _Flight:
+    def enqueue(self, job: "DetectionJob", pictures: Sequence[Pixels], fits: Sequence[Fit]) -> _Enqueued:
         """Enqueue all of a batch's work, and return without waiting."""
-        if self._hier not in (None, request.hier):
-            self._make_plan(runner, self._capacity, request.hier)
-        if request.threshold != self._threshold:
-            self._device.write(self._threshold_buffer, np.array([request.threshold], np.float32))
-            self._threshold, self._expected = request.threshold, _READ_AT_FIRST * self._shape.n
-        lane, rows = self._idle.pop() if self._idle else self._new_lane(runner), min(self._expected, self._capacity)
-        if len(lane.host) < 2 + rows:
-            lane.host = self._device.staging((2 + rows) * 4 * len(CANDIDATE)).view(np.float32).reshape(2 + rows, -1)
-        lane.uploader.send(runner, pictures, fits, self._latest is not None)
-        self._states.recall()
+        if self._hier not in (None, job.hier):
+            self._make_plan(job.runner, self._capacity, job.hier)
+        if job.threshold != self._threshold:
+            self._threshold = None  # Unknown, until the write has succeeded.
+            self._device.write(self._threshold_buffer, np.array([job.threshold], np.float32))
+            self._threshold, self._expected = job.threshold, _READ_PER_PICTURE * self._shape.n
+        self.reserve(job.runner)
+        staging, rows = self._idle.pop(), min(self._expected, self._capacity)
+        if len(staging.readback) < 2 + rows:
+            memory = self._device.staging((2 + rows) * 4 * len(CANDIDATE))
+            staging.readback = memory.view(np.float32).reshape(2 + rows, -1)
+        staging.uploader.send(job.runner, pictures, fits, self._latest is not None)
+        self._states.upload()
         self.plan.run()
-        reads = [self._device.read(self.plan.overflow, lane.host[0, :1], wait=False)] if self._half else []
-        reads.append(self._device.read(self._found, lane.host[1 : 2 + rows], wait=False))
+        reads = [self._device.read(self.plan.overflow, staging.readback[0, :1], wait=False)] if self._half else []
+        reads.append(self._device.read(self._found, staging.readback[1 : 2 + rows], wait=False))
         self._device.flush()
-        self._latest = _Flight(lane, rows, reads)
+        self._latest = _Enqueued(staging, rows, reads)
         return self._latest
 
-    def finish(self, runner: Runner, flight: _Flight, request: Request) -> Array | None:
-        """Rows of CANDIDATE, by picture, box and class. None if some were lost, and the batch must run again."""
-        self._device.wait(flight.reads[-1])
-        is_latest, table = flight is self._latest, flight.lane.host[1:]
+    def collect(self, job: "DetectionJob", batch: _Enqueued) -> Array | None:
+        """Rows of CANDIDATE, sorted by picture, box and class. None if some were lost, and the batch must run again."""
+        self._device.wait(batch.reads[-1])
+        is_latest, table = batch is self._latest, batch.staging.readback[1:]
         self._latest = None if is_latest else self._latest
-        if flight.lane.uploader.into is not self._input:
-            return None  # It ran in a plan that has been given up since.
-        self._idle.append(flight.lane)
-        overflowed, count = flight.lane.host[:2, 0].view(np.int32).tolist()
+        if batch.staging.uploader.into is not self._input:
+            return None  # It ran in a plan that has since been replaced.
+        overflowed, count = batch.staging.readback[:2, 0].view(np.int32).tolist()
+        self._idle.append(batch.staging)
         if self._half and overflowed:
             raise OverflowError
         if count > self._capacity:
-            self._make_plan(runner, count * 3 // 2, request.hier)
+            self._make_plan(job.runner, count * 3 // 2, job.hier)
             return None
-        if count > flight.rows_read:
+        if count > batch.rows_read:
             self._expected = 2 * count
             if not is_latest:
-                return None
+                return None  # A later batch has overwritten the rest on the device.
             self._device.read(self._found, table := np.empty((1 + count, len(CANDIDATE)), np.float32))
-        self._states.keep()
+        self._states.download()
         rows = table[1 : 1 + count]
         ordered: Array = rows[np.lexsort(rows[:, 5:].T)]
         return ordered
 
 
-class _Batch:
-    """At most `shape.n` pictures, which go through the device in one pass."""
+@dataclass(frozen=True)
+class DetectionJob(Job[Detections]):
+    threshold: float
+    nms: float
+    hier: float
+    class_ids: tuple[int, ...] | None  # None keeps every class.
+    agnostic: bool
 
-    def __init__(self, runner: Runner, shape: Shape, pictures: Sequence[Pixels], request: Request) -> None:
-        self._runner, self._shape, self._pictures, self._request = runner, shape, pictures, request
-        self._fits = [fit((each.shape[1], each.shape[0]), (shape.w, shape.h), request.mode) for each in pictures]
-        self._flight: _Flight | None = None
+    def _pass(self) -> DetectionPass:
+        return self.runner.prepared(DetectionPass, self.shape)
 
-    def start(self) -> None:
-        ready = self._runner.prepared(DetectionPass, self._shape)
-        self._flight = ready.start(self._runner, self._pictures, self._fits, self._request)
+    def prepare(self) -> None:
+        self.runner.attempt(lambda: self._pass().reserve(self.runner))
 
-    def _candidates(self) -> Array:
-        while True:
-            if not self._flight:
-                self.start()
-            flight, self._flight = self._flight, None
-            assert flight
-            ready = self._runner.prepared(DetectionPass, self._shape)
-            if (rows := ready.finish(self._runner, flight, self._request)) is not None:
-                return rows
+    def start(self, pictures: Sequence[Pixels], overlap: bool) -> Callable[[], list[Detections]]:
+        fits = self.fits(pictures)
+        started = [self.runner.attempt(lambda: self._pass().enqueue(self, pictures, fits))] if overlap else []
 
-    def detections(self) -> list[Detections]:
-        rows, request = self._runner.attempt(self._candidates), self._request
-        bounds = np.searchsorted(rows[:, 7], np.arange(len(self._fits) + 1)).tolist()
+        def candidates() -> tuple[Array, float | None]:
+            rows = None
+            while rows is None:
+                ready = self._pass()
+                rows = ready.collect(self, started.pop() if started else ready.enqueue(self, pictures, fits))
+            return rows, ready.distance_power
+
+        return lambda: self._suppressed(fits, *self.runner.attempt(candidates))
+
+    def _suppressed(self, fits: Sequence[Fit], rows: Array, distance_power: float | None) -> list[Detections]:
+        if self.class_ids is not None:
+            rows = rows[np.isin(rows[:, 5], self.class_ids)]
+        bounds = np.searchsorted(rows[:, 7], np.arange(len(fits) + 1)).tolist()
         results = []
-        for placed, start, stop in zip(self._fits, bounds, bounds[1:], strict=False):
+        for placed, start, stop in zip(fits, bounds, bounds[1:], strict=False):
             own = rows[start:stop]
             boxes, scores, classes = placed.to_picture(own[:, :4]), own[:, 4], own[:, 5].astype(np.int64)
-            kept = suppress(boxes, scores, classes, request.nms, self._runner.model.native.heads[-1].distance_power)
-            labels = [request.names[class_id] for class_id in classes[kept].tolist()]
+            groups = np.zeros_like(classes) if self.agnostic else classes
+            kept = suppress(boxes, scores, groups, self.nms, distance_power)
+            labels = [self.names[class_id] for class_id in classes[kept].tolist()]
             results.append(Detections(boxes[kept], scores[kept], classes[kept], labels, placed.picture))
         return results
-
-
-def detect(runner: Runner, shape: Shape, batches: Iterable[Sequence[Pixels]], request: Request) -> Iterator[Detections]:
-    """While a GPU runs one batch, the host suppresses the one before and sends the one after."""
-    # A CPU has no idle cores for that, and a recurrent network's batches must not run twice.
-    overlaps = runner.device.target.family == Family.GPU and not runner.model.native.states
-    earlier = None
-    for batch in map(partial(_Batch, runner, shape, request=request), batches):
-        if overlaps:
-            runner.attempt(batch.start)
-        if earlier:
-            yield from earlier.detections()
-        earlier = batch
-    if earlier:
-        yield from earlier.detections()

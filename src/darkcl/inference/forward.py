@@ -1,43 +1,41 @@
-"""Arrays in, layers' outputs out, both in Darknet's layout."""
+"""The forward pass: an array in, and arrays out."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from darkcl.graph.core import Array, Shape
+from darkcl.inference.recurrent import StateBuffers
 from darkcl.inference.runner import Runner
-from darkcl.inference.sequences import StateBuffers
-from darkcl.layers.builder import Layer
-from darkcl.layers.model import Lowered
+from darkcl.model import Lowered
+
+# Stands in for `Model.lower`, to read a model at other places than its outputs. Plans are cached by it.
+Lowering = Callable[[Shape], Lowered]
 
 
 class ForwardPass:
-    """A plan for one input shape. It gives the layers with these indices, or else the model's results."""
+    """The plan for one input shape."""
 
-    def __init__(self, runner: Runner, shape: Shape, indices: tuple[int, ...] = ()) -> None:
-        lowered = runner.model.lower(shape)
-        self._layers = [lowered.layers[index] for index in indices] or self._results(lowered)
-        self._outputs = [lowered.planar(layer) for layer in self._layers]
-        self._device, self._half = runner.device, runner.half
-        self.plan = runner.plan(lowered.graph, [*self._outputs, *(state.after for state in lowered.states)])
+    def __init__(self, runner: Runner, shape: Shape, lower: Lowering | None = None) -> None:
+        lowered = (lower or runner.model.lower)(shape)
+        self._device, self._half, self._outputs = runner.device, runner.half, lowered.outputs
+        wanted = [*(output.tensor for output in lowered.outputs), *(state.after for state in lowered.states)]
+        self.plan = runner.plan(lowered.graph, wanted)
         self.input = self.plan.buffer(lowered.input)
-        self._states = StateBuffers(runner.sequences, runner.device, self.plan, lowered)
-
-    def _results(self, lowered: Lowered) -> list[Layer]:
-        return lowered.results
+        self._states = StateBuffers(runner.states, runner.device, self.plan, lowered)
 
     def run(self, first_row: int = 0) -> list[Array]:
-        """Run on what is in `input`, as the next step of the sequences from `first_row` on."""
-        self._states.recall(first_row)
+        """Run on what is in `input`. `first_row` says which of a recurrent network's sequences the batch starts at."""
+        self._states.upload(first_row)
         self.plan.run()
         results = self.read()
-        self._states.keep(first_row)
+        self._states.download(first_row)
         return results
 
     def read(self) -> list[Array]:
-        results = []
-        for layer, tensor in zip(self._layers, self._outputs, strict=True):
-            n, h, w, c = tensor.shape
-            results.append(np.empty((n, c * h * w) if layer.flat else (n, c, h, w), np.float32))
-            self._device.read(self.plan.buffer(tensor), results[-1])
+        results = [np.empty(output.shape, output.tensor.dtype) for output in self._outputs]
+        for output, values in zip(self._outputs, results, strict=True):
+            self._device.read(self.plan.buffer(output.tensor), values)
         if self._half:
             self._device.read(self.plan.overflow, flag := np.empty(1, np.int32))
             if flag[0]:
@@ -45,12 +43,12 @@ class ForwardPass:
         return results
 
 
-def forward(runner: Runner, x: Array, indices: tuple[int, ...] = ()) -> list[Array]:
+def forward(runner: Runner, x: Array, lower: Lowering | None = None) -> list[Array]:
     """`x` is float32 NCHW. A batch too large for the device runs in parts."""
     n, c, h, w = x.shape
 
     def run(part: Array, first_row: int) -> list[Array]:
-        ready = runner.prepared(ForwardPass, Shape(len(part), h, w, c), indices)
+        ready = runner.prepared(ForwardPass, Shape(len(part), h, w, c), lower)
         runner.device.write(ready.input, part)
         return ready.run(first_row)
 

@@ -4,18 +4,20 @@ import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeVar, get_args
 
-from darkcl.device.device import Buffer, Device, LaunchError, OutOfMemoryError
+from darkcl.device.device import Buffer, Device, OutOfMemoryError
 from darkcl.device.target import MIB, Family
-from darkcl.errors import DarkclWarning, UsageError
+from darkcl.errors import DarkclError, DarkclWarning, UsageError
 from darkcl.graph.core import Graph, Shape, Tensor
-from darkcl.graph.fusion import fuse
-from darkcl.inference.sequences import Sequences
-from darkcl.layers.model import Model
+from darkcl.graph.passes.fusion import fuse
+from darkcl.inference.recurrent import RecurrentStates
+from darkcl.model import Model
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.placement import place
 from darkcl.runtime.plan import MOST_ELEMENTS, Constants, Plan, footprint
+from darkcl.runtime.retry import with_retries
 from darkcl.runtime.tuning import stored_choices
 
 T = TypeVar("T")
@@ -34,13 +36,18 @@ class Runner:
         self.half = precision == "fp16" and device.target.family == Family.GPU
         if precision == "fp16" and not self.half:
             warnings.warn(
-                f"FP16 gains nothing on {device.target.name}, so this runs in FP32", DarkclWarning, stacklevel=3
+                f"FP16 gains nothing on {device.target.name}, so this runs in FP32", DarkclWarning, stacklevel=6
             )
-        self.sequences = Sequences()
+        self.states = RecurrentStates()
         self._constants: Constants = Constants()
         self._prepared: OrderedDict[Hashable, Any] = OrderedDict()
         self._batches: dict[Shape, int] = {}
         self._lock = threading.RLock()
+
+    @property
+    def precision(self) -> Precision:
+        """The one in use, which may not be the one that was asked for."""
+        return "fp16" if self.half else "fp32"
 
     def plan(self, graph: Graph, outputs: Sequence[Tensor], given: Mapping[Tensor, Buffer] | None = None) -> Plan:
         engine = engine_for(self.device)
@@ -58,26 +65,38 @@ class Runner:
         return result
 
     def attempt(self, work: Callable[[], T]) -> T:
-        """Do the work alone, and again with new plans for as long as a failure has a remedy."""
+        """Do the work under the lock, and again with new plans for as long as a failure has a remedy."""
+        had_plans = False
+
+        def once() -> T:
+            nonlocal had_plans
+            had_plans = bool(self._prepared)
+            with self.states.transaction():
+                return work()
+
+        def remedy(error: Exception) -> bool:
+            if isinstance(error, OverflowError) and self.half:
+                self.half = False
+                message = f"{self.model.origin} has values too large for FP16, so it runs in FP32 from now on"
+                warnings.warn(message, DarkclWarning, stacklevel=2)
+                return True
+            return isinstance(error, OutOfMemoryError) and had_plans  # Dropping the other plans may make room.
+
         with self._lock:
-            while True:
-                had_plans = bool(self._prepared)
-                try:
-                    with self.sequences.step():
-                        return work()
-                except LaunchError as error:
-                    engine_for(self.device).reject(error)
-                except OutOfMemoryError:
-                    if not had_plans:
-                        raise
-                except OverflowError:
-                    if not self.half:
-                        raise
-                    self.half = False
-                    message = f"{self.model.origin} has values too large for FP16, so it runs in FP32 from now on"
-                    warnings.warn(message, DarkclWarning, stacklevel=3)
-                self.device.finish()
-                self.release()
+            try:
+                return with_retries(engine_for(self.device), once, self._drop_plans, remedy)
+            except DarkclError:
+                raise
+            except BaseException:
+                # Ctrl-C, or a signal handler's exception, can strike between two steps that belong together.
+                with suppress(DarkclError):
+                    self._drop_plans()
+                raise
+
+    def _drop_plans(self) -> None:
+        dropped, self._prepared = self._prepared, OrderedDict()
+        self.device.finish()  # The device may still be using their memory.
+        dropped.clear()
 
     def release(self) -> None:
         """Free the plans, and with them all device memory."""
@@ -86,11 +105,11 @@ class Runner:
 
     def reset(self) -> None:
         with self._lock:
-            self.sequences.forget()
+            self.states.clear()
 
     def largest_batch(self, shape: Shape) -> int:
         """How many of `shape.n` pictures to run at once. A recurrent network sees them one after another."""
-        return 1 if self.model.native.states else self.fitting_batch(shape)
+        return 1 if self.model.recurrent else self.fitting_batch(shape)
 
     def fitting_batch(self, shape: Shape) -> int:
         """How many of `shape.n` independent rows to run at once."""
@@ -99,10 +118,10 @@ class Runner:
         single = shape._replace(n=1)
         if single not in self._batches:
             lowered, target = self.model.lower(single), self.device.target
-            outputs = [lowered.planar(layer) for layer in lowered.results] + [each.after for each in lowered.states]
+            outputs = [each.tensor for each in lowered.outputs] + [each.after for each in lowered.states]
             total, largest = footprint(place(fuse(lowered.graph.nodes, outputs), outputs, self.half))
             # Half of what the weights leave; the rest is for variants' workspaces and wider layouts.
-            room = (target.memory - 8 * lowered.parameter_count) // 2
+            room = (target.memory - 8 * self.model.parameter_count) // 2
             room = min(room, _CPU_ACTIVATIONS) if target.family == Family.CPU else room
             self._batches[single] = max(1, min(room // total, min(target.largest_buffer, 2 * MOST_ELEMENTS) // largest))
         return min(shape.n, self._batches[single])

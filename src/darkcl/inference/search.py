@@ -44,7 +44,7 @@ class Search:
     def __init__(self, runner: Runner, shape: Shape) -> None:
         self._device, self._engine, self._half = runner.device, engine_for(runner.device), runner.half
         self._lowered = runner.model.lower(shape)
-        self._outputs = [self._lowered.planar(layer) for layer in self._lowered.results]
+        self._outputs = [each.tensor for each in self._lowered.outputs]
         self._input = self._device.upload(np.random.default_rng(0).random(shape.size, np.float32))
         self._constants = Constants()
         self._default = self._plan({})

@@ -50,7 +50,7 @@ def resident_forward(runner: Runner, shape: Shape) -> Callable[[], None]:
 
 def _filled(runner: Runner, shape: Shape) -> ForwardPass:
     def prepare() -> ForwardPass:
-        ready = runner.prepared(ForwardPass, shape, ())
+        ready = runner.prepared(ForwardPass, shape, None)
         runner.device.write(ready.input, np.random.default_rng(0).random(shape.size, np.float32))
         ready.plan.run()
         ready.read()

@@ -9,7 +9,7 @@ import numpy as np
 
 from darkcl.device.device import Buffer, Event
 from darkcl.graph.core import Array, Graph, Shape, Tensor
-from darkcl.graph.pictures import TAP, Resize
+from darkcl.graph.ops.resize import TAP, Resize
 from darkcl.inference.runner import Runner
 from darkcl.vision.geometry import Fit
 from darkcl.vision.images import Pixels

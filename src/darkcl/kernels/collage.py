@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
-from darkcl.graph.collage import PIECES, Collage
+from darkcl.graph.ops.collage import PIECES, Collage
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, grid_items, launch, vector_widths
 
 

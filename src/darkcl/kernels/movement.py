@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from darkcl.device.target import Target
-from darkcl.graph.movement import Gather, Upsample
+from darkcl.graph.ops.movement import Gather, Upsample
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, grid_items, launch, vector_widths
 
 

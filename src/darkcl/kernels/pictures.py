@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkcl.device.target import Family, Quirk, Target
-from darkcl.graph.pictures import Decode, Resize
+from darkcl.graph.ops.decode import Decode
+from darkcl.graph.ops.resize import Resize
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Table, Variant, ceil_div, grid_items, launch
 
 _SIZE_POWER = {"exp": 0, "plain": 1, "square": 2}

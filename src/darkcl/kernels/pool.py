@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from darkcl.device.target import Target
-from darkcl.graph.windows import Pool
+from darkcl.graph.ops.pool import Pool
 from darkcl.kernels.launch import Argument, Launch, Site, Variant, grid_items, launch, vector_widths
 
 _MOST_UNROLLED_TAPS = 25

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from darkcl.device.target import Quirk, Target
-from darkcl.graph.collage import Collage
 from darkcl.graph.core import Op
 from darkcl.graph.expression import Pointwise
-from darkcl.graph.movement import Gather, Upsample
-from darkcl.graph.pictures import Decode, Resize
-from darkcl.graph.softmax import Softmax
-from darkcl.graph.trees import Descend, PathProducts
-from darkcl.graph.windows import Pool
+from darkcl.graph.ops.collage import Collage
+from darkcl.graph.ops.decode import Decode
+from darkcl.graph.ops.movement import Gather, Upsample
+from darkcl.graph.ops.pool import Pool
+from darkcl.graph.ops.resize import Resize
+from darkcl.graph.ops.softmax import Softmax
+from darkcl.graph.ops.trees import Descend, PathProducts
 from darkcl.kernels import collage, movement, pictures, pointwise, pool, softmax, trees
 from darkcl.kernels.blas.offers import BLAS_OFFERS
 from darkcl.kernels.conv.offers import CONV_OFFERS

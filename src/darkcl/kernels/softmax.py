@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from darkcl.device.target import Target
 from darkcl.graph.core import Shape
-from darkcl.graph.softmax import Softmax
+from darkcl.graph.ops.softmax import Softmax
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Table, Variant, dense, grid_items, launch
 
 

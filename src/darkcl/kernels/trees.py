@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from darkcl.device.target import Target
-from darkcl.graph.trees import BOX_ENTRIES, Descend, PathProducts, children, depth
+from darkcl.graph.ops.trees import BOX_ENTRIES, Descend, PathProducts, children, depth
 from darkcl.kernels.launch import Argument, Launch, Site, Table, Variant, grid_items, launch
 
 

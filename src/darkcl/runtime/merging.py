@@ -10,7 +10,8 @@ from typing import Any
 from darkcl.device.target import Target
 from darkcl.graph.activations import SLOPES
 from darkcl.graph.core import Tensor
-from darkcl.graph.windows import Conv, Pool, PooledConv, SeparableConv
+from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
+from darkcl.graph.ops.pool import Pool
 from darkcl.kernels.conv.common import POINTWISE
 from darkcl.kernels.launch import OUTPUT, Site
 from darkcl.kernels.registry import variants

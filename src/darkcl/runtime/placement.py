@@ -7,9 +7,9 @@ from typing import Any
 
 from darkcl.graph.core import DType, Node, Tensor
 from darkcl.graph.expression import COPY
-from darkcl.graph.flat import Join, Part
-from darkcl.graph.movement import Concat, Slice
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.flat import Join, Part
+from darkcl.graph.ops.movement import Concat, Slice
 from darkcl.kernels.launch import OUTPUT, Operand, Site, round_up
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from darkcl.device.device import Buffer, Call, OutOfMemoryError
 from darkcl.device.target import MIB
 from darkcl.graph.core import Node, Tensor
-from darkcl.graph.fusion import fuse
+from darkcl.graph.passes.fusion import fuse
 from darkcl.kernels.launch import OUTPUT, Operand, Site
 from darkcl.runtime import memory
 from darkcl.runtime.binding import bind

@@ -10,7 +10,7 @@ from darkcl.device import cache
 from darkcl.device.target import Target
 from darkcl.errors import DarkclWarning, FormatError
 from darkcl.graph.activations import SLOPES
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.launch import Site
 
 # Users keep these files. A change to `describe`, or to a variant's name or fields, needs a new number and a migration.

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 from darkcl.device.device import Device, reopen_device
 from darkcl.device.discovery import usable_cores
-from darkcl.device.foreign_caches import pocl_environment
 from darkcl.device.target import MIB
+from darkcl.device.workarounds.foreign_caches import pocl_environment
 from darkcl.errors import DeviceError
 from darkcl.runtime.verdicts import Job, Verdict, builds_allowed, judge
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.random import Generator
 
 from darkcl.formats.options import Options
-from darkcl.graph.collage import PIECE, PIECES
 from darkcl.graph.core import Array, Shape
+from darkcl.graph.ops.collage import PIECE, PIECES
 
 _NOT_DONE = ("blur", "track", "contrastive", "attention", "adversarial_lr", "dynamic_minibatch", "random")
 

@@ -16,8 +16,8 @@ from darkcl.device.target import MIB
 from darkcl.errors import DarkclWarning, FormatError
 from darkcl.formats.options import Options
 from darkcl.formats.text import file_errors, replacing
+from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.core import Array
-from darkcl.layers.model import Model
 
 FORMAT = 1  # Users keep these files. A change to their arrays needs a new number, and a way to read the old ones.
 
@@ -25,7 +25,7 @@ _STATE_TO_WEIGHTS = 3  # At most: velocities, Adam's squares and an average.
 
 
 class Backups:
-    def __init__(self, data: Options, model: Model, iterations: int, writes: bool = True) -> None:
+    def __init__(self, data: Options, model: DarknetModel, iterations: int, writes: bool = True) -> None:
         """A rank that never `writes` only follows what is due."""
         self._writes = writes
         self.folder = Path(data.text("backup", "backup").replace("\\", "/")).expanduser()

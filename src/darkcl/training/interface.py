@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import get_args
 
 from darkcl.errors import UsageError
-from darkcl.formats.cfg import read_cfg
 from darkcl.formats.text import StrPath
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.inference.runner import Precision
-from darkcl.layers.model import Model
 from darkcl.training.session import MOST_SEED, Choices, Session, TrainingStep
 
 
@@ -49,4 +49,4 @@ def train(
     if on_step is not None and not callable(on_step):
         raise UsageError(f"on_step must be a function, not {type(on_step).__name__}")
     choices = Choices(clear, seed, device, precision == "fp16", validate=bool(validate))
-    return Session(data, Model(read_cfg(cfg)), weights, choices).run(on_step or (lambda step: None))
+    return Session(data, DarknetModel(read_cfg(cfg)), weights, choices).run(on_step or (lambda step: None))

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from darkcl.errors import DarkclError, FormatError, TrainingError
-from darkcl.formats.weights import WeightsFile
-from darkcl.layers.model import Model
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.training.checkpoints import Backups
 from darkcl.training.history import History
 from darkcl.training.learner import Learner
@@ -77,7 +77,7 @@ class Keeper:
         return None
 
     def _score_of(self, weights: bytes, scorer: Scorer) -> float:
-        return scorer.score(Model(self._learner.model.sections, WeightsFile(weights)), self._learner)
+        return scorer.score(DarknetModel(self._learner.model.sections, WeightsFile(weights)), self._learner)
 
     def _is_finite(self, weights: bytes) -> bool:
         count = self._learner.model.native.parameter_count

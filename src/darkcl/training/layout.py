@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from darkcl.graph.batch_norm import pair
+from darkcl.frontends.darknet.filters import Filters
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.parameters import Blob
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.flat import Part
+from darkcl.graph.ops.batch_norm import pair
+from darkcl.graph.ops.flat import Part
 from darkcl.kernels.launch import ceil_div
-from darkcl.layers.filters import Filters
-from darkcl.layers.model import Model
-from darkcl.layers.parameters import Blob
 
 BLOCK = 256  # The values of a block belong to one array, and so have one learning rate.
 
@@ -85,7 +85,7 @@ class Bank:
 class Layout:
     """It refuses a model that cannot be trained."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: DarknetModel) -> None:
         self.sections = model.sections[1:]
         stops = [index for index, section in enumerate(self.sections) if section.integer("stopbackward", 0, 0) == 1]
         self.stop = max(stops, default=-1)  # No gradient enters this layer, and those before it are frozen.
@@ -112,7 +112,7 @@ def _blobs(filters: Filters) -> Iterator[Blob]:
         yield from (filters.norm.scale, filters.norm.mean, filters.norm.variance)
 
 
-def _require_trainable(model: Model, stop: int) -> None:
+def _require_trainable(model: DarknetModel, stop: int) -> None:
     covered = {blob for filters in model.native.filters.values() for blob in _blobs(filters)}
     others = {blob.layer for blob in model.native.blobs if blob not in covered}
     for index, (layer, section) in enumerate(zip(model.native.layers, model.sections[1:], strict=True)):
@@ -126,7 +126,7 @@ def _require_trainable(model: Model, stop: int) -> None:
                 raise section.error(f"a layer with {key}= can be run but not trained{advice}", key)
 
 
-def _warn_of_ignored_keys(model: Model) -> None:
+def _warn_of_ignored_keys(model: DarknetModel) -> None:
     for key in _IGNORED_KEYS.split():
         setting = (each for each in model.sections if key in each and not each.name.startswith("reorg"))
         if section := next((each for each in setting if each.text(key, "0") != "0"), None):

@@ -9,15 +9,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from darkcl.device.device import Buffer, Device, Event, LaunchError, OutOfMemoryError, unrepeatable
+from darkcl.device.device import Buffer, Device, Event, OutOfMemoryError, unrepeatable
 from darkcl.device.target import Family
 from darkcl.errors import DarkclWarning
-from darkcl.formats.weights import Header
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import Header
 from darkcl.graph.core import Array, Shape, Tensor
-from darkcl.layers.model import Model
 from darkcl.ranks.team import ALONE, Team
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
+from darkcl.runtime.retry import with_retries
 from darkcl.training.buckets import Buckets, spans_of
 from darkcl.training.layout import Layout
 from darkcl.training.optimizer import Optimizer
@@ -46,7 +47,7 @@ class Learner:
 
     def __init__(
         self,
-        model: Model,
+        model: DarknetModel,
         device: Device,
         largest: Shape,
         most_boxes: int = 0,
@@ -116,12 +117,7 @@ class Learner:
 
     def attempt(self, enqueue: Callable[[], T]) -> T:
         """Again with other kernels, for as long as the device refuses a launch."""
-        while True:
-            try:
-                return enqueue()
-            except LaunchError as error:
-                self._engine.reject(error)
-                self.release()
+        return with_retries(self._engine, enqueue, self.release)
 
     def begin(self, shape: Shape, truths: Array) -> None:
         """Enqueue the passes over the pictures in `input`, which may be filled anew at once."""

@@ -19,9 +19,9 @@ from darkcl.errors import UsageError
 from darkcl.evaluation.dataset import Sample
 from darkcl.formats.labels import Labels
 from darkcl.formats.text import replacing
-from darkcl.graph.collage import PIECES, Collage
+from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.core import Array, Graph, Shape, Tensor
-from darkcl.layers.model import Model
+from darkcl.graph.ops.collage import PIECES, Collage
 from darkcl.ranks.team import ALONE, Team
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
@@ -50,7 +50,7 @@ class Loader(ABC):
     def __init__(
         self,
         device: Device,
-        model: Model,
+        model: DarknetModel,
         samples: list[Sample],
         seed: int,
         exif: bool,
@@ -162,7 +162,7 @@ class DetectorLoader(Loader):
     def __init__(
         self,
         device: Device,
-        model: Model,
+        model: DarknetModel,
         truth: Mapping[Sample, Labels],
         seed: int,
         exif: bool = True,
@@ -217,7 +217,7 @@ class ClassifierLoader(Loader):
     def __init__(
         self,
         device: Device,
-        model: Model,
+        model: DarknetModel,
         truth: Mapping[Sample, int],
         seed: int,
         classes: int,

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from darkcl.formats.options import Options
-from darkcl.formats.trees import Tree
-from darkcl.graph.batch_norm import Moments
+from darkcl.frontends.darknet.builder import Layer
+from darkcl.frontends.darknet.layers import yolo
+from darkcl.frontends.darknet.model import LoweredLayers
+from darkcl.frontends.darknet.trees import Tree
+from darkcl.graph.autodiff.iou import KINDS
+from darkcl.graph.autodiff.losses import NO_LIMIT, TALLIES, BoxLoss, RegionLoss, YoloLoss
 from darkcl.graph.core import Array, Graph, Shape, Tensor, literal
 from darkcl.graph.expression import Expr, Pointwise, apply, maximum, minimum, operand, where_positive
-from darkcl.graph.losses import NO_LIMIT, TALLIES, BoxLoss, RegionLoss, YoloLoss
-from darkcl.graph.movement import Slice
-from darkcl.graph.overlaps import KINDS
-from darkcl.layers import heads
-from darkcl.layers.builder import Layer
-from darkcl.layers.model import Lowered
+from darkcl.graph.ops.batch_norm import Moments
+from darkcl.graph.ops.movement import Slice
 
 UNKNOWN = -1.0  # A truth that counts neither way, as that of a class outside the picture's branch of a tree.
 
@@ -34,7 +34,7 @@ class Objective:
 class Objectives:
     """Adds the losses' nodes to a graph. `truth` and `early` are inputs of it."""
 
-    def __init__(self, graph: Graph, lowered: Lowered, most_boxes: int) -> None:
+    def __init__(self, graph: Graph, lowered: LoweredLayers, most_boxes: int) -> None:
         self._graph, self._lowered = graph, lowered
         detects, last = bool(lowered.heads), lowered.results[0].tensor.shape
         self.truth = Tensor(Shape(last.n, 1, most_boxes, 5) if detects else last)
@@ -138,10 +138,10 @@ def _positive(section: Options, anchors: list[tuple[float, float]], across: int,
 
 def _yolo(section: Options, picture: Shape, gaussian: bool) -> YoloLoss:
     mask = section.integers("mask", list(range(section.integer("num", 1))))
-    anchors = _positive(section, heads.anchors(section, max(mask) + 1), picture.w, picture.h)
+    anchors = _positive(section, yolo.anchors(section, max(mask) + 1), picture.w, picture.h)
     classes, options = section.integer("classes", 20), _numbers(YoloLoss, section)
     options["gaussian"] = gaussian
-    options["to_centre"] = heads.to_centre(section) if gaussian else 0.0
+    options["to_centre"] = yolo.to_centre(section) if gaussian else 0.0
     if gaussian:
         options |= {"new_coords": False, "focal_loss": False}
     if counts := section.integers("counters_per_class", []):
@@ -161,7 +161,7 @@ def _region(section: Options, grid: Shape) -> RegionLoss:
     ):
         if key in section and odd:
             raise section.error(f"a [region] with {key}={section.text(key)[:60]} can be run but not trained", key)
-    anchors = _positive(section, heads.anchors(section), grid.w, grid.h)
+    anchors = _positive(section, yolo.anchors(section), grid.w, grid.h)
     options = _numbers(RegionLoss, section)
     options["classfix"] = section.integer("classfix", 0, least=-1)
     return RegionLoss(anchors, tuple(range(len(anchors))), section.integer("classes", 20), **options)

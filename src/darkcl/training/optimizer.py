@@ -7,7 +7,7 @@ import numpy as np
 from darkcl.device.device import Buffer, Event, unrepeatable
 from darkcl.graph.core import Array, Graph, Shape, Tensor
 from darkcl.graph.expression import Expr, Pointwise, apply, operand, where_positive
-from darkcl.graph.flat import Join, Part
+from darkcl.graph.ops.flat import Join, Part
 from darkcl.runtime.engine import Engine
 from darkcl.runtime.plan import Constants, Plan
 from darkcl.training.layout import BLOCK, Layout

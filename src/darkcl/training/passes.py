@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from darkcl.errors import FormatError
+from darkcl.frontends.darknet.model import DarknetModel, LoweredLayers
 from darkcl.graph.activations import ACTIVATIONS
-from darkcl.graph.batch_norm import Moments, Normalize
+from darkcl.graph.autodiff.gradients import Backward, filters_last
 from darkcl.graph.core import DType, Graph, Node, Op, Shape, Tensor, literal
 from darkcl.graph.expression import Pointwise, operand
-from darkcl.graph.flat import Join, Part
-from darkcl.graph.fusion import MOST_PLANAR_CHANNELS
-from darkcl.graph.gradients import Backward, filters_last
-from darkcl.graph.learning import LiveConv
-from darkcl.graph.windows import Conv
-from darkcl.layers.model import Lowered, Model
+from darkcl.graph.ops.batch_norm import Moments, Normalize
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.flat import Join, Part
+from darkcl.graph.ops.training import LiveConv
+from darkcl.graph.passes.fusion import MOST_PLANAR_CHANNELS
 from darkcl.runtime.placement import precisions
 from darkcl.training.layout import Bank, Layout
 from darkcl.training.objectives import Objectives
@@ -31,8 +31,8 @@ class Passes:
     pictures.
     """
 
-    def __init__(self, model: Model, layout: Layout, shape: Shape, most_boxes: int, half: bool) -> None:
-        self.lowered = lowered = model.lower(shape, training=True)
+    def __init__(self, model: DarknetModel, layout: Layout, shape: Shape, most_boxes: int, half: bool) -> None:
+        self.lowered = lowered = model.lower_layers(shape, training=True)
         self.input, self.seed, self.loss_scale = lowered.input, lowered.seed, Tensor(Shape(1, 1, 1, 1))
         self.graph, self.learnt = Graph(), Tensor(layout.learnt.shape)
         self._layout, self._epsilon = layout, model.settings.epsilon
@@ -69,7 +69,7 @@ class Passes:
     def _joined(self, tensors: dict[Part, Tensor], whole: Shape) -> Tensor:
         return self.graph.add(Join(tuple(part.start for part in tensors), whole), *tensors.values())
 
-    def _forward(self, lowered: Lowered, half: bool) -> set[Node]:
+    def _forward(self, lowered: LoweredLayers, half: bool) -> set[Node]:
         """The inference graph, with each learnt convolution unfolded. Gives the nodes that pass no gradient back."""
         nodes, results = lowered.graph.nodes, [layer.tensor for layer in lowered.results]
         for tensor, dtype in precisions(nodes, results, half).items():

@@ -12,10 +12,10 @@ from darkcl.device.device import Device, open_device
 from darkcl.errors import DarkclWarning, ImageError, UsageError
 from darkcl.formats.data import read_data
 from darkcl.formats.text import StrPath
-from darkcl.formats.weights import WeightsFile
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Array, Shape
 from darkcl.interruptions import held_interruptions
-from darkcl.layers.model import Model
 from darkcl.ranks.team import ALONE, RankError, StoppedTogether, Team
 from darkcl.training.checkpoints import Backups, state_beside
 from darkcl.training.history import History
@@ -76,7 +76,7 @@ class Session:
     def __init__(
         self,
         data_file: StrPath,
-        model: Model,
+        model: DarknetModel,
         weights: StrPath | None,
         choices: Choices,
         on_checking: Callable[[int, int], None] = lambda done, total: None,
@@ -88,7 +88,7 @@ class Session:
         team.require_same(f"the checksum of {model.origin}", model.checksum())
         _warn_if_uneven(recipe, team.size)
         start, state, seed = team.from_leader(lambda: _start(model, weights, choices))
-        model = Model(model.sections, WeightsFile(start))
+        model = DarknetModel(model.sections, WeightsFile(start))
         _require_unfinished(model, recipe, weights)
         device = open_device(choices.device)
         self._backups = Backups(data, model, recipe.iterations, team.leads)
@@ -106,18 +106,18 @@ class Session:
             _warn(f"this new run will replace {old}; give it as WEIGHTS to resume instead")
         self.keeper = Keeper(self.learner, self._backups, History.restored(state) if state else History(), resumed)
 
-    def _open_loader(self, device: Device, model: Model, seed: int) -> Loader:
+    def _open_loader(self, device: Device, model: DarknetModel, seed: int) -> Loader:
         if model.native.heads:
             return DetectorLoader(device, model, self.pictures.boxes, seed, self._choices.exif, self._team)
         classes = self.pictures.classes
         return ClassifierLoader(device, model, classes, seed, len(self._names), self._choices.exif, self._team)
 
-    def _open_learner(self, device: Device, model: Model, recipe: Recipe, seed: int) -> Learner:
+    def _open_learner(self, device: Device, model: DarknetModel, recipe: Recipe, seed: int) -> Learner:
         heads = [layer.section for layer in model.native.layers if layer.head and layer.section]
         shapes = [model.input_shape._replace(n=len(self._share.pictures), w=w, h=h) for w, h in self._loader.sizes()]
         try:
             for shape in shapes:
-                model.lower(shape)
+                model.lower_layers(shape)
             most_boxes = heads[-1].integer("max", 200) if heads else 0
             return Learner(model, device, shapes[-1], most_boxes, self._choices.half, seed, self._team)
         except BaseException:
@@ -183,7 +183,9 @@ def _warn(message: str) -> None:
     warnings.warn(message, DarkclWarning, stacklevel=4)
 
 
-def _start(model: Model, weights: StrPath | None, choices: Choices) -> tuple[bytes, dict[str, Array] | None, int]:
+def _start(
+    model: DarknetModel, weights: StrPath | None, choices: Choices
+) -> tuple[bytes, dict[str, Array] | None, int]:
     """The first weights, the state that goes with them, and the seed."""
     given = None if weights is None else WeightsFile(weights)
     state = state_beside(Path(weights)) if weights is not None and not choices.clear else None
@@ -200,7 +202,7 @@ def _warn_if_uneven(recipe: Recipe, ranks: int) -> None:
         )
 
 
-def _require_unfinished(model: Model, recipe: Recipe, weights: StrPath | None) -> None:
+def _require_unfinished(model: DarknetModel, recipe: Recipe, weights: StrPath | None) -> None:
     assert model.weights
     if (done := model.weights.header.seen // recipe.batch) >= recipe.iterations:
         raise UsageError(

@@ -11,14 +11,14 @@ from darkcl.evaluation import checking, dataset
 from darkcl.evaluation.dataset import Sample
 from darkcl.formats.labels import Labels
 from darkcl.formats.options import Options
-from darkcl.formats.weights import Header, WeightsFile
-from darkcl.layers.model import Model
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import Header, WeightsFile
 from darkcl.ranks.team import Team
 
 _MOST_PROBLEMS_SHOWN = 20
 
 
-def starting_weights(model: Model, given: WeightsFile | None, clear: bool, seed: int) -> bytes:
+def starting_weights(model: DarknetModel, given: WeightsFile | None, clear: bool, seed: int) -> bytes:
     """A whole weights file: the given layers, and Darknet's random start for the rest."""
     blobs, header, loaded = model.native.blobs, Header(), 0
     if given:
@@ -37,7 +37,7 @@ def starting_weights(model: Model, given: WeightsFile | None, clear: bool, seed:
     return b"".join([header.pack(), *(each.astype("<f4").tobytes() for each in arrays)])
 
 
-def _numbers_in(file: WeightsFile, model: Model) -> int:
+def _numbers_in(file: WeightsFile, model: DarknetModel) -> int:
     """A file may end after any layer, as the `*.conv.N` files do."""
     blobs = model.native.blobs
     ends = dict(zip((blob.layer for blob in blobs), accumulate(blob.count for blob in blobs), strict=True)).values()
@@ -62,7 +62,7 @@ class Pictures:
 
 
 def checked_pictures(
-    data: Options, model: Model, keys: list[str], on_progress: Callable[[int, int], None], team: Team
+    data: Options, model: DarknetModel, keys: list[str], on_progress: Callable[[int, int], None], team: Team
 ) -> tuple[list[str], list[Pictures]]:
     """The classes' names, and the pictures of these lists. Any error in them stops the run before it starts."""
     lists = [dataset.listed(data, key) for key in keys]

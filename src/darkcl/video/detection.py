@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darkcl.errors import UsageError
+from darkcl.errors import ImageError, UsageError
 from darkcl.extras import require
 from darkcl.formats.text import StrPath
-from darkcl.network import Network
+from darkcl.inference.detection import DetectionJob
+from darkcl.inference.executor import execute
+from darkcl.network import Network, predictor_of
+from darkcl.threads import Items, prefetch
 from darkcl.video.shots import Shot
-from darkcl.video.stages import Items, batched, threaded
 from darkcl.vision.images import Picture, Pixels, to_pixels
-from darkcl.vision.results import Detections
+from darkcl.vision.results import Detections, with_pictures
 
 _FRAMES_AT_ONCE = 4  # Eight gain little more, and hold twice the memory.
 _STALLED_SECONDS = 1  # How long to wait at the end for a source that gives nothing.
@@ -50,22 +52,21 @@ def detect_video(
     Decoding and detection run ahead of the caller, in threads. A file or iterable loses no frame; a live source
     gives the newest. The other arguments are those of `Network.detect`.
     """
-    if not isinstance(net, Network):
-        raise UsageError(f"detect_video takes the network from darkcl.load first, not {type(net).__name__}")
-    detector = partial(Detector, net, thresh=thresh, nms=nms, hier=hier, letterbox=letterbox)
+    job = partial(frame_job, net, thresh=thresh, nms=nms, hier=hier, letterbox=letterbox)
+    predictor_of(net)
     if isinstance(source, str | os.PathLike | numbers.Integral):
         require("av", "video", "darkcl[video]")
         from darkcl.video.source import Source
 
         video = Source(int(source) if isinstance(source, numbers.Integral) else source)
-        return _frames(detected(video.shots(), video.live, detector(patient=not video.live)))
+        return _frames(detected(video.shots(), video.live, job(batched=not video.live)))
     if not isinstance(source, Iterable):
         raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
     if isinstance(source, np.ndarray) and source.ndim != 4:
         raise UsageError(f"an array of frames is (count, height, width, 3), not {source.shape}; see Network.detect")
     # A copy, since capture loops often fill one array again and again.
     shots = (Shot(None, to_pixels(picture).copy()) for picture in source)
-    return _frames(detected(shots, False, detector(patient=False)))
+    return _frames(detected(shots, False, job(batched=False)))
 
 
 def _frames(results: Items["Seen"]) -> Items[Frame]:
@@ -80,21 +81,14 @@ class Seen(NamedTuple):
     found: Detections
 
 
-class Detector:
-    """If it is `patient`, a frame may wait for the next few, so that a GPU's launches are shared among them."""
-
-    def __init__(self, net: Network, patient: bool, **options: Any) -> None:
-        """The options are those of `Network.detect`."""
-        self.at_once = net._batch_size(_FRAMES_AT_ONCE if patient else 1)
-        self._net, self._options = net._in_batches_of(self.at_once), options
-
-    def __call__(self, pictures: Iterable[Pixels]) -> list[Detections]:
-        found: list[Detections] = self._net.detect(list(pictures), **self._options)
-        return found
+def frame_job(net: Network, batched: bool, **options: Any) -> DetectionJob:
+    """The options are those of `Network.detect`. With `batched`, a GPU waits for a few frames and runs them at once."""
+    predictor = predictor_of(net)
+    return predictor.detection(**options, batch=predictor.batch_size(_FRAMES_AT_ONCE if batched else 1))
 
 
 def detected(
-    shots: Items[Shot], live: bool, detector: Detector, stop: Callable[[], bool] = lambda: False
+    shots: Items[Shot], live: bool, job: DetectionJob, stop: Callable[[], bool] = lambda: False
 ) -> Items[Seen]:
     """Once `stop` says so, no more pictures are taken, and the frames that are under way still come."""
     abandoned = False
@@ -104,12 +98,16 @@ def detected(
             yield from enumerate(shots)
 
     def results() -> Items[Seen]:
-        with closing(threaded(numbered(), live, lambda: abandoned or stop(), _STALLED_SECONDS)) as decoded:
-            for batch in batched(decoded, detector.at_once):
-                for (place, shot), found in zip(batch, detector(shot.pixels for _, shot in batch), strict=True):
-                    yield Seen(place, shot, found)
+        decoded = prefetch(
+            numbered(), newest_only=live, stop=lambda: abandoned or stop(), join_timeout=_STALLED_SECONDS
+        )
+        with closing(decoded):
+            pictures = ((each, job.read(each[1].pixels)) for each in decoded)
+            for (place, shot), found, _, _ in execute(job, pictures, live=job.shape.n == 1):
+                assert not isinstance(found, ImageError)
+                yield Seen(place, shot, with_pictures(found, shot.pixels, True))
 
-    with closing(threaded(results(), live)) as ready:
+    with closing(prefetch(results(), newest_only=live)) as ready:
         try:
             for seen in ready:  # noqa: UP028 (`yield from` would close it before `finally` has run)
                 yield seen

@@ -15,8 +15,8 @@ from av.video.reformatter import VideoReformatter
 
 from darkcl.errors import DarkclWarning, FormatError
 from darkcl.formats.text import StrPath
+from darkcl.threads import Items
 from darkcl.video.shots import Shot
-from darkcl.video.stages import Items
 from darkcl.vision.images import Pixels
 
 _TIMEOUT_SECONDS = 15  # To open a stream, and for each read from it.

@@ -3,12 +3,10 @@
 import math
 import os
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +18,6 @@ from darkcl.formats.text import StrPath, file_errors
 Pixels = NDArray[np.uint8]
 Picture = StrPath | Image.Image | NDArray[Any]
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}
 MOST_PIXELS = 1 << 27
@@ -134,14 +130,3 @@ def centre_square(pixels: Pixels) -> Pixels:
 def pictures_in(folder: Path) -> list[Path]:
     with file_errors("read the folder", folder):
         return sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
-
-
-def ahead(work: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[tuple[T, Future[R]]]:
-    """Each item with the future of its work, in order. Threads keep up to `depth` items ahead of the reader."""
-    pending: deque[tuple[T, Future[R]]] = deque()
-    with ThreadPoolExecutor(max(1, min(depth, os.cpu_count() or 1))) as threads:
-        for item in items:
-            pending.append((item, threads.submit(work, item)))
-            if len(pending) > depth:
-                yield pending.popleft()
-        yield from pending

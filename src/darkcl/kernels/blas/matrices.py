@@ -7,7 +7,7 @@ import numpy as np
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.blas.common import vector_width
 from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Blend, Matrix, Product
 from darkcl.kernels.blas.products import ProductVariant, product_launches, share_of

@@ -11,7 +11,9 @@ from darkcl.device.target import Target
 from darkcl.graph.activations import ACTIVATIONS, SLOPES
 from darkcl.graph.core import Array, Shape
 from darkcl.graph.expression import COPY, operand
-from darkcl.graph.windows import Conv, Pool, Window
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.pool import Pool
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.chain.op import ARENA, PARAMETERS, Chain
 from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.conv.common import POINTWISE, pad_axis, window_arguments

@@ -4,7 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from darkcl.graph.core import Shape
-from darkcl.graph.windows import Conv, Pool, Window
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.pool import Pool
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.chain.op import ARENA, PARAMETERS, Chain
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense, round_up
 

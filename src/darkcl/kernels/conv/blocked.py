@@ -7,7 +7,7 @@ import numpy as np
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.conv.common import POINTWISE, conv_launch, convolved, panels, window_arguments, with_wide_groups
 from darkcl.kernels.launch import Argument, Launch, Operand, Pointer, Site, Variant, ceil_div, round_up
 

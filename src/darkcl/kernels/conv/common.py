@@ -10,7 +10,8 @@ from darkcl.device.target import Target
 from darkcl.graph.activations import ACTIVATIONS, SLOPES
 from darkcl.graph.core import Array, Shape
 from darkcl.graph.expression import operand
-from darkcl.graph.windows import Conv, Window
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.launch import Argument, Launch, Operand, Site, dense, grid_items, launch, round_up, vector_widths
 
 POINTWISE = Window((1, 1))

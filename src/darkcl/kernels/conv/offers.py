@@ -1,7 +1,7 @@
 """The kinds of convolution kernel, in the order in which they are asked."""
 
 from darkcl.graph.core import Op
-from darkcl.graph.windows import Conv, PooledConv, SeparableConv
+from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
 from darkcl.kernels.chain import kernel as chain
 from darkcl.kernels.chain.op import Chain
 from darkcl.kernels.conv import (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from darkcl.device.target import Target
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.conv.common import conv_launch, convolved, panels, split_depth, window_arguments
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, grid_items
 

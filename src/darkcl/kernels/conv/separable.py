@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.activations import SLOPES
-from darkcl.graph.windows import SeparableConv
+from darkcl.graph.ops.conv import SeparableConv
 from darkcl.kernels.conv.blocked import Blocked, blockings
 from darkcl.kernels.conv.common import conv_launch, panels
 from darkcl.kernels.conv.sliding import geometry, slides

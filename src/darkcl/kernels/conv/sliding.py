@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
-from darkcl.graph.windows import Conv, Window
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.conv.common import conv_launch, convolved, panels
 from darkcl.kernels.launch import (
     Argument,

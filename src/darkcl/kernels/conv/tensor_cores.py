@@ -7,7 +7,7 @@ import numpy as np
 
 from darkcl.device.target import HOPPER_MARK, Target
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.conv.common import (
     POINTWISE,
     conv_launch,

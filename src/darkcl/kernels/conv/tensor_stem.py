@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from darkcl.device.target import Target
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.conv.common import conv_launch, pad_axis, to_halves
 from darkcl.kernels.conv.sliding import geometry, slides, stored
 from darkcl.kernels.conv.tensor_cores import FIRST_PTX, shuffled_filters

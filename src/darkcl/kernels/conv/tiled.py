@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from darkcl.device.target import Family, Target
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.conv.common import (
     POINTWISE,
     conv_launch,

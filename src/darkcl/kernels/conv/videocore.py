@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.conv.common import conv_launch, convolved, panels
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, dense, launch, round_up
 

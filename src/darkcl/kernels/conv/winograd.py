@@ -11,7 +11,7 @@ import numpy as np
 
 from darkcl.device.target import MIB, Family, Target
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.conv.blocked import Blocked, blockings
 from darkcl.kernels.conv.common import POINTWISE, conv_launch, convolved, pad_axis
 from darkcl.kernels.conv.costs import with_launches

@@ -7,10 +7,10 @@ from typing import Any
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.activations import ACTIVATIONS, SLOPES
-from darkcl.graph.batch_norm import AffineGradient, Moments, NormalizeGradient, Normalizing
+from darkcl.graph.autodiff.derivatives import derivative
 from darkcl.graph.core import Shape
-from darkcl.graph.derivatives import derivative
 from darkcl.graph.expression import operand
+from darkcl.graph.ops.batch_norm import AffineGradient, Moments, NormalizeGradient, Normalizing
 from darkcl.kernels.launch import Argument, Launch, Operand, Site, Variant, ceil_div, grid_items, launch, vector_widths
 from darkcl.kernels.training.common import add_layers, layered
 

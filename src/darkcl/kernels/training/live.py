@@ -12,8 +12,8 @@ import numpy as np
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.learning import LiveConv
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.training import LiveConv
 from darkcl.kernels.conv.common import pad_axis
 from darkcl.kernels.conv.offers import CONV_OFFERS
 from darkcl.kernels.conv.winograd import _transform_weights

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from darkcl.device.target import Target
-from darkcl.graph.losses import BoxLoss, YoloLoss
-from darkcl.graph.overlaps import KINDS
+from darkcl.graph.autodiff.iou import KINDS
+from darkcl.graph.autodiff.losses import BoxLoss, YoloLoss
 from darkcl.kernels.launch import Argument, Launch, Site, Table, Variant, launch
 from darkcl.kernels.training.common import float_table
 

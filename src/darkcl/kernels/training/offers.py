@@ -1,9 +1,9 @@
 """The kernels for each op that only training uses."""
 
-from darkcl.graph.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient
+from darkcl.graph.autodiff.losses import RegionLoss, YoloLoss
 from darkcl.graph.core import Op
-from darkcl.graph.learning import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
-from darkcl.graph.losses import RegionLoss, YoloLoss
+from darkcl.graph.ops.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient
+from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
 from darkcl.kernels.launch import Offer
 from darkcl.kernels.training import batch_norm, live, losses, routing, weights
 

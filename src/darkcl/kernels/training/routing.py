@@ -6,8 +6,8 @@ from typing import Any
 
 from darkcl.device.target import Target
 from darkcl.graph.core import Shape
-from darkcl.graph.learning import Dropout, Interleave, LargestTap, PoolGradient
-from darkcl.graph.windows import Window
+from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, PoolGradient
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.launch import Argument, Launch, Site, Variant, grid_items, launch, vector_widths
 
 

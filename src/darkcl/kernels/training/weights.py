@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
-from darkcl.graph.learning import WeightGradient
-from darkcl.graph.windows import Conv
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.training import WeightGradient
 from darkcl.kernels.conv.common import window_arguments
 from darkcl.kernels.conv.tensor_cores import FIRST_PTX
 from darkcl.kernels.launch import (

@@ -1,0 +1,1 @@
+"""A file for each command. It parses its arguments, calls one workflow, and prints the result."""

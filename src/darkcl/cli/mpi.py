@@ -1,0 +1,133 @@
+"""Commands that ranks can share: joining the job, `-gpus`, and how a rank's failure ends it."""
+
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darkcl.cli.exit_status import INTERRUPTED, ending_for
+from darkcl.cli.grammar import Command, Invocation
+from darkcl.cli.terminal import complain, driver_warnings, tell
+from darkcl.errors import DarkclError
+from darkcl.ranks.launching import Launch, become_launcher, launched, take_saved_stdin
+from darkcl.ranks.seating import Seat, take_seats
+from darkcl.ranks.team import ALONE, RankError, StoppedTogether, Team
+from darkcl.ranks.witness import continue_in_child
+
+_TEAM = "darkcl.team"
+
+
+class TeamCommand(Command):
+    """It has -gpus, and its function gets a `team`. Its -i becomes this rank's device."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        about = "Share the work among these devices, such as 0,1. It needs MPI."
+        self.params.append(click.Option(["-gpus"], metavar="LIST", help=about, callback=_listed))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # From here on, whatever stops one rank must stop the others.
+        launch, invocation = launched(), ctx.ensure_object(Invocation)
+        ctx.meta[_TEAM] = invocation.lasting.enter_context(_joined(launch)) if launch else ALONE
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        options, team = ctx.params, ctx.meta[_TEAM]
+        listed = options.pop("gpus")
+        if listed and options["nogpu"]:
+            raise click.UsageError("-gpus and -nogpu cannot both be given", ctx)
+        if team.size > 1:
+            seats = take_seats(team, options["device"], listed, options["nogpu"])
+            _announce(seats)
+            options |= {"device": seats[team.rank].device, "nogpu": False}
+        elif len(listed) > 1:
+            become_launcher(len(listed), ctx.obj.arguments, reads_stdin=options.get("images") == ())
+        elif listed:
+            options["device"] = listed[0]
+        options["team"] = team
+        return super().invoke(ctx)
+
+
+def _listed(ctx: click.Context, flag: click.Parameter, text: str | None) -> list[str]:
+    devices = [] if text is None else [each.strip() for each in text.split(",")]
+    if not all(devices):
+        raise click.BadParameter(f"{text!r} is not a list of devices with commas between them, such as 0,1.")
+    return devices
+
+
+def _announce(seats: list[Seat]) -> None:
+    ranks = defaultdict(list)
+    for rank, seat in enumerate(seats):
+        ranks[seat].append(str(rank))
+    for seat, own in ranks.items():
+        tell(f"Rank{'s' * (len(own) > 1)} {', '.join(own)}: device {seat.device} of {seat.host}, {seat.name}")
+    if len({seat.kind for seat in seats}) > 1:
+        tell("darkcl: warning: CPUs and GPUs get equal shares, so the slowest sets the pace. See `darkcl devices`.")
+
+
+@contextmanager
+def _joined(launch: Launch) -> Iterator[Team]:
+    from darkcl.ranks.library import library
+    from darkcl.ranks.mpi import MpiTeam, read_patience
+
+    title, stderr = f"rank {launch.rank} on {socket.gethostname()}", sys.stderr
+
+    def report(message: str) -> None:
+        complain(message, stderr)
+
+    try:
+        patience, _ = read_patience(), library()
+    except DarkclError as error:
+        report(f"{title}: {error}")
+        signal.raise_signal(signal.SIGTERM)  # After a plain exit, MPICH's launcher would let the others wait.
+        raise
+    continue_in_child(lambda how: report(f"{title} {how}"))
+    if launch.rank == 0:
+        take_saved_stdin()
+    with ExitStack() as undo:
+        team = MpiTeam(launch, patience, report)
+        for number in (signal.SIGINT, signal.SIGTERM):  # An exception could leave the others half way through MPI.
+            signal.signal(number, lambda *_: team.fail(RankError(f"{title} was interrupted", INTERRUPTED)))
+        if not team.leads:
+            nowhere = undo.enter_context(Path(os.devnull).open("w", errors="replace"))
+            undo.enter_context(redirect_stdout(nowhere))
+            undo.enter_context(redirect_stderr(nowhere))
+            undo.enter_context(driver_warnings(f"{title}: ", stderr))  # Rank 0 has all other warnings too.
+        status: int | None = 0
+        try:
+            yield team
+        except BaseException as error:
+            if (status := _orderly_status(error)) is None:
+                team.fail(_failure(error, title))
+        failure = team.leave()
+    if not team.leads:  # A launcher may kill rank 0 at once if another rank ends badly.
+        return
+    if failure:
+        report(str(failure))
+    if status := failure.status if failure else status:
+        sys.exit(status)
+
+
+def _orderly_status(error: BaseException) -> int | None:
+    """None unless it is raised only once the shared work is over."""
+    if isinstance(error.__cause__, StoppedTogether):  # Inside click's Abort.
+        return INTERRUPTED
+    # click exits when a pipe breaks, which may be at any time.
+    if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
+        return int(error.code or 0)
+    return None
+
+
+def _failure(error: BaseException, title: str) -> RankError:
+    if isinstance(error, RankError):
+        return error
+    status, message = ending_for(error) or (1, "".join(traceback.format_exception(error)).rstrip())
+    return RankError(f"{title}: {message}", status)

@@ -1,0 +1,1 @@
+"""The parts of `darkcl.darknet`, under the names that darknet.py gives them."""

@@ -1,0 +1,1 @@
+"""The parts of `darkcl.dnn`, under the names that OpenCV gives them."""

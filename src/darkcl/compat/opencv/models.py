@@ -1,0 +1,130 @@
+"""`cv2.dnn`'s models, which go from a picture to an answer in one call."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from darkcl.compat.opencv.blobs import Scalar, Size, blobFromImages, checked_picture
+from darkcl.compat.opencv.net import Net, readNet
+from darkcl.compat.opencv.nms import NMSBoxes
+from darkcl.errors import UsageError
+from darkcl.formats.text import StrPath
+from darkcl.graph.core import Array
+
+Nothing = tuple[()]
+
+
+class Model:
+    """Give it a `Net`, or the paths of the weights and the cfg. The input size is the cfg's until another is set."""
+
+    def __init__(self, model: StrPath | Net = "", config: StrPath = "", *, network: Net | None = None) -> None:
+        self._net = network or (model if isinstance(model, Net) else readNet(model, config))
+        self._names: Sequence[str] = self._net.getUnconnectedOutLayersNames()
+        self.setInputParams()
+
+    def setInputParams(
+        self, scale: Scalar = 1.0, size: Size | None = None, mean: Scalar = 0, swapRB: bool = False, crop: bool = False
+    ) -> None:
+        self._scale, self._size, self._mean, self._swap, self._crop = scale, size, mean, swapRB, crop
+
+    def setInputSize(self, size: Size | int = 0, height: int = 0, *, width: int = 0) -> Self:
+        """(width, height), or the two apart."""
+        self._size = np.append(width or size, height or [])[:2].astype(int).tolist()
+        return self
+
+    def setInputScale(self, scale: Scalar) -> Self:
+        self._scale = scale
+        return self
+
+    def setInputMean(self, mean: Scalar) -> Self:
+        self._mean = mean
+        return self
+
+    def setInputSwapRB(self, swapRB: bool) -> Self:
+        self._swap = swapRB
+        return self
+
+    def setInputCrop(self, crop: bool) -> Self:
+        self._crop = crop
+        return self
+
+    def setOutputNames(self, outNames: Sequence[str]) -> Self:
+        self._names = outNames
+        return self
+
+    def setPreferableBackend(self, backendId: int) -> Self:
+        self._net.setPreferableBackend(backendId)
+        return self
+
+    def setPreferableTarget(self, targetId: int) -> Self:
+        self._net.setPreferableTarget(targetId)
+        return self
+
+    def enableWinograd(self, useWinograd: bool) -> Self:
+        self._net.enableWinograd(useWinograd)
+        return self
+
+    def predict(self, frame: ArrayLike) -> tuple[Array, ...]:
+        _, h, w, _ = self._net._model.input_shape
+        size = self._size if self._size is not None and np.any(self._size) else (w, h)
+        self._net.setInput(blobFromImages([frame], self._scale, size, self._mean, self._swap, self._crop))
+        return self._net.forward(list(self._names))
+
+
+class DetectionModel(Model):
+    def __init__(self, model: StrPath | Net = "", config: StrPath = "", *, network: Net | None = None) -> None:
+        super().__init__(model, config, network=network)
+        self._net._suppresses = self._across_classes = False
+
+    def setNmsAcrossClasses(self, value: bool) -> Self:
+        self._across_classes = value
+        return self
+
+    def getNmsAcrossClasses(self) -> bool:
+        return self._across_classes
+
+    def detect(
+        self, frame: ArrayLike, confThreshold: float = 0.5, nmsThreshold: float = 0.0
+    ) -> tuple[Array, Array, Array] | tuple[Nothing, Nothing, Nothing]:
+        """Each box's best class, its score, and its whole (left, top, width, height) in pixels of the frame."""
+        heads = [self._net.getLayer(name).type == "Region" for name in self._names]
+        if not any(heads):
+            raise UsageError(f"{self._net._model.origin} has no detection layer; it may be a classifier")
+        outputs = [rows for rows, is_head in zip(self.predict(frame), heads, strict=True) if is_head]
+        rows = np.concatenate([rows[rows[:, 5:].max(axis=1) >= np.float32(confThreshold)] for rows in outputs])
+        classes, scores = rows[:, 5:].argmax(axis=1).astype(np.int32), rows[:, 5:].max(axis=1)
+        boxes = _in_pixels(rows[:, :4], np.array(checked_picture(frame).shape[1::-1]))
+        kept = np.arange(len(rows))
+        if nmsThreshold and len(rows):
+            groups = [kept] if self._across_classes else [kept[classes == each] for each in np.unique(classes)]
+            survivors = (own[list(NMSBoxes(boxes[own], scores[own], confThreshold, nmsThreshold))] for own in groups)
+            kept = np.concatenate(list(survivors))
+        return (classes[kept], scores[kept], boxes[kept]) if len(kept) else ((), (), ())
+
+
+def _in_pixels(relative: Array, frame: Array) -> Array:
+    """OpenCV cuts off fractions at each step, and moves a box that sticks out at the left or top back in."""
+    whole = np.nan_to_num(relative * np.tile(frame, 2).astype(np.float32)).clip(-(2**30), 2**30).astype(np.int32)
+    corner = (whole[:, :2] - whole[:, 2:] // 2).clip(0, frame - 1)
+    return np.hstack([corner, np.minimum(whole[:, 2:], frame - corner).clip(1)]).astype(np.int32)
+
+
+class ClassificationModel(Model):
+    _softmax = False
+
+    def setEnableSoftmaxPostProcessing(self, enable: bool) -> Self:
+        self._softmax = enable
+        return self
+
+    def getEnableSoftmaxPostProcessing(self) -> bool:
+        return self._softmax
+
+    def classify(self, frame: ArrayLike) -> tuple[int, float]:
+        """The likeliest class, and its score."""
+        if self._net._model.native.heads:
+            raise UsageError(f"{self._net._model.origin} is a detector, not a classifier")
+        scores = self.predict(frame)[-1].ravel()
+        best = int(scores.argmax())
+        return best, float(1 / np.exp(scores - scores[best]).sum() if self._softmax else scores[best])

@@ -1,0 +1,1 @@
+"""Each model format's files to a `Model`, and back. Only these packages know a format."""

@@ -1,0 +1,73 @@
+"""Darknet's tools for weights files, and its count of operations. None needs a device."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from darkcl.errors import FormatError, UsageError
+from darkcl.formats.text import StrPath, replacing, same_file
+from darkcl.frontends.darknet.builder import Layer
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import Header, WeightsFile
+
+_CHUNK = 1 << 22  # Numbers held at once.
+_MATRIX_LAYERS = ("connected", "rnn", "gru", "lstm")
+
+
+def write_partial(model: DarknetModel, weights: StrPath, out: StrPath, layers: int) -> None:
+    """The weights of the first `layers` layers, as if they had seen no pictures. The source may itself be partial."""
+    if layers > len(model.native.layers):
+        raise UsageError(f"{model.origin} has {len(model.native.layers)} layers, so {layers} cannot be kept")
+    counts = [0] * len(model.native.layers)
+    for blob in model.native.blobs:
+        counts[blob.layer] += blob.count
+    ends = list(accumulate(counts))
+    source = WeightsFile(weights)
+    if source.size not in [source.header.size + 4 * end for end in ends[layers - 1 :]]:
+        source.require(ends[-1], model.origin)
+    _write_mean(model, [source], ends[layers - 1], out, seen=0)
+
+
+def write_average(model: DarknetModel, weights: Sequence[StrPath], out: StrPath) -> None:
+    sources = [WeightsFile(path) for path in weights]
+    for source in sources:
+        source.require(model.native.parameter_count, model.origin)
+        if source.header.transposed != sources[0].header.transposed:
+            raise FormatError(f"{source.origin} and {sources[0].origin} store [connected] weights in different orders")
+    _write_mean(model, sources, model.native.parameter_count, out, sources[0].header.seen)
+
+
+def _write_mean(model: DarknetModel, sources: Sequence[WeightsFile], count: int, out: StrPath, seen: int) -> None:
+    if any(same_file(out, given) for given in [model.origin, *(source.origin for source in sources)]):
+        raise UsageError(f"{out} is the file to write, and is also one of the inputs")
+    with replacing(out) as file:
+        file.write(replace(_version(model, sources[0].header), seen=seen).pack())
+        for start in range(0, count, _CHUNK):
+            total = np.full(min(_CHUNK, count - start), -0.0)  # Adding to -0.0 changes no bit.
+            for source in sources:
+                total += source.read(start, len(total))
+                if not np.isfinite(total).all():
+                    raise FormatError(f"{source.origin} holds NaN or infinite values: its training diverged")
+            file.write((total / len(sources)).astype("<f4").tobytes())
+
+
+def _version(model: DarknetModel, source: Header) -> Header:
+    """The dialect's own, unless the source's says how its numbers are ordered."""
+    if source.transposed or any(layer.type in ("gru", "lstm") for layer in model.native.layers):
+        return source
+    return Header(revision=0) if model.dialect == "pjreddie" else Header()
+
+
+def count_operations(model: DarknetModel) -> int:
+    """Multiplications and additions for one picture, in the layers that Darknet's `ops` counts."""
+    layers = model.native.layers
+    matrices = [blob for blob in model.native.blobs if layers[blob.layer].type in _MATRIX_LAYERS]
+    in_matrices = sum(2 * blob.count for blob in matrices if blob.role == "weights")
+    return in_matrices + sum(_in_full(layer) for layer in layers if layer.type == "convolutional")
+
+
+def _in_full(convolution: Layer) -> int:
+    """Darknet's table of layers counts 32 XNOR operations as one, and its `ops` does not."""
+    return convolution.operations * (32 if convolution.section and convolution.section.flag("xnor") else 1)

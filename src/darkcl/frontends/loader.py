@@ -1,0 +1,83 @@
+"""Open a model's files with the front end of their format, and name its classes."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from darkcl import zoo
+from darkcl.errors import FormatError
+from darkcl.formats.data import read_names
+from darkcl.formats.text import StrPath, file_errors
+from darkcl.frontends.darknet.builder import Dialect
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import WeightsFile
+from darkcl.model import Model
+
+__all__ = ["ClassNumbers", "Dialect", "ModelFiles", "Names", "class_names", "find_files", "open_model"]
+
+Names = StrPath | Sequence[str] | None
+
+
+class ModelFiles(NamedTuple):
+    model: StrPath
+    weights: StrPath | None = None
+    names: Names = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [Path(each) for each in self if isinstance(each, str | os.PathLike)]
+
+
+def find_files(model: StrPath, weights: StrPath | None = None, names: Names = None) -> ModelFiles:
+    """`model` is a file, a folder or a published name. The last two supply the weights and names that are not given."""
+    model, weights, names = zoo.resolved(model, weights, names)
+    if not os.path.isdir(model):  # noqa: PTH112 (this one never raises)
+        return ModelFiles(model, weights, names)
+    folder = Path(model)
+    if not (cfg := _only_file(folder, ".cfg")):
+        raise FormatError(f"the folder {folder} holds no model: it has no .cfg file")
+    if not (weights := weights or _only_file(folder, ".weights")):
+        raise FormatError(f"the folder {folder} has {cfg.name}, but no .weights file")
+    return ModelFiles(cfg, weights, _only_file(folder, ".names") if names is None else names)
+
+
+def _only_file(folder: Path, suffix: str) -> Path | None:
+    with file_errors("read the folder", folder):
+        # Hidden files include the `._name` copies that macOS leaves in archives.
+        found = sorted(p for p in folder.iterdir() if p.suffix.lower() == suffix and not p.name.startswith("."))
+    if len(found) > 1:
+        listed = ", ".join(path.name for path in found[:5]) + ", ..." * (len(found) > 5)
+        raise FormatError(f"the folder {folder} has {len(found)} {suffix} files ({listed}), so name the one to use")
+    return found[0] if found else None
+
+
+def open_model(files: ModelFiles, dialect: Dialect = "alexeyab") -> Model:
+    return DarknetModel(read_cfg(files.model), None if files.weights is None else WeightsFile(files.weights), dialect)
+
+
+def class_names(model: Model, names: Names) -> Sequence[str]:
+    """One name for each class. Without `names`, a class is named by its number."""
+    if names is None:
+        return ClassNumbers(model.classes)
+    is_file = isinstance(names, str | os.PathLike)
+    labels = read_names(names) if isinstance(names, str | os.PathLike) else [str(name) for name in names]
+    # A classifier may have spare names: Darknet's own ImageNet list has 21,842 for its nets of 1,000 classes.
+    if len(labels) < model.classes or (len(labels) > model.classes and model.task not in ("classify", None)):
+        given = names if is_file else "the list"
+        raise FormatError(f"{given} has {len(labels)} names, but {model.origin} has {model.classes} classes")
+    return labels[: model.classes]
+
+
+class ClassNumbers(Sequence[str]):
+    """The names "0", "1" and so on, made on demand: a network that is no classifier may have millions of outputs."""
+
+    def __init__(self, count: int) -> None:
+        self._range = range(count)
+
+    def __len__(self) -> int:
+        return len(self._range)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [str(each) for each in self._range[index]] if isinstance(index, slice) else str(self._range[index])

@@ -1,0 +1,1 @@
+"""The ops that graphs are made of, each with its NumPy definition."""

@@ -1,0 +1,110 @@
+"""Convolution, alone or merged with the op after it."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from darkcl.graph.activations import ACTIVATIONS
+from darkcl.graph.core import Array, Op, Sampler, Shape
+from darkcl.graph.expression import operand
+from darkcl.graph.ops.pool import Pool
+from darkcl.graph.ops.window import Window
+
+
+def activate(name: str, x: Array) -> Array:
+    return ACTIVATIONS[name](operand(0)).evaluate([x])
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """`upsample(after(activation(x * weights + bias) + residual))`.
+
+    The inputs are x, weights (filters, high, wide, channels per group), bias, and perhaps a residual.
+    """
+
+    pool: ClassVar[int] = 1
+
+    window: Window
+    groups: int = 1
+    activation: str = "linear"
+    after: str = "linear"  # One of SLOPES.
+    upsample: int = 1
+
+    def convolved(self, x: Shape, weights: Shape) -> Shape:
+        """The output's shape before it is upsampled."""
+        return self.window.output(x)._replace(c=weights.n)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        out = self.convolved(inputs[0], inputs[1])
+        return out._replace(h=out.h * self.upsample, w=out.w * self.upsample)
+
+    def operations(self, *inputs: Shape) -> int:
+        return 2 * self.convolved(inputs[0], inputs[1]).pixels * inputs[1].size
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, weights, bias, *residual = inputs
+        out = self.convolved(Shape(*x.shape), Shape(*weights.shape))
+        total = np.zeros((self.groups, out.pixels, out.c // self.groups), x.dtype)
+        for ky, kx, seen in self.window.views(x, 0):
+            columns = weights[:, ky, kx].reshape(self.groups, out.c // self.groups, -1).transpose(0, 2, 1)
+            total += seen.reshape(out.pixels, self.groups, -1).transpose(1, 0, 2) @ np.ascontiguousarray(columns)
+        y = activate(self.activation, total.transpose(1, 0, 2).reshape(out) + bias)
+        y = activate(self.after, y + residual[0]) if residual else y
+        return y.repeat(self.upsample, 1).repeat(self.upsample, 2)
+
+    def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
+        x, weights, op = sampler.shrunk(inputs[0], self.window.reach), inputs[1], self
+        if self.groups == 1:
+            weights = weights._replace(n=sampler.fewer(weights.n), c=x.c)
+        else:
+            op = replace(self, groups=sampler.fewer(self.groups))
+            weights = weights._replace(
+                n=sampler.fewer(weights.n // self.groups) * op.groups, c=sampler.fewer(weights.c)
+            )
+            x = x._replace(c=weights.c * op.groups)
+        shapes = [Shape(1, 1, 1, weights.n), op.convolved(x, weights)][: len(inputs) - 2]
+        scale = (weights.size / weights.n) ** -0.5
+        return op, [sampler.noise(x), sampler.noise(weights, scale), *(sampler.noise(shape) for shape in shapes)]
+
+
+@dataclass(frozen=True)
+class PooledConv(Conv):
+    """A convolution, then the largest of each whole 2x2 square. Its activation is one of SLOPES, which keep order."""
+
+    pool: ClassVar[int] = 2
+
+    def shape(self, *inputs: Shape) -> Shape:
+        out = self.convolved(inputs[0], inputs[1])
+        return out._replace(h=out.h // 2, w=out.w // 2)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return Pool(Window((2, 2), (2, 2))).evaluate(super().evaluate(*inputs))
+
+
+@dataclass(frozen=True)
+class SeparableConv(Op):
+    """One convolution after another. The inputs are the first's three, then the rest of the second's."""
+
+    depthwise: Conv  # Its activation is one of SLOPES.
+    pointwise: Conv
+
+    def _second(self, inputs: tuple[Shape, ...]) -> tuple[Shape, ...]:
+        return self.depthwise.shape(*inputs[:3]), *inputs[3:]
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.pointwise.shape(*self._second(inputs))
+
+    def operations(self, *inputs: Shape) -> int:
+        return self.depthwise.operations(*inputs[:3]) + self.pointwise.operations(*self._second(inputs))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.pointwise.evaluate(self.depthwise.evaluate(*inputs[:3]), *inputs[3:])
+
+    def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
+        depthwise, first = self.depthwise.sample(inputs[:3], sampler)
+        assert isinstance(depthwise, Conv)
+        between, filters = depthwise.shape(*(Shape(*array.shape) for array in first)), sampler.fewer(inputs[3].n)
+        weights = sampler.noise(Shape(filters, 1, 1, between.c), between.c**-0.5)
+        shapes = [Shape(1, 1, 1, filters), between._replace(c=filters)][: len(inputs) - 4]
+        return replace(self, depthwise=depthwise), [*first, weights, *map(sampler.noise, shapes)]

@@ -1,0 +1,149 @@
+"""The one path from pictures to results. Decoding, the device and the host's part overlap, and order is kept."""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Generic, NamedTuple, TypeVar
+
+from darkcl.device.target import Family
+from darkcl.errors import ImageError, UsageError
+from darkcl.formats.text import StrPath
+from darkcl.graph.core import Shape
+from darkcl.inference.runner import Runner
+from darkcl.ranks.team import Team
+from darkcl.threads import Items, map_ahead, prefetch, submit
+from darkcl.vision.geometry import Fit, Mode, fit
+from darkcl.vision.images import Picture, Pixels, to_pixels
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+_GATHERED_AT_ONCE = 32  # Results that a rank sends together. With fewer, ranks wait for each other more often.
+
+
+@dataclass(frozen=True)
+class Job(ABC, Generic[T]):
+    """What to do with each picture: detect or classify, with the caller's options. `shape.n` is the batch size."""
+
+    runner: Runner
+    shape: Shape
+    names: Sequence[str]
+    mode: Mode
+    exif: bool
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Compile, plan and upload the weights now, so that the first picture's time does not include them."""
+
+    @abstractmethod
+    def start(self, pictures: Sequence[Pixels], overlap: bool) -> Callable[[], list[T]]:
+        """Returns a function that finishes this batch. With `overlap`, the device may begin before that is called."""
+
+    def read(self, picture: Picture) -> Pixels:
+        return to_pixels(picture, self.shape.c, self.exif)
+
+    def fits(self, pictures: Sequence[Pixels]) -> list[Fit]:
+        return [fit((each.shape[1], each.shape[0]), (self.shape.w, self.shape.h), self.mode) for each in pictures]
+
+
+class Done(NamedTuple, Generic[K, T]):
+    item: K
+    result: T | ImageError
+    pixels: Pixels | None = None  # None if the picture was unreadable, or another rank ran it.
+    seconds: float = 0.0  # This picture's share of the time that the host spent on its batch.
+
+
+def execute(job: Job[T], decoded: Iterable[tuple[K, Pixels | ImageError]], live: bool = False) -> Items[Done[K, T]]:
+    """A result for each `(item, pixels)`, in order. If `decoded` raises, the pictures before that still get theirs.
+
+    While a GPU runs one batch, the host finishes the one before and sends the one after. A `live` source may be slow
+    to give its next picture, so each of its batches is finished at once.
+    """
+    # A CPU has no idle cores to overlap with, and an overlapped batch may have to run twice, which would spoil a state.
+    overlap = not live and job.runner.device.target.family == Family.GPU and not job.runner.model.recurrent
+    unfinished: Iterable[Done[K, T]] = ()
+    failures: list[Exception] = []
+    pictures, prepared = _until_failure(decoded, failures), False
+    while batch := list(islice(pictures, job.shape.n)):
+        if not prepared and not all(isinstance(pixels, ImageError) for _, pixels in batch):
+            job.prepare()
+            prepared = True
+        started = _start(job, batch, overlap)
+        yield from unfinished if overlap else started
+        unfinished = started
+    yield from unfinished
+    if failures:
+        raise failures[0]
+
+
+def _until_failure(items: Iterable[T], failures: list[Exception]) -> Iterator[T]:
+    try:
+        for item in items:  # noqa: UP028 (`yield from` would close the caller's generator)
+            yield item
+    except Exception as error:
+        failures.append(error)
+
+
+def _start(job: Job[T], batch: Sequence[tuple[K, Pixels | ImageError]], overlap: bool) -> Iterator[Done[K, T]]:
+    """Starts the batch now. It is finished when the results are first read."""
+    readable, before = [pixels for _, pixels in batch if not isinstance(pixels, ImageError)], time.perf_counter()
+    finish: Callable[[], list[T]] = job.start(readable, overlap) if readable else list
+    starting = time.perf_counter() - before
+
+    def results() -> Iterator[Done[K, T]]:
+        before, found = time.perf_counter(), iter(finish())
+        share = (starting + time.perf_counter() - before) / max(1, len(readable))
+        for item, pixels in batch:
+            yield Done(item, pixels) if isinstance(pixels, ImageError) else Done(item, next(found), pixels, share)
+
+    return results()
+
+
+def _decode(job: Job[T], picture: Picture) -> tuple[Picture, Pixels | ImageError]:
+    try:
+        return picture, job.read(picture)
+    except ImageError as error:
+        return picture, error
+
+
+def execute_list(job: Job[T], pictures: Sequence[Picture]) -> Items[Done[Picture, T]]:
+    """Pictures of any kind, with only a few batches of them decoded at a time."""
+    # Arrays need no decoding, and two threads cannot load one PIL image that is listed twice.
+    if len(pictures) == 1 or not all(isinstance(each, str | os.PathLike | bytes) for each in pictures):
+        yield from execute(job, (_decode(job, each) for each in pictures), live=len(pictures) <= job.shape.n)
+        return
+    depth = max(2 * job.shape.n + 2, os.cpu_count() or 1)
+    with closing(map_ahead(lambda each: _decode(job, each), pictures, depth)) as decoded:
+        yield from execute(job, decoded)
+
+
+def execute_stream(job: Job[T], paths: Iterable[StrPath]) -> Items[Done[Picture, T]]:
+    """Paths that arrive over time, as on stdin. With a batch size of 1, none waits for the next."""
+    decoding = (submit(lambda each: _decode(job, each), path) for path in paths)
+    with closing(prefetch(decoding, depth=2 * min(8, os.cpu_count() or 1), join_timeout=0)) as futures:
+        yield from execute(job, (future.result() for future in futures), live=True)
+
+
+def execute_shared(job: Job[T], paths: Sequence[StrPath], team: Team) -> Iterator[Done[Picture, T]]:
+    """A list that all ranks hold. Rank 0 gets every result, and the others get none."""
+    if team.size == 1:
+        return execute_list(job, paths)
+    model = job.runner.model
+    if model.recurrent:
+        raise UsageError(f"{model.origin} remembers earlier pictures, so ranks cannot share a list of them")
+    team.require_same("the number of pictures", len(paths))
+    team.require_same(f"the checksum of {model.origin} and its weights", model.checksum())
+    team.require_same("the batch size", job.shape.n)
+
+    def work(batches: Sequence[Sequence[StrPath]]) -> Iterator[list[Done[Picture, T]]]:
+        results = execute_list(job, list(chain.from_iterable(batches)))
+        for batch in batches:
+            yield [done._replace(pixels=None) for done in islice(results, len(batch))]
+
+    # The batch size can change a result's last bits, so ranks take the same batches as one process would.
+    batches = [paths[first : first + job.shape.n] for first in range(0, len(paths), job.shape.n)]
+    return chain.from_iterable(team.spread(batches, work, max(2, _GATHERED_AT_ONCE // job.shape.n)))

@@ -1,0 +1,93 @@
+"""A model on a device, with its input size and class names. `Network` wraps one, and the workflows work on it."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from darkcl.device.target import Family
+from darkcl.errors import UsageError
+from darkcl.formats.options import suggestion
+from darkcl.formats.text import excerpt
+from darkcl.graph.core import Shape
+from darkcl.inference.classification import ClassificationJob
+from darkcl.inference.detection import DetectionJob
+from darkcl.inference.runner import Runner
+from darkcl.model import Model
+from darkcl.vision.geometry import Mode
+
+GPU_BATCH = 16
+
+ClassFilter = str | int | Iterable[str | int]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    runner: Runner
+    shape: Shape  # For one picture.
+    names: Sequence[str]
+
+    @property
+    def model(self) -> Model:
+        return self.runner.model
+
+    def with_model(self, model: Model, names: Sequence[str]) -> "Predictor":
+        """Another model on the same device, at the same size and precision."""
+        return Predictor(Runner(model, self.runner.device, self.runner.precision), self.shape, names)
+
+    def batch_size(self, most: int | None = None) -> int:
+        """How many pictures to run at once, up to `most`. Only a GPU gains from several."""
+        if self.runner.device.target.family != Family.GPU:
+            return 1
+        return self.runner.largest_batch(self.shape._replace(n=min(most or GPU_BATCH, GPU_BATCH)))
+
+    def detection(
+        self,
+        thresh: float = 0.25,
+        nms: float = 0.45,
+        *,
+        hier: float = 0.5,
+        letterbox: bool | None = None,
+        exif: bool = True,
+        classes: ClassFilter | None = None,
+        agnostic: bool = False,
+        batch: int = 1,
+    ) -> DetectionJob:
+        """A job for the executor. The options are those of `Network.detect`, and `batch` comes from `batch_size`."""
+        if self.model.task in ("classify", None):
+            raise UsageError(f"{self.model.origin} has no detection layer; it may be a classifier")
+        for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
+            if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
+                raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
+        shape, mode = self.shape._replace(n=batch), self._mode(letterbox, "stretch")
+        wanted = None if classes is None else self._class_ids(classes)
+        return DetectionJob(self.runner, shape, self.names, mode, exif, thresh, nms, hier, wanted, bool(agnostic))
+
+    def classification(
+        self, top: int = 5, *, letterbox: bool | None = None, exif: bool = True, batch: int = 1
+    ) -> ClassificationJob:
+        """A job for the executor. The options are those of `Network.classify`."""
+        if self.model.task not in ("classify", None):
+            raise UsageError(f"{self.model.origin} is a detector, not a classifier")
+        if not isinstance(top, numbers.Integral) or top < 1:
+            raise UsageError(f"top must be a whole number from 1, not {top!r}")
+        mode = self._mode(letterbox, "crop")
+        return ClassificationJob(self.runner, self.shape._replace(n=batch), self.names, mode, exif, top)
+
+    def _mode(self, letterbox: bool | None, otherwise: Mode) -> Mode:
+        return "letterbox" if (self.model.letterbox if letterbox is None else letterbox) else otherwise
+
+    def _class_ids(self, classes: ClassFilter) -> tuple[int, ...]:
+        """A name stands for every class of that name. Digits that name no class are an id, as typed in a command."""
+        ids: list[int] = []
+        for each in classes if isinstance(classes, Iterable) and not isinstance(classes, str | bytes) else [classes]:
+            if isinstance(each, bool) or not isinstance(each, str | numbers.Integral):
+                raise UsageError(f"classes takes names and class ids, not {each!r}")
+            if named := [class_id for class_id, name in enumerate(self.names) if name == each]:
+                ids += named
+            elif isinstance(each, str) and not (each.isdecimal() and len(each) < 10):
+                raise UsageError(f"{self.model.origin} has no class {excerpt(each)}{suggestion(each, self.names)}")
+            elif 0 <= int(each) < len(self.names):
+                ids.append(int(each))
+            else:
+                raise UsageError(f"{self.model.origin} has class ids from 0 to {len(self.names) - 1}, not {each}")
+        return tuple(ids)

@@ -1,0 +1,129 @@
+"""Steps that are merged into one launch give what they gave apart."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import assert_close, conv, needs_nvidia, net, oracle, random_input, section, write_model
+
+import darkcl
+from darkcl.device.target import Target
+from darkcl.frontends.darknet.cfg import read_cfg
+from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.frontends.darknet.weights import WeightsFile
+from darkcl.graph.core import Shape, evaluate
+from darkcl.graph.ops.conv import PooledConv
+from darkcl.graph.passes.fusion import fuse
+from darkcl.inference.forward import ForwardPass
+from darkcl.kernels.chain.kernel import MOST_INPUTS
+from darkcl.kernels.chain.op import Chain
+from darkcl.kernels.launch import OUTPUT
+from darkcl.kernels.registry import OFFERS, variants
+from darkcl.runtime.merging import merge
+from darkcl.runtime.placement import place
+
+HOPPER = Target(compute_units=132, largest_group=1024, local_bytes=48 << 10, largest_buffer=1 << 34, ptx=90)
+
+POOLED = net(20, 12) + conv(8) + section("maxpool", size=2, stride=2) + conv(4, 1, activation="linear")
+
+BRANCHING = (
+    net(32, 24)
+    + conv(16)
+    + conv(32, activation="mish")
+    + section("route", layers=-1, groups=2, group_id=1)
+    + conv(16, 1, activation="swish")
+    + conv(16, groups=16)
+    + section("shortcut", from_=-2)
+    + section("route", layers="-1,1")
+    + section("maxpool", size=2, stride=2)
+    + conv(72)
+    + conv(8, 1)
+    + section("upsample", stride=2)
+    + section("route", layers="-1,1")
+    + conv(21, 1, activation="linear")
+)
+
+
+def steps_of(files, target, half=True, wanted=()):
+    lowered = DarknetModel(read_cfg(files[0]), WeightsFile(files[1])).native
+    outputs = [lowered.planar(layer) for layer in (*lowered.results, *(lowered.layers[index] for index in wanted))]
+    return lowered, merge(place(fuse(lowered.graph.nodes, outputs), outputs, half), outputs, target)
+
+
+def ops_of(network, x):
+    plan = network._predictor.runner.prepared(ForwardPass, Shape(len(x), *x.shape[2:], x.shape[1]), None).plan
+    return [type(stage.step.site.op) for stage in plan.stages]
+
+
+def test_a_pool_runs_inside_its_convolution(tmp_path):
+    files, x = write_model(tmp_path, POOLED), random_input(2, 3, 12, 20)
+    network = darkcl.load(*files)
+    assert_close(network.forward(x), oracle(*files, x))
+    if network._predictor.runner.device.target.family in ("cpu", "gpu"):
+        assert PooledConv in ops_of(network, x)
+
+
+def test_parts_run_when_their_merger_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr("darkcl.runtime.merging._best_kind", lambda site, target: object)
+    monkeypatch.setitem(OFFERS, PooledConv, ())
+    files, x = write_model(tmp_path, POOLED), random_input(2, 3, 12, 20)
+    network = darkcl.load(*files)
+    assert_close(network.forward(x), oracle(*files, x))
+    assert PooledConv not in ops_of(network, x)
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        (POOLED.replace("width=20", "width=21"), ()),  # Darknet pools the odd column too.
+        (POOLED.replace("leaky", "mish"), ()),  # It does not keep order.
+        (POOLED, (0,)),
+    ],
+)
+def test_a_pool_stays_apart_where_merging_would_change_a_value(tmp_path, text, wanted):
+    assert any(step.parts for step in steps_of(write_model(tmp_path, POOLED), HOPPER)[1])
+    assert not any(step.parts for step in steps_of(write_model(tmp_path, text), HOPPER, wanted=wanted)[1])
+
+
+def test_a_chain_is_the_network_that_it_replaces(tmp_path):
+    lowered, (first, chain, _) = steps_of(write_model(tmp_path, BRANCHING), HOPPER)
+    values = evaluate(lowered.graph.nodes, {lowered.input: random_input(1, 24, 32, 3)})
+    got = chain.site.op.evaluate(chain.homes[0].constant.load(), values[first.homes[OUTPUT]])
+    np.testing.assert_allclose(got, values[lowered.layers[-1].tensor], atol=0.02)
+
+
+def test_each_link_waits_for_what_it_reads(tmp_path):
+    chain = steps_of(write_model(tmp_path, BRANCHING), HOPPER)[1][1]
+    _, (launch,) = next(variants(chain.site, HOPPER))
+    waits_for = np.reshape(launch.arguments[0].values, (len(chain.parts), -1))[:, 0]
+    for index, part in enumerate(chain.parts):
+        read = {home for slot, home in part.homes.items() if slot != OUTPUT}
+        writers = [earlier for earlier in range(index) if chain.parts[earlier].homes[OUTPUT] in read]
+        assert waits_for[index] == max(writers, default=-1)
+
+
+def test_a_chain_with_too_many_outputs_is_cut(tmp_path):
+    later_uses = "".join(section("shortcut", from_=layer, activation="tanh") for layer in range(1, 19))
+    files = write_model(tmp_path, net() + conv(8) * 20 + later_uses + conv(8))
+    chains = [step for step in steps_of(files, HOPPER)[1] if isinstance(step.site.op, Chain)]
+    assert len(chains) > 1
+    assert all(len(chain.site.inputs) <= 1 + MOST_INPUTS for chain in chains)
+
+
+def test_only_tensor_cores_get_chains(tmp_path):
+    files = write_model(tmp_path, BRANCHING)
+    assert not any(step.parts for step in steps_of(files, HOPPER, half=False)[1])
+    assert not any(step.parts for step in steps_of(files, replace(HOPPER, ptx=0))[1])
+
+
+@needs_nvidia
+@pytest.mark.parametrize("batch", [1, 3, 40])
+def test_a_chain_runs_again_and_again(tmp_path, batch):
+    files = write_model(tmp_path, BRANCHING)
+    network, inputs = darkcl.load(*files, precision="fp16"), [random_input(batch, 3, 24, 32, seed=s) for s in (0, 1)]
+    first = [network.forward(x) for x in inputs]
+    assert Chain in ops_of(network, inputs[0])
+    for x, got in zip(inputs, first, strict=True):
+        assert_close(got, oracle(*files, x), 0.02)
+    for turn in range(200):  # A link that did not wait would read the other input's values.
+        assert_close(network.forward(inputs[turn % 2]), first[turn % 2], 0)
