@@ -16,6 +16,7 @@ from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.ops.conv import PooledConv, SeparableConv
 from darkcl.graph.passes.fusion import fuse
+from darkcl.graph.precision import Precision
 from darkcl.kernels.chain.op import Chain
 from darkcl.kernels.registry import variants
 from darkcl.runtime.merging import merge
@@ -90,7 +91,7 @@ _NETS = (
 def net_sites(cfg, target, half):
     lowered = DarknetModel(read_cfg(REFERENCE / cfg)).native
     outputs = [lowered.planar(layer) for layer in lowered.results]
-    steps = place(fuse(lowered.graph.nodes, outputs), outputs, half)
+    steps = place(fuse(lowered.graph.nodes, outputs), outputs, Precision.FP16 if half else Precision.FP32)
     return [step.site for step in (*steps, *merge(steps, outputs, target))]
 
 

@@ -16,6 +16,9 @@ from darkcl.graph.core import Shape, evaluate
 
 REFERENCE = Path(os.environ.get("DARKCL_REFERENCE") or Path(__file__).resolve().parents[2] / "shared" / "reference")
 
+if os.environ.get("CI") and not REFERENCE.is_dir():
+    raise FileNotFoundError(f"CI needs the reference data, which is not at {REFERENCE}; set DARKCL_REFERENCE")
+
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"the reference data is not at {REFERENCE}")
 needs_nvidia = pytest.mark.usefixtures("nvidia")
 

@@ -15,10 +15,11 @@ from darkcl.errors import ImageError, UsageError
 from darkcl.formats.text import StrPath
 from darkcl.frontends.loader import Dialect, class_names, find_files, open_model
 from darkcl.graph.core import Shape
+from darkcl.graph.precision import Precision, PrecisionName
 from darkcl.inference.executor import Job, execute_list
 from darkcl.inference.forward import forward
 from darkcl.inference.predictor import ClassFilter, Predictor
-from darkcl.inference.runner import Precision, Runner
+from darkcl.inference.runner import Runner
 from darkcl.model import LONGEST_SIDE, Model, Task
 from darkcl.vision.images import Picture
 from darkcl.vision.results import Classification, Detections, with_pictures
@@ -33,7 +34,7 @@ def load(
     names: StrPath | Sequence[str] | None = None,
     *,
     device: int | str | None = None,
-    precision: Precision = "fp32",
+    precision: PrecisionName = "fp32",
     dialect: Dialect = "alexeyab",
     size: tuple[int, int] | None = None,
 ) -> "Network":
@@ -64,7 +65,7 @@ def load(
             raise UsageError(f"size must be (width, height), each from 1 to {LONGEST_SIDE}, not {size!r}")
         shape = shape._replace(w=int(sides[0]), h=int(sides[1]))
         model.lower(shape)  # Refuses a size that the layers cannot take.
-    net = Network(model, shape, class_names(model, files.names), device, precision)
+    net = Network(model, shape, class_names(model, files.names), device, Precision.named(precision))
     predictor_of(net)  # Opens the device now, so that `load` is what reports a missing one.
     return net
 

@@ -246,7 +246,7 @@ def test_half_precision_where_it_gains_nothing_is_one_warning(profile, monkeypat
         warnings.simplefilter("always")
         network = darkcl.load(*write_model(tmp_path, SMALL_DETECTOR), precision="fp16")
     assert ["runs in FP32" in str(each.message) for each in caught] == [True]
-    assert not network._predictor.runner.half
+    assert not network._predictor.runner.precision.can_overflow
 
 
 def test_a_deep_sum_is_split_where_loops_are_cut_short():

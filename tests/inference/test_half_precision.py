@@ -34,7 +34,7 @@ def test_halves_stay_close(gpu, tmp_path):
     files, x = write_model(tmp_path, SMALL), random_input(2, 3, 8, 12)
     network = darkcl.load(*files, precision="fp16")
     assert_close(network.forward(x), oracle(*files, x), 0.01)
-    assert network._predictor.runner.half
+    assert network._predictor.runner.precision.can_overflow
 
 
 @pytest.mark.parametrize(("input_scale", "weight_scale"), [(1e6, 1), (1, 1e6), (1e3, 1e3)])
@@ -62,5 +62,5 @@ def test_reference_confidences_move_little(name):
                 same_box = found.confidence[distances < 0.01]
                 moves.append(abs(same_box - expected["prob"]).min())
     print(f"The largest move is {max(moves):.4f}")
-    assert network._predictor.runner.half
+    assert network._predictor.runner.precision.can_overflow
     assert max(moves) <= 0.02

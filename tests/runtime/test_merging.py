@@ -14,6 +14,7 @@ from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Shape, evaluate
 from darkcl.graph.ops.conv import PooledConv
 from darkcl.graph.passes.fusion import fuse
+from darkcl.graph.precision import Precision
 from darkcl.inference.forward import ForwardPass
 from darkcl.kernels.chain.kernel import MOST_INPUTS
 from darkcl.kernels.chain.op import Chain
@@ -47,7 +48,9 @@ BRANCHING = (
 def steps_of(files, target, half=True, wanted=()):
     lowered = DarknetModel(read_cfg(files[0]), WeightsFile(files[1])).native
     outputs = [lowered.planar(layer) for layer in (*lowered.results, *(lowered.layers[index] for index in wanted))]
-    return lowered, merge(place(fuse(lowered.graph.nodes, outputs), outputs, half), outputs, target)
+    return lowered, merge(
+        place(fuse(lowered.graph.nodes, outputs), outputs, Precision.FP16 if half else Precision.FP32), outputs, target
+    )
 
 
 def ops_of(network, x):

@@ -42,7 +42,7 @@ class DetectionPass:
     """The plans that turn one batch of pictures into candidate boxes."""
 
     def __init__(self, runner: Runner, shape: Shape) -> None:
-        self._device, self._shape, self._half = runner.device, shape, runner.half
+        self._device, self._shape, self._can_overflow = runner.device, shape, runner.precision.can_overflow
         self._make_plan(runner, _CANDIDATES_PER_PICTURE * shape.n, 0.5)
 
     def _make_plan(self, runner: Runner, capacity: int, hier: float) -> None:
@@ -82,7 +82,9 @@ class DetectionPass:
         staging.uploader.send(job.runner, pictures, fits, self._latest is not None)
         self._states.upload()
         self.plan.run()
-        reads = [self._device.read(self.plan.overflow, staging.readback[0, :1], wait=False)] if self._half else []
+        reads = (
+            [self._device.read(self.plan.overflow, staging.readback[0, :1], wait=False)] if self._can_overflow else []
+        )
         reads.append(self._device.read(self._found, staging.readback[1 : 2 + rows], wait=False))
         self._device.flush()
         self._latest = _Enqueued(staging, rows, reads)
@@ -97,7 +99,7 @@ class DetectionPass:
             return None  # It ran in a plan that has since been replaced.
         overflowed, count = batch.staging.readback[:2, 0].view(np.int32).tolist()
         self._idle.append(batch.staging)
-        if self._half and overflowed:
+        if self._can_overflow and overflowed:
             raise OverflowError
         if count > self._capacity:
             self._make_plan(job.runner, count * 3 // 2, job.hier)

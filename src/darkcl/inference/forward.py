@@ -18,7 +18,7 @@ class ForwardPass:
 
     def __init__(self, runner: Runner, shape: Shape, lower: Lowering | None = None) -> None:
         lowered = (lower or runner.model.lower)(shape)
-        self._device, self._half, self._outputs = runner.device, runner.half, lowered.outputs
+        self._device, self._can_overflow, self._outputs = runner.device, runner.precision.can_overflow, lowered.outputs
         wanted = [*(output.tensor for output in lowered.outputs), *(state.after for state in lowered.states)]
         self.plan = runner.plan(lowered.graph, wanted)
         self.input = self.plan.buffer(lowered.input)
@@ -36,7 +36,7 @@ class ForwardPass:
         results = [np.empty(output.shape, output.tensor.dtype) for output in self._outputs]
         for output, values in zip(self._outputs, results, strict=True):
             self._device.read(self.plan.buffer(output.tensor), values)
-        if self._half:
+        if self._can_overflow:
             self._device.read(self.plan.overflow, flag := np.empty(1, np.int32))
             if flag[0]:
                 raise OverflowError

@@ -5,13 +5,14 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar
 
 from darkcl.device.device import Buffer, Device, OutOfMemoryError
-from darkcl.device.target import MIB, Family
-from darkcl.errors import DarkclError, DarkclWarning, UsageError
+from darkcl.device.target import MIB, Family, Target
+from darkcl.errors import DarkclError, DarkclWarning
 from darkcl.graph.core import Graph, Shape, Tensor
 from darkcl.graph.passes.fusion import fuse
+from darkcl.graph.precision import Precision
 from darkcl.inference.recurrent import RecurrentStates
 from darkcl.model import Model
 from darkcl.runtime.engine import engine_for
@@ -22,36 +23,31 @@ from darkcl.runtime.tuning import stored_choices
 
 T = TypeVar("T")
 
-Precision = Literal["fp32", "fp16"]
 
 _MOST_PLANS = 8
 _CPU_ACTIVATIONS = 32 * MIB  # A larger batch would only push a CPU's work out of its cache.
 
 
+def usable_precision(wanted: Precision, target: Target) -> Precision:
+    if wanted is Precision.FP16 and target.family != Family.GPU:
+        warnings.warn(f"FP16 gains nothing on {target.name}, so this runs in FP32", DarkclWarning, stacklevel=2)
+        return Precision.FP32
+    return wanted
+
+
 class Runner:
-    def __init__(self, model: Model, device: Device, precision: Precision = "fp32") -> None:
-        if precision not in get_args(Precision):
-            raise UsageError(f"precision must be 'fp32' or 'fp16', not {precision!r}")
+    def __init__(self, model: Model, device: Device, precision: Precision = Precision.FP32) -> None:
         self.model, self.device = model, device
-        self.half = precision == "fp16" and device.target.family == Family.GPU
-        if precision == "fp16" and not self.half:
-            warnings.warn(
-                f"FP16 gains nothing on {device.target.name}, so this runs in FP32", DarkclWarning, stacklevel=6
-            )
+        self.precision = usable_precision(precision, device.target)  # It becomes FP32 if values overflow.
         self.states = RecurrentStates()
         self._constants: Constants = Constants()
         self._prepared: OrderedDict[Hashable, Any] = OrderedDict()
         self._batches: dict[Shape, int] = {}
         self._lock = threading.RLock()
 
-    @property
-    def precision(self) -> Precision:
-        """The one in use, which may not be the one that was asked for."""
-        return "fp16" if self.half else "fp32"
-
     def plan(self, graph: Graph, outputs: Sequence[Tensor], given: Mapping[Tensor, Buffer] | None = None) -> Plan:
         engine = engine_for(self.device)
-        return Plan(engine, graph.nodes, outputs, self._constants, self.half, given, stored_choices(engine.target))
+        return Plan(engine, graph.nodes, outputs, self._constants, self.precision, given, stored_choices(engine.target))
 
     def prepared(self, kind: Callable[..., T], *options: Hashable) -> T:
         """`kind(self, *options)`, made once. Call it inside `attempt`."""
@@ -75,8 +71,8 @@ class Runner:
                 return work()
 
         def remedy(error: Exception) -> bool:
-            if isinstance(error, OverflowError) and self.half:
-                self.half = False
+            if isinstance(error, OverflowError) and self.precision.can_overflow:
+                self.precision = Precision.FP32
                 message = f"{self.model.origin} has values too large for FP16, so it runs in FP32 from now on"
                 warnings.warn(message, DarkclWarning, stacklevel=2)
                 return True
@@ -119,7 +115,7 @@ class Runner:
         if single not in self._batches:
             lowered, target = self.model.lower(single), self.device.target
             outputs = [each.tensor for each in lowered.outputs] + [each.after for each in lowered.states]
-            total, largest = footprint(place(fuse(lowered.graph.nodes, outputs), outputs, self.half))
+            total, largest = footprint(place(fuse(lowered.graph.nodes, outputs), outputs, self.precision))
             # Half of what the weights leave; the rest is for variants' workspaces and wider layouts.
             room = (target.memory - 8 * self.model.parameter_count) // 2
             room = min(room, _CPU_ACTIVATIONS) if target.family == Family.CPU else room

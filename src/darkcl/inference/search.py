@@ -42,7 +42,7 @@ class Outcome:
 
 class Search:
     def __init__(self, runner: Runner, shape: Shape) -> None:
-        self._device, self._engine, self._half = runner.device, engine_for(runner.device), runner.half
+        self._device, self._engine, self._precision = runner.device, engine_for(runner.device), runner.precision
         self._lowered = runner.model.lower(shape)
         self._outputs = [each.tensor for each in self._lowered.outputs]
         self._input = self._device.upload(np.random.default_rng(0).random(shape.size, np.float32))
@@ -77,7 +77,7 @@ class Search:
         def chosen(site: Site[Any]) -> str | None:
             return choices.get(describe(site) or "")
 
-        return Plan(self._engine, nodes, self._outputs, self._constants, self._half, given, chosen)
+        return Plan(self._engine, nodes, self._outputs, self._constants, self._precision, given, chosen)
 
     def _candidates(self, site: Site[Any]) -> list[str]:
         """The default, then the likeliest of each kernel in turn. The baseline is only there to be right."""
@@ -104,7 +104,7 @@ class Search:
             return 0
         for index, (got, expected) in enumerate(zip(self._samples(plan), self._expected, strict=True)):
             stage = plan.stages[index]
-            allowed = _TOLERANCE["float16" if self._half else "float32"] * np.linalg.norm(expected)
+            allowed = _TOLERANCE[self._precision.dtype] * np.linalg.norm(expected)
             if not np.linalg.norm(got - expected) <= allowed:
                 log.warning("%s is wrong in %s, and is not chosen", stage.choice.job.variant, stage.step.label)
                 self._times[describe(stage.step.site) or ""][repr(stage.choice.job.variant)].append(np.inf)

@@ -10,6 +10,7 @@ from darkcl.graph.expression import COPY
 from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.flat import Join, Part
 from darkcl.graph.ops.movement import Concat, Slice
+from darkcl.graph.precision import Precision
 from darkcl.kernels.launch import OUTPUT, Operand, Site, round_up
 
 
@@ -28,8 +29,8 @@ def count_uses(steps: Sequence[Step], outputs: Collection[Tensor] = ()) -> Count
     return Counter([*outputs, *(home for step in steps for home in step.homes.values())])
 
 
-def place(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> list[Step]:
-    dtypes = precisions(nodes, outputs, half)
+def place(nodes: Sequence[Node], outputs: Collection[Tensor], precision: Precision) -> list[Step]:
+    dtypes = storage_types(nodes, outputs, precision)
     inside: dict[Tensor, tuple[Tensor, int]] = {}  # The wider tensor that holds this one, and from which channel.
     packed: set[Tensor] = set()  # Those that lie whole in a flat one, with no gap between their pixels.
     working: list[Node] = []
@@ -76,7 +77,7 @@ def place(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> lis
     return steps
 
 
-def precisions(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -> dict[Tensor, DType]:
+def storage_types(nodes: Sequence[Node], outputs: Collection[Tensor], precision: Precision) -> dict[Tensor, DType]:
     """In half precision, everything from the last convolutions onward stays in float."""
     exact = set(outputs)
     for node in reversed(nodes):
@@ -84,8 +85,8 @@ def precisions(nodes: Sequence[Node], outputs: Collection[Tensor], half: bool) -
             exact.update(node.inputs)
     dtypes: dict[Tensor, DType] = {}
     for node in nodes:
-        narrow = half and node.output not in exact and not node.output.planar
-        dtypes[node.output] = "float16" if narrow else node.output.dtype
+        narrow = precision is not Precision.FP32 and node.output not in exact and not node.output.planar
+        dtypes[node.output] = precision.dtype if narrow else node.output.dtype
         if isinstance(node.op, Slice):
             dtypes[node.output] = dtypes.get(node.inputs[0], "float32")
     return dtypes

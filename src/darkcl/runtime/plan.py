@@ -12,6 +12,7 @@ from darkcl.device.device import Buffer, Call, OutOfMemoryError
 from darkcl.device.target import MIB
 from darkcl.graph.core import Node, Tensor
 from darkcl.graph.passes.fusion import fuse
+from darkcl.graph.precision import Precision
 from darkcl.kernels.launch import OUTPUT, Operand, Site
 from darkcl.runtime import memory
 from darkcl.runtime.binding import bind
@@ -56,16 +57,16 @@ class Plan:
         nodes: Sequence[Node],
         outputs: Sequence[Tensor],
         constants: Constants,
-        half: bool = False,
+        precision: Precision = Precision.FP32,
         given: Mapping[Tensor, Buffer] | None = None,
         tuned: Tuned = lambda site: None,
         workspace: list[Buffer] | None = None,
     ) -> None:
         """Plans that never run at once may share a `workspace`. Each adds to it what it finds missing."""
         self._device, self._constants = engine.device, constants
-        steps = place(fuse(nodes, outputs), outputs, half)
+        steps = place(fuse(nodes, outputs), outputs, precision)
         self._require_indexable(steps)
-        self._require_possible(steps, half)
+        self._require_possible(steps, precision)
         pooled = {step.homes[OUTPUT] for step in steps}.difference(outputs)
         steps, choices = _choose(engine, merge(steps, outputs, engine.target), tuned)
         self._buffers: dict[Hashable, Buffer] = dict((given or {}).items())
@@ -111,10 +112,13 @@ class Plan:
                         f"but the largest on {target.name} is {limit / MIB:.0f} MiB"
                     )
 
-    def _require_possible(self, steps: Sequence[Step], half: bool) -> None:
+    def _require_possible(self, steps: Sequence[Step], precision: Precision) -> None:
         """Refuse before compiling, which takes a Raspberry Pi minutes, what no choice of kernels could fit."""
         constants = {home.constant.key: home for step in steps for home in step.homes.values() if home.constant}
-        activations, weights = footprint(steps)[0], (2 if half else 4) * sum(t.shape.size for t in constants.values())
+        activations, weights = (
+            footprint(steps)[0],
+            np.dtype(precision.dtype).itemsize * sum(t.shape.size for t in constants.values()),
+        )
         if activations + weights > self._device.target.memory:
             self._require_room(activations, weights)
 

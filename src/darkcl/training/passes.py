@@ -16,7 +16,8 @@ from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.flat import Join, Part
 from darkcl.graph.ops.training import LiveConv
 from darkcl.graph.passes.fusion import MOST_PLANAR_CHANNELS
-from darkcl.runtime.placement import precisions
+from darkcl.graph.precision import Precision
+from darkcl.runtime.placement import storage_types
 from darkcl.training.layout import Bank, Layout
 from darkcl.training.objectives import Objectives
 
@@ -72,7 +73,7 @@ class Passes:
     def _forward(self, lowered: LoweredLayers, half: bool) -> set[Node]:
         """The inference graph, with each learnt convolution unfolded. Gives the nodes that pass no gradient back."""
         nodes, results = lowered.graph.nodes, [layer.tensor for layer in lowered.results]
-        for tensor, dtype in precisions(nodes, results, half).items():
+        for tensor, dtype in storage_types(nodes, results, Precision.FP16 if half else Precision.FP32).items():
             tensor.dtype = dtype
         readers = Counter([*(layer.tensor for layer in lowered.layers), *(x for node in nodes for x in node.inputs)])
         passed_over, done = set(), 0

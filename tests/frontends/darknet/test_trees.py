@@ -10,6 +10,7 @@ from support import conv, net, random_picture, section
 
 import darkcl
 from darkcl.frontends.darknet.trees import read_map, read_tree
+from darkcl.graph.precision import Precision
 
 TREE = "animal -1\nthing -1\ndog 0\ncat 0\npug 2\nterrier 2\n"
 NAMES = [line.split()[0] for line in TREE.splitlines()]
@@ -59,7 +60,7 @@ def test_hier_says_how_far_down_a_box_goes(dialect, answers, tmp_path):
 def changed(network, method, *arguments, names=None):
     model = getattr(network._model, method)(*arguments)
     names = names or [network.names[node] for node in model.settings.class_map or range(len(network.names))]
-    return darkcl.Network(model, network._shape, names, None, "fp32")
+    return darkcl.Network(model, network._shape, names, None, Precision.FP32)
 
 
 def test_a_map_scores_the_classes_that_it_lists(tmp_path):

@@ -54,7 +54,7 @@ def bench(benchmark_layers: bool, as_json: bool, **model: Any) -> None:
     result: dict[str, Any] = {"device": net.device, "batch": shape.n, "width": shape.w, "height": shape.h}
     result["forward_ms"] = median_ms(resident_forward(predictor_of(net).runner, shape))
     result["detect_ms"] = _picture_ms(net, shape, trained=model["weights"] is not None)
-    result["precision"] = "fp16" if predictor_of(net).runner.half else "fp32"
+    result["precision"] = predictor_of(net).runner.precision
     timings = stage_timings(predictor_of(net).runner, shape) if benchmark_layers else []
     if as_json:
         print(json.dumps(result | ({"layers": [asdict(each) for each in timings]} if timings else {})))

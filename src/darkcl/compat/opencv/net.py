@@ -22,8 +22,9 @@ from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.taps import Output, Tapped
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Array
+from darkcl.graph.precision import Precision
 from darkcl.inference.forward import forward
-from darkcl.inference.runner import Precision, Runner
+from darkcl.inference.runner import Runner
 from darkcl.model import LONGEST_SIDE
 
 File = StrPath | bytes | bytearray | memoryview | NDArray[Any]  # A path, or what the file holds.
@@ -101,7 +102,7 @@ class Net:
     def __init__(self, model: DarknetModel) -> None:
         self._model, self._layers = model, opencv_layers(model.native)
         self._ids = {layer.name: id_ for id_, layer in enumerate(self._layers, 1)}
-        self._precision: Precision = "fp32"
+        self._precision = Precision.FP32
         self._runner: Runner | None = None
         self._input: Array | None = None
         self._suppresses = True  # A DetectionModel does that itself.
@@ -138,7 +139,7 @@ class Net:
 
     def setPreferableTarget(self, targetId: int) -> None:
         """The FP16 targets choose FP16, and the others FP32. DARKCL_DEVICE chooses the device."""
-        precision: Precision = "fp16" if targetId in FP16_TARGETS else "fp32"
+        precision = Precision.FP16 if targetId in FP16_TARGETS else Precision.FP32
         if precision != self._precision:
             self._precision, self._runner = precision, None
 

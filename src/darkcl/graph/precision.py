@@ -1,0 +1,30 @@
+"""The precisions that a network can run in."""
+
+from enum import StrEnum
+from typing import Literal
+
+from darkcl.errors import UsageError
+from darkcl.graph.core import DType
+
+PrecisionName = Literal["fp32", "fp16"]  # As users write it.
+
+
+class Precision(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+
+    @classmethod
+    def named(cls, name: object) -> "Precision":
+        if not isinstance(name, str) or name not in list(cls):
+            raise UsageError(f"precision must be {' or '.join(repr(each.value) for each in cls)}, not {name!r}")
+        return cls(name)
+
+    @property
+    def dtype(self) -> DType:
+        """The type that activations and weights are stored in."""
+        return "float16" if self is Precision.FP16 else "float32"
+
+    @property
+    def can_overflow(self) -> bool:
+        """Whether a network's values may outgrow that type, so that each run must check the plan's overflow flag."""
+        return self is Precision.FP16
