@@ -4,13 +4,12 @@ import numbers
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
 
 from darkcl.errors import UsageError
 from darkcl.formats.text import StrPath
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
-from darkcl.inference.runner import Precision
+from darkcl.graph.precision import Precision, PrecisionName
 from darkcl.training.session import MOST_SEED, Choices, Session, TrainingStep
 
 
@@ -23,7 +22,7 @@ def train(
     validate: bool = False,
     seed: int | None = None,
     device: int | str | None = None,
-    precision: Precision = "fp32",
+    precision: PrecisionName = "fp32",
     on_step: Callable[[TrainingStep], object] | None = None,
 ) -> Path:
     """Train a detector or a classifier, and give the path of its final weights.
@@ -42,11 +41,9 @@ def train(
     for what, path in (("data", data), ("cfg", cfg), ("weights", "" if weights is None else weights)):
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"{what} must be a path, not {type(path).__name__}")
-    if precision not in get_args(Precision):
-        raise UsageError(f"precision must be 'fp32' or 'fp16', not {precision!r}")
     if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed <= MOST_SEED):
         raise UsageError(f"seed must be a whole number from 0 to {MOST_SEED}, not {seed!r}")
     if on_step is not None and not callable(on_step):
         raise UsageError(f"on_step must be a function, not {type(on_step).__name__}")
-    choices = Choices(clear, seed, device, precision == "fp16", validate=bool(validate))
+    choices = Choices(clear, seed, device, Precision.named(precision) is Precision.FP16, validate=bool(validate))
     return Session(data, DarknetModel(read_cfg(cfg)), weights, choices).run(on_step or (lambda step: None))
