@@ -24,8 +24,8 @@ from PIL import Image
 
 import darkcl
 from darkcl.video.detection import Detector
-from darkcl.video.recording import Recording
-from darkcl.video.source import Source
+from darkcl.video.source import VideoSource
+from darkcl.video.writer import VideoWriter
 
 LOOP = 50  # Distinct frames, which the video repeats.
 WARM_UP = 10
@@ -58,15 +58,15 @@ def measured(work, count: int) -> tuple[float, float]:
 
 
 def stages_alone(net: darkcl.Network, video: Path, thresh: float) -> dict[str, tuple[float, float]]:
-    source = Source(video)
+    source = VideoSource(video)
     count = source.length
-    with closing(source.shots()) as decoded:
+    with closing(source.frames()) as decoded:
         shots = list(itertools.islice(decoded, LOOP))
     detector = Detector(net, patient=True, thresh=thresh)
-    found = [detector([shot.pixels])[0] for shot in shots]
+    found = [detector([decoded.pixels])[0] for decoded in shots]
     pictures = [shots[index % LOOP].pixels for index in range(count)]
-    recording = Recording(str(video.with_stem("alone")), source)
-    frames = [recording.framed(*pair) for pair in zip(shots, found, strict=True)]
+    writer = VideoWriter(str(video.with_stem("alone")), source)
+    frames = [writer.draw(*pair) for pair in zip(shots, found, strict=True)]
     ticks = frames[1].pts
 
     def detect():
@@ -75,15 +75,20 @@ def stages_alone(net: darkcl.Network, video: Path, thresh: float) -> dict[str, t
 
     def draw():
         for index in range(count):
-            recording.framed(shots[index % LOOP], found[index % LOOP])
+            writer.draw(shots[index % LOOP], found[index % LOOP])
 
     def encode():
-        with closing(recording):
+        with closing(writer):
             for index in range(count):
                 frames[index % LOOP].pts = index * ticks
-                recording.write(frames[index % LOOP])
+                writer.write(frames[index % LOOP])
 
-    stages = {"decode": lambda: sum(1 for _ in Source(video).shots()), "detect": detect, "draw": draw, "encode": encode}
+    stages = {
+        "decode": lambda: sum(1 for _ in VideoSource(video).frames()),
+        "detect": detect,
+        "draw": draw,
+        "encode": encode,
+    }
     return {name: measured(work, count) for name, work in stages.items()}
 
 

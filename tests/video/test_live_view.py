@@ -19,8 +19,8 @@ from support import random_picture
 from videos import number_of, numbered_picture, write_video
 
 import darkcl
-from darkcl.video.serving import LiveView
-from darkcl.video.source import Source
+from darkcl.video.live_view import LiveView
+from darkcl.video.source import VideoSource
 
 BROWSER = shutil.which("chromium-headless-shell")
 
@@ -116,7 +116,7 @@ def test_the_page_shows_the_video_and_names_stay_text(detector, tmp_path):
     (tmp_path / "obj.names").write_text("\n".join(names), encoding="utf-8")
     (tmp_path / "obj.data").write_text("names = obj.names\n")
     video = write_video(tmp_path / "in.mp4", 1)
-    first = next(Source(video).shots()).pixels
+    first = next(VideoSource(video).frames()).pixels
     expected = darkcl.load(*detector, names).detect(first, 0.4).names[:50]
     flags = ["-benchmark", "-time_limit_sec", "300", "-mjpeg_port", "0", "-thresh", "0.4"]
     command = [sys.executable, "-m", "darkcl", "detector", "demo", "obj.data", *detector, video, *flags]

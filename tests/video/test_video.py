@@ -24,10 +24,11 @@ from videos import number_of, numbered_picture, read_video, write_video
 
 import darkcl
 from darkcl.cli.main import main
-from darkcl.video.detection import Detector, detected
-from darkcl.video.recording import Recording
-from darkcl.video.shots import Shot
-from darkcl.video.source import Source
+from darkcl.network import predictor_of
+from darkcl.video.detection import batched, detect_frames
+from darkcl.video.frames import DecodedFrame
+from darkcl.video.source import VideoSource
+from darkcl.video.writer import VideoWriter
 
 
 @pytest.fixture
@@ -124,12 +125,12 @@ def test_colours_are_kept_however_they_were_stored(demo, colours, span, written)
 def test_a_recordings_boxes_look_as_a_pictures_do_and_stay_off_later_frames(tmp_path, size):
     boxes = np.array([[0.4, 0.5, 0.3, 0.4], [0.95, 0.02, 0.2, 0.2]], np.float32)
     found = darkcl.Detections(boxes, np.array([0.9, 0.5], np.float32), np.array([0, 1]), ["cat", "dog"], size)
-    source = Source(write_video(tmp_path / "in.mp4", 4, size=size))
+    source = VideoSource(write_video(tmp_path / "in.mp4", 4, size=size))
     expected = []
-    with closing(Recording(str(tmp_path / "out.mp4"), source)) as recording:
-        for index, shot in enumerate(source.shots()):
-            recording.write(recording.framed(shot, None if index else found))
-            expected.append(shot.pixels if index else np.asarray(found.draw(shot.pixels)))
+    with closing(VideoWriter(str(tmp_path / "out.mp4"), source)) as writer:
+        for index, decoded in enumerate(source.frames()):
+            writer.write(writer.draw(decoded, None if index else found))
+            expected.append(decoded.pixels if index else np.asarray(found.draw(decoded.pixels)))
     first, *_, last = (each[:480, :640].astype(int) for each in read_video(tmp_path / "out.mp4")[2])
     drawn, clean = expected[0][:480, :640], expected[-1][:480, :640]
     marked = (abs(drawn.astype(int) - clean) > 30).any(axis=2)
@@ -140,16 +141,16 @@ def test_a_recordings_boxes_look_as_a_pictures_do_and_stay_off_later_frames(tmp_
 def test_a_gpu_takes_frames_in_batches_and_loses_none_before_a_failure(gpu, detector):
     net, pictures = darkcl.load(*detector), [numbered_picture(index) for index in range(6)]
 
-    def shots():
-        yield from (Shot(None, each) for each in pictures)
+    def frames():
+        yield from (DecodedFrame(None, each) for each in pictures)
         raise darkcl.FormatError("cut short")
 
-    batching = Detector(net, patient=True, thresh=0.6)
-    results = detected(shots(), False, batching)
-    assert batching.at_once > 1
-    for picture, seen in zip(pictures, results, strict=False):
-        assert_same_boxes(rows_of(seen.found), rows_of(net.detect(picture, 0.6)))
-    assert seen.place == 5
+    job = batched(predictor_of(net).detection(0.6), predictor_of(net))
+    results = detect_frames(frames(), job)
+    assert job.shape.n > 1
+    for picture, (frame, _) in zip(pictures, results, strict=False):
+        assert_same_boxes(rows_of(frame.found), rows_of(net.detect(picture, 0.6)))
+    assert frame.index == 5
     with pytest.raises(darkcl.FormatError):
         next(results)
 
@@ -239,7 +240,7 @@ def test_damaged_files_give_frames_or_an_error(tmp_path):
             (tmp_path / name).write_bytes(damaged)
             try:
                 with warnings.catch_warnings(action="ignore", category=darkcl.DarkclWarning):
-                    times = [shot.time for shot in Source(tmp_path / name).shots()]
+                    times = [decoded.time for decoded in VideoSource(tmp_path / name).frames()]
                 assert times == sorted(set(times))
                 outcomes.add("frames")
             except darkcl.FormatError:
@@ -321,10 +322,10 @@ def test_a_file_on_a_server_loses_no_frame_and_a_password_is_not_shown(tmp_path)
         handler.wfile.write(data)
 
     with served(send) as url:
-        source = Source(url)
-        assert (source.live, len(list(source.shots()))) == (False, 12)
+        source = VideoSource(url)
+        assert (source.live, len(list(source.frames()))) == (False, 12)
     with served(lambda handler: handler.send_error(404)) as url, pytest.raises(darkcl.FormatError) as refusal:
-        Source(url.replace("//", "//me:secret@"))
+        VideoSource(url.replace("//", "//me:secret@"))
     assert url in str(refusal.value)
     assert "secret" not in str(refusal.value)
 
@@ -367,4 +368,4 @@ def test_a_title_that_is_not_utf_8_does_not_matter(tmp_path):
     data = path.read_bytes()
     assert b"Lavf" in data
     path.write_bytes(data.replace(b"Lavf", b"Caf\xe9"))
-    assert len(list(Source(path).shots())) == 12
+    assert len(list(VideoSource(path).frames())) == 12

@@ -4,9 +4,8 @@ import numbers
 import os
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,27 +14,18 @@ from darkcl.extras import require
 from darkcl.formats.text import StrPath
 from darkcl.inference.detection import DetectionJob
 from darkcl.inference.executor import execute
+from darkcl.inference.predictor import ClassFilter, Predictor
 from darkcl.network import Network, predictor_of
 from darkcl.threads import Items, prefetch
-from darkcl.video.shots import Shot
-from darkcl.vision.images import Picture, Pixels, to_pixels
-from darkcl.vision.results import Detections, with_pictures
+from darkcl.video.frames import DecodedFrame, Frame
+from darkcl.vision.images import Picture, to_pixels
+from darkcl.vision.results import with_pictures
 
-_FRAMES_AT_ONCE = 4  # Eight gain little more, and hold twice the memory.
-_STALLED_SECONDS = 1  # How long to wait at the end for a source that gives nothing.
+if TYPE_CHECKING:
+    from darkcl.video.source import VideoSource
 
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """One picture of a video, with what is in it."""
-
-    index: int
-    """Its place in the source, from 0. Gaps show what a live source dropped."""
-    time: float | None
-    """Seconds from the first frame. Pictures from an iterable have none."""
-    pixels: Pixels
-    """(height, width, 3): RGB, and upright."""
-    found: Detections
+_GPU_BATCH = 4  # Eight frames are hardly faster, and take twice the memory.
+_JOIN_SECONDS = 1  # How long to wait at the end for a source that has stalled.
 
 
 def detect_video(
@@ -46,70 +36,70 @@ def detect_video(
     *,
     hier: float = 0.5,
     letterbox: bool | None = None,
+    classes: ClassFilter | None = None,
+    agnostic: bool = False,
 ) -> Generator[Frame, None, None]:
     """Each frame of a video file, stream URL, camera (by its number) or iterable of pictures, with its detections.
 
     Decoding and detection run ahead of the caller, in threads. A file or iterable loses no frame; a live source
     gives the newest. The other arguments are those of `Network.detect`.
     """
-    job = partial(frame_job, net, thresh=thresh, nms=nms, hier=hier, letterbox=letterbox)
-    predictor_of(net)
+    predictor = predictor_of(net)
+    job = predictor.detection(thresh, nms, hier=hier, letterbox=letterbox, classes=classes, agnostic=agnostic)
     if isinstance(source, str | os.PathLike | numbers.Integral):
-        require("av", "video", "darkcl[video]")
-        from darkcl.video.source import Source
-
-        video = Source(int(source) if isinstance(source, numbers.Integral) else source)
-        return _frames(detected(video.shots(), video.live, job(batched=not video.live)))
-    if not isinstance(source, Iterable):
+        video = open_source(int(source) if isinstance(source, numbers.Integral) else source)
+        return _frames(detect_frames(video.frames(), job if video.live else batched(job, predictor), video.live))
+    if not isinstance(source, Iterable) or isinstance(source, bytes | bytearray | memoryview):
         raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
     if isinstance(source, np.ndarray) and source.ndim != 4:
         raise UsageError(f"an array of frames is (count, height, width, 3), not {source.shape}; see Network.detect")
     # A copy, since capture loops often fill one array again and again.
-    shots = (Shot(None, to_pixels(picture).copy()) for picture in source)
-    return _frames(detected(shots, False, job(batched=False)))
+    return _frames(detect_frames((DecodedFrame(None, to_pixels(picture).copy()) for picture in source), job))
 
 
-def _frames(results: Items["Seen"]) -> Items[Frame]:
+def _frames(results: Items[tuple[Frame, DecodedFrame]]) -> Items[Frame]:
     with closing(results):
-        for index, shot, found in results:
-            yield Frame(index, shot.time, shot.pixels, found)
+        for frame, _ in results:
+            yield frame
 
 
-class Seen(NamedTuple):
-    place: int  # In the source, from 0.
-    shot: Shot
-    found: Detections
+def open_source(address: StrPath | int) -> "VideoSource":
+    """PyAV is optional and slow to import, so it is first imported here."""
+    require("av", "video", "darkcl[video]")
+    from darkcl.video.source import VideoSource
+
+    return VideoSource(address)
 
 
-def frame_job(net: Network, batched: bool, **options: Any) -> DetectionJob:
-    """The options are those of `Network.detect`. With `batched`, a GPU waits for a few frames and runs them at once."""
-    predictor = predictor_of(net)
-    return predictor.detection(**options, batch=predictor.batch_size(_FRAMES_AT_ONCE if batched else 1))
+def batched(job: DetectionJob, predictor: Predictor) -> DetectionJob:
+    """The same job for several frames at once, if the device gains from that."""
+    return replace(job, shape=job.shape._replace(n=predictor.batch_size(_GPU_BATCH)))
 
 
-def detected(
-    shots: Items[Shot], live: bool, job: DetectionJob, stop: Callable[[], bool] = lambda: False
-) -> Items[Seen]:
-    """Once `stop` says so, no more pictures are taken, and the frames that are under way still come."""
-    abandoned = False
+def detect_frames(
+    frames: Items[DecodedFrame], job: DetectionJob, live: bool = False, stop: Callable[[], bool] = lambda: False
+) -> Items[tuple[Frame, DecodedFrame]]:
+    """Decodes in one thread and detects in another. With `live`, each stage takes only the newest frame.
 
-    def numbered() -> Items[tuple[int, Shot]]:
-        with closing(shots):
-            yield from enumerate(shots)
+    Once `stop()` is true no more frames are taken, but those already taken still get their results.
+    """
+    closed = False
 
-    def results() -> Items[Seen]:
-        decoded = prefetch(
-            numbered(), newest_only=live, stop=lambda: abandoned or stop(), join_timeout=_STALLED_SECONDS
-        )
-        with closing(decoded):
-            pictures = ((each, job.read(each[1].pixels)) for each in decoded)
-            for (place, shot), found, _, _ in execute(job, pictures, live=job.shape.n == 1):
+    def numbered() -> Items[tuple[int, DecodedFrame]]:
+        with closing(frames):
+            yield from enumerate(frames)
+
+    def results() -> Items[tuple[Frame, DecodedFrame]]:
+        queue = prefetch(numbered(), newest_only=live, stop=lambda: closed or stop(), join_timeout=_JOIN_SECONDS)
+        with closing(queue):
+            pictures = ((item, job.read(item[1].pixels)) for item in queue)
+            for (index, decoded), found, _, _ in execute(job, pictures, live=job.shape.n == 1):
                 assert not isinstance(found, ImageError)
-                yield Seen(place, shot, with_pictures(found, shot.pixels, True))
+                yield Frame(index, decoded.time, decoded.pixels, with_pictures(found, decoded.pixels, True)), decoded
 
     with closing(prefetch(results(), newest_only=live)) as ready:
         try:
-            for seen in ready:  # noqa: UP028 (`yield from` would close it before `finally` has run)
-                yield seen
+            for result in ready:  # noqa: UP028 (`yield from` would close `ready` before `finally` has run)
+                yield result
         finally:
-            abandoned = True
+            closed = True

@@ -16,7 +16,7 @@ from av.video.reformatter import VideoReformatter
 from darkcl.errors import DarkclWarning, FormatError
 from darkcl.formats.text import StrPath
 from darkcl.threads import Items
-from darkcl.video.shots import Shot
+from darkcl.video.frames import DecodedFrame
 from darkcl.vision.images import Pixels
 
 _TIMEOUT_SECONDS = 15  # To open a stream, and for each read from it.
@@ -30,7 +30,7 @@ _CAMERAS = {
 }
 
 
-class Source:
+class VideoSource:
     """`what` is a path, a URL, or a camera's number."""
 
     def __init__(self, what: StrPath | int) -> None:
@@ -61,7 +61,7 @@ class Source:
     def close(self) -> None:
         self._container.close()
 
-    def shots(self) -> Items[Shot]:
+    def frames(self) -> Items[DecodedFrame]:
         """The source is closed at the end."""
         converter, matrix, start, time = VideoReformatter(), None, None, -1 / float(self.rate)
         with self._container:
@@ -75,7 +75,7 @@ class Source:
                     start = clock - expected
                 time = expected if clock is None or start is None else clock - start
                 pixels = _upright(converter.reformat(frame, format="rgb24").to_ndarray(), matrix)
-                yield Shot(time, pixels, frame if _is_upright(matrix) else None)
+                yield DecodedFrame(time, pixels, frame if _is_upright(matrix) else None)
 
     def _clock(self, frame: av.VideoFrame) -> float | None:
         # AVI stores no times to show frames at, and FFmpeg's guesses come out of order.

@@ -11,8 +11,9 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from darkcl.errors import FormatError, UsageError
-from darkcl.video.shots import Shot
-from darkcl.video.source import Source
+from darkcl.formats.text import StrPath
+from darkcl.video.frames import DecodedFrame
+from darkcl.video.source import VideoSource
 from darkcl.vision.drawing import Plane, paint
 from darkcl.vision.results import Detections
 
@@ -33,7 +34,7 @@ _LUMA = Plane(((0.257, 0.504, 0.098, 16),))
 _CHROMA = Plane(((-0.148, -0.291, 0.439, 128), (0.439, -0.368, -0.071, 128)), shrink=2)
 
 
-class _Form(NamedTuple):
+class _FrameFormat(NamedTuple):
     width: int
     height: int
     format: str
@@ -41,15 +42,15 @@ class _Form(NamedTuple):
     is_full_range: bool
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "_Form":
+    def of(cls, frame: av.VideoFrame) -> "_FrameFormat":
         colours = _BT601 if frame.colorspace in _READ_AS_BT601 else frame.colorspace
         return cls(frame.width, frame.height, frame.format.name, colours, frame.color_range == ColorRange.JPEG)
 
 
-class Recording:
+class VideoWriter:
     """Has the source's rate and times, and the size of the first picture. The file is playable once closed."""
 
-    def __init__(self, path: str, source: Source) -> None:
+    def __init__(self, path: StrPath, source: VideoSource) -> None:
         self._path, self._source = path, source
         if (suffix := Path(path).suffix.lower()) not in _CODECS:
             raise UsageError(f"cannot write the video {path}: its name must end in one of {' '.join(_CODECS)}")
@@ -57,18 +58,20 @@ class Recording:
         self._rate = 1 / (1 / source.rate).limit_denominator(_FINEST_CLOCK)
         self._ticks = 1 if self._codec is _MPEG4 else _TICKS_IN_A_FRAME
         self._stream: av.VideoStream | None = None
-        self._form: _Form | None = None
+        self._form: _FrameFormat | None = None
         self._converter, self._last_tick = VideoReformatter(), -1
         with self._errors():
             self._container = av.open(f"file:{path}", "w")
 
-    def framed(self, shot: Shot, found: Detections | None) -> av.VideoFrame:
+    def draw(self, decoded: DecodedFrame, found: Detections | None) -> av.VideoFrame:
         """What to give to `write`, which another thread may call meanwhile."""
-        form = self._form = self._form or self._form_for(shot)
-        frame = shot.stored
-        if not frame or _Form.of(frame) != form or frame.planes[0].line_size < 0:  # Some AVIs are stored bottom up.
+        form = self._form = self._form or self._format_for(decoded)
+        frame = decoded.original
+        if (
+            not frame or _FrameFormat.of(frame) != form or frame.planes[0].line_size < 0
+        ):  # Some AVIs are stored bottom up.
             with self._errors():
-                frame = self._converted(shot, form)
+                frame = self._converted(decoded, form)
         # A copy, since the decoder predicts later frames from this one.
         whole = np.empty((form.height * 3 // 2, form.width), np.uint8)
         luma, chroma = whole[: form.height], whole[form.height :].reshape(2, form.height // 2, form.width // 2)
@@ -78,7 +81,7 @@ class Recording:
             canvases = {_LUMA: luma[..., None], _CHROMA: chroma.transpose(1, 2, 0)}
             paint(canvases, replace(found, image_size=(form.width, form.height)))
         frame = av.VideoFrame.from_numpy_buffer(whole, _FORMAT)
-        frame.pts = self._last_tick = max(self._last_tick + 1, round((shot.time or 0) * self._rate * self._ticks))
+        frame.pts = self._last_tick = max(self._last_tick + 1, round((decoded.time or 0) * self._rate * self._ticks))
         return frame
 
     def write(self, frame: av.VideoFrame) -> None:
@@ -92,17 +95,17 @@ class Recording:
             if self._stream:
                 self._mux(self._stream, None)
 
-    def _form_for(self, first: Shot) -> _Form:
+    def _format_for(self, first: DecodedFrame) -> _FrameFormat:
         """The source's own where it can be, since converting RGB takes longer than encoding."""
         height, width = (side + side % 2 for side in first.pixels.shape[:2])  # Colour is kept for pairs of pixels.
-        own = first.stored and _Form.of(first.stored)
+        own = first.original and _FrameFormat.of(first.original)
         # AVI and VP8 cannot say which colours they hold, and players take them for BT.601.
         keeps = own and self._codec is _H264 and own.colours == _BT709
-        return _Form(width, height, _FORMAT, _BT709 if keeps else _BT601, False)
+        return _FrameFormat(width, height, _FORMAT, _BT709 if keeps else _BT601, False)
 
-    def _converted(self, shot: Shot, form: _Form) -> av.VideoFrame:
+    def _converted(self, decoded: DecodedFrame, form: _FrameFormat) -> av.VideoFrame:
         return self._converter.reformat(
-            av.VideoFrame.from_numpy_buffer(shot.pixels, "rgb24"),
+            av.VideoFrame.from_numpy_buffer(decoded.pixels, "rgb24"),
             form.width,
             form.height,
             form.format,

@@ -20,7 +20,9 @@ from urllib.parse import urlsplit
 from PIL import Image
 
 from darkcl.errors import UsageError
+from darkcl.vision.drawing import painted
 from darkcl.vision.images import Pixels
+from darkcl.vision.results import Detections
 
 T = TypeVar("T")
 
@@ -71,15 +73,16 @@ class _Broadcast(Generic[T]):
 
 
 class _Jpeg:
-    """Encoded once, by the first viewer that wants it."""
+    """Drawn and encoded once, by the first viewer that wants it."""
 
-    def __init__(self, pixels: Pixels) -> None:
-        self._pixels, self._data, self._lock = pixels, io.BytesIO(), threading.Lock()
+    def __init__(self, pixels: Pixels, found: Detections | None) -> None:
+        self._pixels, self._found, self._data, self._lock = pixels, found, io.BytesIO(), threading.Lock()
 
     def data(self) -> bytes:
         with self._lock:
             if not self._data.tell():
-                Image.fromarray(self._pixels).save(self._data, "JPEG", quality=75)
+                picture = painted(self._pixels, self._found) if self._found else self._pixels
+                Image.fromarray(picture).save(self._data, "JPEG", quality=75)
             return self._data.getvalue()
 
 
@@ -96,8 +99,9 @@ class LiveView(ExitStack):
         self.callback(self.pictures.end)
         self.callback(self.objects.end)
 
-    def publish(self, pixels: Pixels, frame_json: str) -> None:
-        self.pictures.publish(_Jpeg(pixels))
+    def publish(self, pixels: Pixels, frame_json: str, found: Detections | None = None) -> None:
+        """The boxes of `found` are drawn on the picture."""
+        self.pictures.publish(_Jpeg(pixels, found))
         self.objects.publish(frame_json)
 
     def _listen(self, host: str, port: int, handler: type["_Handler"], undo: ExitStack) -> str:

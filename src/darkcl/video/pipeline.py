@@ -1,0 +1,130 @@
+"""Detect in a video and write it with its boxes. Decoding, detection, drawing and writing each have a thread."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from darkcl.errors import FormatError, UsageError
+from darkcl.formats.text import StrPath, file_errors, same_file
+from darkcl.inference.predictor import Predictor
+from darkcl.interruptions import held_interruptions
+from darkcl.threads import Items, prefetch
+from darkcl.video.detection import batched, detect_frames, open_source
+from darkcl.video.frames import DecodedFrame, Frame
+from darkcl.vision.drawing import painted
+from darkcl.vision.images import Pixels
+
+if TYPE_CHECKING:
+    from darkcl.video.source import VideoSource
+    from darkcl.video.writer import VideoWriter
+
+_BENCHMARK_FRAMES = 1000  # For a source of unknown length, when there is no time limit.
+
+_Write = Callable[[], None]
+
+
+@contextmanager
+def process_video(
+    predictor: Predictor,
+    source: StrPath | int,
+    *,
+    out_video: StrPath | None = None,
+    jpeg_prefix: str | None = None,
+    draw_boxes: bool = True,
+    time_limit: float | None = None,
+    benchmark: bool = False,
+    other_inputs: Iterable[StrPath | None] = (),
+    other_outputs: Iterable[StrPath | None] = (),
+    **options: Any,
+) -> Iterator[Iterator[Frame]]:
+    """Gives the frames in order, each once it has been written. Whatever can be refused is refused on entry.
+
+    After Ctrl-C, the frames under way still come. The outputs are then closed, and KeyboardInterrupt is raised.
+
+    Args:
+        source: A path, a URL or a camera's number.
+        out_video: Write the frames as this video file.
+        jpeg_prefix: Write each frame as PREFIX_00000001.jpg.
+        time_limit: Stop after this many seconds.
+        benchmark: Repeat the first frame, so that decoding takes no time.
+        other_inputs: Files that no output may replace, such as the model's.
+        other_outputs: Files that the caller will write. They are checked along with the outputs here.
+        options: Those of `Network.detect`.
+    """
+    job = predictor.detection(**options)
+    _check_outputs(source, jpeg_prefix, [out_video, *other_outputs], list(other_inputs))
+    video = open_source(source)
+    with ExitStack() as stack:
+        job = job if video.live else batched(job, predictor)
+        job.prepare()  # Compiling must not count towards the frame rate or the time limit.
+        interrupted = stack.enter_context(held_interruptions())
+        writer = None
+        if out_video:
+            from darkcl.video.writer import VideoWriter
+
+            writer = stack.enter_context(closing(VideoWriter(out_video, video)))
+        decoded = _repeat_first(video, endless=bool(time_limit)) if benchmark else video.frames()
+        live, deadline = video.live and not benchmark, time.monotonic() + (time_limit or math.inf)
+        results = detect_frames(decoded, job, live, lambda: interrupted.is_set() or time.monotonic() > deadline)
+        if writer or jpeg_prefix:
+            drawn = prefetch(_draw(results, writer, jpeg_prefix, draw_boxes), newest_only=live)
+            yield _write(stack.enter_context(closing(drawn)))
+        else:
+            yield (frame for frame, _ in stack.enter_context(closing(results)))
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+
+
+def _check_outputs(source: Any, prefix: str | None, outputs: list[Any], inputs: list[Any]) -> None:
+    outputs = list(filter(None, outputs))
+    for output, given in itertools.product(outputs, filter(None, [*inputs, not isinstance(source, int) and source])):
+        if same_file(output, given):
+            raise UsageError(f"{output} is one of the inputs, so it cannot also be written")
+    for first, second in itertools.combinations(outputs, 2):
+        if Path(first).resolve() == Path(second).resolve():
+            raise UsageError(f"two outputs both name {second}")
+    for path in filter(None, [*outputs, prefix and f"{prefix}_00000001.jpg"]):
+        if not Path(path).parent.is_dir():
+            raise FormatError(f"cannot write {path}: there is no folder {Path(path).parent}")
+
+
+def _draw(
+    results: Items[tuple[Frame, DecodedFrame]], writer: "VideoWriter | None", jpeg_prefix: str | None, with_boxes: bool
+) -> Items[tuple[Frame, list[_Write]]]:
+    """Each frame, with the calls that will write its drawn pictures."""
+    with closing(results):
+        for frame, decoded in results:
+            found = frame.found if with_boxes else None
+            writes: list[_Write] = []
+            if writer:
+                writes.append(partial(writer.write, writer.draw(decoded, found)))
+            if jpeg_prefix:
+                picture = painted(frame.pixels, found) if found else frame.pixels
+                writes.append(partial(_save_jpeg, f"{jpeg_prefix}_{frame.index + 1:08}.jpg", picture))
+            yield frame, writes
+
+
+def _write(drawn: Items[tuple[Frame, list[_Write]]]) -> Items[Frame]:
+    for frame, writes in drawn:
+        for write in writes:
+            write()
+        yield frame
+
+
+def _save_jpeg(path: str, picture: Pixels) -> None:
+    with file_errors("write", path):
+        Image.fromarray(picture).save(path, quality=90)
+
+
+def _repeat_first(video: "VideoSource", endless: bool) -> Items[DecodedFrame]:
+    with closing(video.frames()) as frames:
+        first = next(frames)
+    for index in itertools.count() if endless else range(video.length or _BENCHMARK_FRAMES):
+        yield first._replace(time=float(index / video.rate))
