@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from darkcl.graph.activations import ACTIVATIONS
+from darkcl.graph.activations import ACTIVATIONS, named
 from darkcl.graph.core import Sampler, Shape
 from darkcl.graph.expression import COPY, Pointwise, apply, operand
 from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
@@ -47,7 +47,7 @@ def conv(
 
 
 def separable(x, filters, size, stride, **options):
-    first = conv(x, x[3], size, stride, groups=x[3], activation="leaky")
+    first = conv(x, x[3], size, stride, groups=x[3], activation=named("leaky"))
     second = conv(first.output.shape, filters, 1, **options)
     rest = [replace(each, slot=slot) for slot, each in enumerate(second.inputs[1:], 3)]
     return site(SeparableConv(first.op, second.op), *first.inputs, *rest)
@@ -68,22 +68,22 @@ _CODINGS = (
 _TABLE = Shape(1, 3, 4, 5)
 
 CASES = {
-    "conv 3x3": conv((2, 5, 9, 32), 32, activation="leaky"),
+    "conv 3x3": conv((2, 5, 9, 32), 32, activation=named("leaky")),
     "conv 3x3 ragged, unaligned, residual": conv(
-        (1, 7, 6, 35), 37, residual=True, offset=3, activation="mish", after="leaky"
+        (1, 7, 6, 35), 37, residual=True, offset=3, activation=named("mish"), after=named("leaky")
     ),
     "conv 3x3 ragged, aligned": conv((1, 4, 5, 13), 19, offset=8),
     "conv 3x3 unpadded, upsampled": conv((1, 6, 7, 32), 36, pad=0, upsample=2, residual=True),
-    "conv 3x3 stride 2": conv((2, 7, 9, 8), 16, stride=2, activation="relu"),
+    "conv 3x3 stride 2": conv((2, 7, 9, 8), 16, stride=2, activation=named("relu")),
     "conv dilated": conv((1, 6, 7, 4), 8, dilation=2),
-    "conv 1x1": conv((2, 3, 11, 40), 24, 1, activation="logistic"),
+    "conv 1x1": conv((2, 3, 11, 40), 24, 1, activation=named("logistic")),
     "conv 1x1 narrow": conv((1, 5, 5, 8), 4, 1),
     "conv 1x1 deep": conv((1, 1, 2, 264), 33, 1, residual=True),
     "conv grouped": conv((1, 4, 5, 64), 64, groups=16),
     "conv in odd groups": conv((1, 3, 4, 6), 64, groups=2),
-    "conv depthwise 3x3": conv((2, 6, 17, 24), 24, groups=24, activation="leaky"),
+    "conv depthwise 3x3": conv((2, 6, 17, 24), 24, groups=24, activation=named("leaky")),
     "conv depthwise 5x5 stride 2 ragged": conv((1, 7, 19, 10), 10, 5, 2, groups=10, residual=True),
-    "conv first": conv((2, 6, 21, 3), 16, planar=True, activation="mish"),
+    "conv first": conv((2, 6, 21, 3), 16, planar=True, activation=named("mish")),
     "conv first 5x5 stride 2": conv((1, 7, 23, 1), 6, 5, 2, planar=True),
     "activations": site(Pointwise(_EVERY_ACTIVATION), view(0, (2, 3, 4, 16)), view(1, (2, 3, 4, 16), 8)),
     "powers": site(Pointwise(apply("log", _A) + apply("sqrt", _A) / _B), view(0, (1, 2, 3, 11)), view(1, (1, 2, 3, 1))),
@@ -108,14 +108,14 @@ CASES = {
 
 # These have kernels only on some kinds of device.
 MERGED_CASES = {
-    "conv first, pooled": conv((2, 7, 43, 3), 20, planar=True, kind=PooledConv, activation="leaky"),
-    "conv 3x3, pooled": conv((2, 6, 11, 32), 32, kind=PooledConv, activation="leaky"),
+    "conv first, pooled": conv((2, 7, 43, 3), 20, planar=True, kind=PooledConv, activation=named("leaky")),
+    "conv 3x3, pooled": conv((2, 6, 11, 32), 32, kind=PooledConv, activation=named("leaky")),
 }
 
 
 SEPARABLE_CASES = {
     "3x3, residual": separable((2, 4, 23, 20), 37, 3, 1, residual=True),
-    "5x5 stride 2, narrow": separable((1, 7, 9, 8), 3, 5, 2, activation="mish", upsample=2),
+    "5x5 stride 2, narrow": separable((1, 7, 9, 8), 3, 5, 2, activation=named("mish"), upsample=2),
 }
 
 

@@ -1,7 +1,7 @@
 """Work of the kinds and sizes that real networks have, so that a device is offered each of its kernels."""
 
 from darkcl.diagnosis.training_cases import training_cases
-from darkcl.graph.activations import ACTIVATIONS
+from darkcl.graph.activations import ACTIVATIONS, named
 from darkcl.graph.core import DType, Op, Shape
 from darkcl.graph.expression import Pointwise, operand
 from darkcl.graph.ops.collage import Collage
@@ -31,11 +31,11 @@ def cases(half: bool) -> dict[str, Site[Op]]:
         return Site(op, inputs, Operand(OUTPUT, shape, shape.c, dtype="float32" if planar else stored, planar=planar))
 
     def conv(x: Operand, filters: int, size: int, groups: int = 1, kind: type[Conv] = Conv) -> Site[Op]:
-        op = kind(Window((size, size), padding=(size - 1, size - 1)), groups, "leaky")
+        op = kind(Window((size, size), padding=(size - 1, size - 1)), groups, named("leaky"))
         return site(op, x, dense(1, Shape(filters, size, size, x.shape.c // groups)), dense(2, Shape(1, 1, 1, filters)))
 
     activations = ACTIVATIONS["mish"](operand(0)) + ACTIVATIONS["logistic"](operand(0))
-    depthwise = Conv(Window((3, 3), padding=(2, 2)), 64, "leaky")
+    depthwise = Conv(Window((3, 3), padding=(2, 2)), 64, named("leaky"))
     bias = Shape(1, 1, 1, 64)
     both_layers = map(dense, range(1, 5), (Shape(64, 3, 3, 1), bias, Shape(64, 1, 1, 64), bias))
     deep = dense(0, Shape(16, 26, 26, 256), stored)

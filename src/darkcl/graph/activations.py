@@ -1,8 +1,8 @@
-"""Darknet's activations, by their cfg names."""
+"""Activation functions as expressions, under the names that Darknet gives them."""
 
 from collections.abc import Callable
 
-from darkcl.graph.expression import Expr, apply, exp, maximum, minimum, where_positive
+from darkcl.graph.expression import IDENTITY, Expr, apply, exp, maximum, minimum, where_positive
 
 # These are all max(x, slope * x), so one compiled kernel serves them with the slope as an argument.
 SLOPES = {"linear": 1.0, "relu": 0.0, "leaky": 0.1, "revleaky": 0.1, "relie": 0.01}
@@ -53,3 +53,32 @@ ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "lhtan": lambda x: minimum(maximum(x, 0.001 * x), 0.001 * (x - 1) + 1),
     "plse": lambda x: minimum(maximum(0.125 * x + 0.5, 0.01 * (x + 4)), 0.01 * (x - 4) + 1),
 }
+
+
+def named(name: str) -> Expr:
+    """The activation as an expression of input 0."""
+    return ACTIVATIONS[name](IDENTITY)
+
+
+NAME_OF = {named(name): name for name in ACTIVATIONS}
+
+
+def rectifier_slope(expr: Expr) -> float | None:
+    """The slope, if `expr` is max(x, slope * x) with a slope from 0 to 1."""
+    if expr == IDENTITY:
+        return 1.0
+    if expr.name != "maximum":
+        return None
+    scaled = expr.terms[1]
+    slope = float(scaled.terms[1].value) if scaled.name == "multiply" else 0.0
+    return slope if 0 <= slope < 1 and expr == _rectifier(slope)(IDENTITY) else None
+
+
+def is_rectifier(expr: Expr) -> bool:
+    return rectifier_slope(expr) is not None
+
+
+def slope_argument(expr: Expr) -> float:
+    """What a kernel that applies max(x, slope * x) is given. It is 1 where another formula is applied instead."""
+    slope = rectifier_slope(expr)
+    return 1.0 if slope is None else slope

@@ -1,7 +1,9 @@
 """Arithmetic on single values, written once and read both by NumPy and by the kernel generator."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -54,6 +56,20 @@ class Expr:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        # Kept, since planning hashes each convolution's epilogue many times. A str's hash would not survive pickling.
+        return hash((zlib.crc32(self.name.encode()), self.terms, self.value))
+
+    def of(self, *arguments: "Expr") -> "Expr":
+        """This expression with `arguments[i]` in place of input i."""
+        if self.name == "input":
+            return arguments[int(self.value)]
+        return Expr(self.name, tuple(term.of(*arguments) for term in self.terms), self.value)
+
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         if self.name == "input":
             return inputs[int(self.value)]
@@ -104,9 +120,12 @@ class Pointwise(Op):
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
         op, arrays = super().sample(inputs, sampler)
-        # Positive values stay inside the domains of these, and away from their poles.
-        divides_by_input = _divides_by_input(self.expr)
-        return op, [abs(x) + 0.5 for x in arrays] if divides_by_input or self.expr.uses("log", "sqrt") else arrays
+        return op, [abs(x) + 0.5 for x in arrays] if needs_positive_inputs(self.expr) else arrays
+
+
+def needs_positive_inputs(expr: Expr) -> bool:
+    """Whether it is undefined or has a pole at some input, as logarithms, roots and quotients do."""
+    return _divides_by_input(expr) or expr.uses("log", "sqrt")
 
 
 def _divides_by_input(expr: Expr) -> bool:
@@ -116,4 +135,5 @@ def _divides_by_input(expr: Expr) -> bool:
     return any(_divides_by_input(term) for term in expr.terms)
 
 
-COPY = Pointwise(operand(0))
+IDENTITY = operand(0)
+COPY = Pointwise(IDENTITY)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from darkcl.device.target import Target
-from darkcl.graph.activations import SLOPES
+from darkcl.graph.activations import is_rectifier
 from darkcl.graph.core import Tensor
 from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
 from darkcl.graph.ops.pool import Pool
@@ -40,7 +40,9 @@ def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -
 
 def _is_simple(site: Site[Any]) -> bool:
     """A convolution with a bias and a rectifier, and no more."""
-    return type(site.op) is Conv and len(site.inputs) == 3 and site.op.activation in SLOPES and site.op.upsample == 1
+    return (
+        type(site.op) is Conv and len(site.inputs) == 3 and is_rectifier(site.op.activation) and site.op.upsample == 1
+    )
 
 
 def _pooled(first: Step, second: Step, target: Target) -> Step | None:

@@ -9,7 +9,7 @@ from typing import Any
 from darkcl.device import cache
 from darkcl.device.target import Target
 from darkcl.errors import DarkclWarning, FormatError
-from darkcl.graph.activations import SLOPES
+from darkcl.graph.activations import NAME_OF, is_rectifier
 from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.launch import Site
 
@@ -26,7 +26,7 @@ def describe(site: Site[Any]) -> str | None:
     op, (x, weights, *_), window = site.op, site.inputs, site.op.window
     sizes = {"input": x.shape, "weights": weights.shape, "stride": window.stride, "padding": window.padding}
     words = [f"{name}={'x'.join(map(str, lengths))}" for name, lengths in sizes.items()]
-    activation = "rectifier" if op.activation in SLOPES else op.activation
+    activation = "rectifier" if is_rectifier(op.activation) else NAME_OF.get(op.activation, "formula")
     words += [f"dilation={window.dilation}", f"activation={activation}", f"types={x.dtype},{site.output.dtype}"]
     extras = {"planar": x.planar, "residual": len(site.inputs) > 3, "upsampled": op.upsample > 1, "pooled": op.pool > 1}
     return " ".join([*words, *(name for name, present in extras.items() if present)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from darkcl.graph.activations import ACTIVATIONS
 from darkcl.graph.core import Array, Op, Sampler, Shape
-from darkcl.graph.expression import operand
+from darkcl.graph.expression import IDENTITY, Expr, operand
 from darkcl.graph.ops.pool import Pool
 from darkcl.graph.ops.window import Window
 
@@ -27,8 +27,8 @@ class Conv(Op):
 
     window: Window
     groups: int = 1
-    activation: str = "linear"
-    after: str = "linear"  # One of SLOPES.
+    activation: Expr = IDENTITY  # Any expression of one input.
+    after: Expr = IDENTITY  # A rectifier, which follows the residual.
     upsample: int = 1
 
     def convolved(self, x: Shape, weights: Shape) -> Shape:
@@ -49,8 +49,8 @@ class Conv(Op):
         for ky, kx, seen in self.window.views(x, 0):
             columns = weights[:, ky, kx].reshape(self.groups, out.c // self.groups, -1).transpose(0, 2, 1)
             total += seen.reshape(out.pixels, self.groups, -1).transpose(1, 0, 2) @ np.ascontiguousarray(columns)
-        y = activate(self.activation, total.transpose(1, 0, 2).reshape(out) + bias)
-        y = activate(self.after, y + residual[0]) if residual else y
+        y = self.activation.evaluate([total.transpose(1, 0, 2).reshape(out) + bias])
+        y = self.after.evaluate([y + residual[0]]) if residual else y
         return y.repeat(self.upsample, 1).repeat(self.upsample, 2)
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
@@ -70,7 +70,7 @@ class Conv(Op):
 
 @dataclass(frozen=True)
 class PooledConv(Conv):
-    """A convolution, then the largest of each whole 2x2 square. Its activation is one of SLOPES, which keep order."""
+    """A convolution, then the largest of each whole 2x2 square. Its activation is a rectifier, which keeps order."""
 
     pool: ClassVar[int] = 2
 
@@ -86,7 +86,7 @@ class PooledConv(Conv):
 class SeparableConv(Op):
     """One convolution after another. The inputs are the first's three, then the rest of the second's."""
 
-    depthwise: Conv  # Its activation is one of SLOPES.
+    depthwise: Conv  # Its activation is a rectifier.
     pointwise: Conv
 
     def _second(self, inputs: tuple[Shape, ...]) -> tuple[Shape, ...]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from darkcl.graph.activations import ACTIVATIONS, SLOPES
+from darkcl.graph.activations import NAME_OF, is_rectifier
 from darkcl.graph.core import Node, Tensor, needed
-from darkcl.graph.expression import COPY, Pointwise, operand
+from darkcl.graph.expression import COPY, IDENTITY, Expr, Pointwise, needs_positive_inputs, operand
 from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.movement import Upsample
 from darkcl.graph.ops.pool import Pool
@@ -15,12 +15,12 @@ from darkcl.graph.ops.window import Window
 # A convolution on so few channels reads the network's planar input as it is.
 MOST_PLANAR_CHANNELS = 4
 
-_ACTIVATION_OF = {Pointwise(function(operand(0))): name for name, function in ACTIVATIONS.items()}
-_ACTIVATION_OF_SUM = {Pointwise(ACTIVATIONS[name](operand(0) + operand(1))): name for name in SLOPES}
+_LARGEST_EPILOGUE = 200  # Terms. Composing functions that repeat their argument doubles the size each time.
+_SUM = operand(0) + operand(1)
 
 
 def fuse(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list[Node]:
-    nodes = needed(nodes, outputs)
+    nodes = _compose_functions(needed(nodes, outputs), outputs)
     readers = Counter([*outputs, *(tensor for node in nodes for tensor in node.inputs)])
     makers: dict[Tensor, Node] = {}
     pools: dict[Tensor, Node] = {}
@@ -32,6 +32,40 @@ def fuse(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list[Node]:
                 break
         makers[node.output] = node
     return needed(makers.values(), outputs)
+
+
+def _compose_functions(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list[Node]:
+    """Pointwise nodes that together are a function of one tensor, such as `x * sigmoid(x)`, become one node."""
+    readers = Counter([*outputs, *(tensor for node in nodes for tensor in set(node.inputs))])
+    functions: dict[Tensor, tuple[Expr, Tensor]] = {}  # Each tensor that is such a function, and its argument.
+    composed = []
+    for node in nodes:
+        if isinstance(node.op, Pointwise) and not node.output.planar:
+            expr, inputs = node.op.expr, node.inputs
+            while True:
+                parts = [functions.get(each) if readers[each] == 1 else None for each in inputs]
+                arguments = {part[1] if part else each for part, each in zip(parts, inputs, strict=True)}
+                if len(arguments) > 1 or (len(inputs) == 1 and not parts[0]):
+                    break
+                (argument,) = arguments
+                readers[argument] -= len(set(inputs)) - 1
+                expr, inputs = expr.of(*(part[0] if part else IDENTITY for part in parts)), (argument,)
+            node = replace(node, op=Pointwise(expr), inputs=inputs)
+            if len(inputs) == 1 and inputs[0].dtype == node.output.dtype and _can_be_epilogue(expr):
+                functions[node.output] = expr, inputs[0]
+        composed.append(node)
+    return needed(composed, outputs)
+
+
+def _can_be_epilogue(expr: Expr) -> bool:
+    """A kernel is checked on sums of either sign, which differ from NumPy's by rounding. So no poles, and no jumps."""
+    if expr in NAME_OF:
+        return True
+    return not (_size(expr) > _LARGEST_EPILOGUE or needs_positive_inputs(expr) or expr.uses("floor", "where_positive"))
+
+
+def _size(expr: Expr) -> int:
+    return 1 + sum(map(_size, expr.terms))
 
 
 def _read_planar(node: Node, makers: dict[Tensor, Node]) -> Node:
@@ -57,15 +91,26 @@ def _absorb(maker: Node, node: Node, index: int) -> Node | None:
         return replace(maker, op=replace(conv, upsample=node.op.factor), output=node.output)
     if len(maker.inputs) > 3 or not isinstance(node.op, Pointwise):
         return None
-    if node.op in _ACTIVATION_OF and conv.activation == "linear":
-        return replace(maker, op=replace(conv, activation=_ACTIVATION_OF[node.op]), output=node.output)
-    if node.op in _ACTIVATION_OF_SUM:
+    expr, has_bias = node.op.expr, len(maker.inputs) == 3
+    if len(node.inputs) == 1:
+        activation = expr.of(conv.activation)
+        if expr == IDENTITY or (has_bias and _can_be_epilogue(activation)):
+            return replace(maker, op=replace(conv, activation=activation), output=node.output)
+    elif len(node.inputs) == 2 and has_bias and (after := _rectifier_of_sum(expr)):
         other = node.inputs[1 - index]
         if other.shape == maker.output.shape and not other.planar and not other.constant:
-            return Node(
-                replace(conv, after=_ACTIVATION_OF_SUM[node.op]), (*maker.inputs, other), node.output, maker.label
-            )
+            return Node(replace(conv, after=after), (*maker.inputs, other), node.output, maker.label)
     return None
+
+
+def _rectifier_of_sum(expr: Expr) -> Expr | None:
+    """The rectifier f for which `expr` is f(a + b), if there is one."""
+
+    def of_one_input(term: Expr) -> Expr:
+        return IDENTITY if term == _SUM else replace(term, terms=tuple(map(of_one_input, term.terms)))
+
+    function = of_one_input(expr)
+    return function if is_rectifier(function) and function.of(_SUM) == expr else None
 
 
 def _centred(size: int) -> Pool:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from darkcl.device.target import Target
-from darkcl.graph.activations import ACTIVATIONS, SLOPES
+from darkcl.graph.activations import is_rectifier, named, slope_argument
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.expression import COPY, operand
+from darkcl.graph.expression import COPY
 from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.pool import Pool
 from darkcl.graph.ops.window import Window
@@ -37,7 +37,8 @@ from darkcl.kernels.source import make_source
 MOST_INPUTS = 6  # Besides PARAMETERS. With the arena and the output, the kernel takes eight buffers.
 
 _PRODUCT, _DEPTHWISE, _MAXIMUM = range(3)
-_FORMULAS = ("mish", "swish", "logistic")
+_FORMULAS = {name: named(name) for name in ("mish", "swish", "logistic")}
+_FORMULA_NUMBERS = {expr: number for number, expr in enumerate(_FORMULAS.values())}
 _TILE = 64  # Pixels, and filters.
 _LINE = 128  # Each block of parameters starts a cache line.
 
@@ -136,9 +137,8 @@ class Chained(Variant[Chain]):
             **{"PRODUCT": _PRODUCT, "DEPTHWISE": _DEPTHWISE, "LINK_FIELDS": ", ".join(rows[0])},
             **{name.upper(): index for index, name in enumerate(_FORMULAS)},
         }
-        functions = {name: ACTIVATIONS[name](operand(0)) for name in _FORMULAS}
         group = self.teams * self.tiles.threads
-        source = make_source("chain/chain", defines, functions, target, rough_maths=True)
+        source = make_source("chain/chain", defines, _FORMULAS, target, rough_maths=True)
         return [Launch(source, arguments, target.compute_units * group, group, whole=True)]
 
     def _block(self, link: Site[Any], target: Target) -> _Block | None:
@@ -163,8 +163,8 @@ class Chained(Variant[Chain]):
             **(_place("residual", residual[0]) if residual else dict.fromkeys(_place("residual", x), 0)),
             **_place("y", y),
             **{"y_is_float": int(not y.half), "upsample": conv.upsample},
-            "activation": _FORMULAS.index(conv.activation) if conv.activation in _FORMULAS else -1,
-            **{"slope": _bits(SLOPES.get(conv.activation, 1.0)), "after_slope": _bits(SLOPES[conv.after])},
+            "activation": _FORMULA_NUMBERS.get(conv.activation, -1),
+            **{"slope": _bits(slope_argument(conv.activation)), "after_slope": _bits(slope_argument(conv.after))},
         }
 
 
@@ -217,7 +217,7 @@ def can_link(site: Site[Any]) -> bool:
         type(op) is Conv
         and len(site.inputs) >= 3
         and (op.groups == 1 or (op.groups == x.shape.c == y.shape.c and op.window.dilation == 1))
-        and (op.activation in SLOPES or op.activation in _FORMULAS)
+        and (is_rectifier(op.activation) or op.activation in _FORMULA_NUMBERS)
         and op.upsample <= (2 if y.half else 1)
     )
 

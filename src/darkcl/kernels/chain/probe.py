@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from darkcl.graph.activations import named
 from darkcl.graph.core import Shape
 from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.pool import Pool
@@ -15,12 +16,12 @@ _ONE = Window((1, 1))
 
 # Each op with its filters, and whether it adds its own input. Depths of one, two and many steps split differently.
 _LAYERS: tuple[tuple[Conv | Pool, int, bool], ...] = (
-    (Conv(_ONE, activation="leaky"), 72, False),
-    (Conv(_SAME, activation="mish", after="leaky"), 72, True),
+    (Conv(_ONE, activation=named("leaky")), 72, False),
+    (Conv(_SAME, activation=named("mish"), after=named("leaky")), 72, True),
     (Pool(Window((2, 2), (2, 2), (1, 1))), 72, False),
-    (Conv(_ONE, activation="swish", upsample=2), 40, False),
+    (Conv(_ONE, activation=named("swish"), upsample=2), 40, False),
     (Conv(_SAME, groups=40), 40, True),
-    (Conv(replace(_SAME, stride=(2, 2)), activation="logistic"), 75, False),
+    (Conv(replace(_SAME, stride=(2, 2)), activation=named("logistic")), 75, False),
 )
 
 

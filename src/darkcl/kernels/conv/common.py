@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from darkcl.device.target import Target
-from darkcl.graph.activations import ACTIVATIONS, SLOPES
+from darkcl.graph.activations import is_rectifier, slope_argument
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.expression import operand
 from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.window import Window
 from darkcl.kernels.launch import Argument, Launch, Operand, Site, dense, grid_items, launch, round_up, vector_widths
@@ -45,11 +44,11 @@ def conv_launch(
 ) -> Launch:
     """A launch of a kernel whose last parameters are EPILOGUE. A site with no bias stores its bare sums."""
     op, out = site.op, convolved(site)
-    bare, rectifier = len(site.inputs) == 2, op.activation in SLOPES
+    bare, rectifier = len(site.inputs) == 2, is_rectifier(op.activation)
     bias = site.output if bare else site.inputs[2].packed(Shape(1, 1, 1, round_up(out.c, 16)), pad_channels, 16)
-    epilogue: dict[str, Argument] = {"bias": bias, "slope": SLOPES.get(op.activation, 1.0)}
+    epilogue: dict[str, Argument] = {"bias": bias, "slope": slope_argument(op.activation)}
     if len(site.inputs) > 3:
-        epilogue |= {"residual": site.inputs[3], "after_slope": SLOPES[op.after]}
+        epilogue |= {"residual": site.inputs[3], "after_slope": slope_argument(op.after)}
     epilogue |= {"y": site.output, "out_w": out.w // op.pool, "filters": out.c}
     options = {
         "BARE": bare,
@@ -59,7 +58,7 @@ def conv_launch(
         "POOL": op.pool,
         "RAGGED": out.c % width != 0,
     }
-    function = None if rectifier else ACTIVATIONS[op.activation](operand(0))
+    function = None if rectifier else op.activation
     return launch(
         f"conv/{file}", target, {**arguments, **epilogue}, items, width, options | dict(defines), function, **needs
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
-from darkcl.graph.activations import SLOPES
+from darkcl.graph.activations import slope_argument
 from darkcl.graph.ops.conv import SeparableConv
 from darkcl.kernels.conv.blocked import Blocked, blockings
 from darkcl.kernels.conv.common import conv_launch, panels
@@ -27,7 +27,10 @@ class Separable(Variant[SeparableConv]):
         sizes, defines = geometry(Site(site.op.depthwise, (x, taps), between))
         arguments: dict[str, Argument] = {
             **{"x": x, "taps": Pointer(panels(taps, x.shape.c)), "deep_bias": Pointer(deep_bias)},
-            **{"deep_slope": SLOPES[site.op.depthwise.activation], "weights": Pointer(self.product.packed(weights))},
+            **{
+                "deep_slope": slope_argument(site.op.depthwise.activation),
+                "weights": Pointer(self.product.packed(weights)),
+            },
             **{"channels": x.shape.c, **sizes},
         }
         defines |= self.product.defines(weights.shape.n)
