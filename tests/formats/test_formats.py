@@ -11,7 +11,7 @@ from support import CLASSIFIER, conv, net
 from darkcl import DarkclWarning, FormatError
 from darkcl.formats.data import read_data, read_list, read_names
 from darkcl.formats.labels import PathClasses, label_path, read_labels
-from darkcl.formats.text import MIB, decode_lines, replacing
+from darkcl.formats.text import MIB, decode_lines
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import Header, WeightsFile
@@ -216,11 +216,3 @@ def test_a_classifiers_truth_is_the_nearest_label_in_the_path(path, label):
 def test_a_path_that_tells_no_one_class_is_refused(path, message):
     with pytest.raises(FormatError, match=message):
         PathClasses(["cat", "dog"]).of(Path(path))
-
-
-def test_an_interrupted_write_leaves_the_old_file():
-    path = file_of("old")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as file:
-        file.write(b"new")
-        raise KeyboardInterrupt
-    assert [(each.name, each.read_text()) for each in Path().iterdir()] == [("file", "old")]

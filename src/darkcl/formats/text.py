@@ -3,57 +3,19 @@
 import math
 import os
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from charset_normalizer import from_bytes
 
 from darkcl.errors import FormatError
-
-StrPath = str | os.PathLike[str]
+from darkcl.formats.files import StrPath as StrPath
+from darkcl.formats.files import file_errors as file_errors
+from darkcl.formats.files import replacing as replacing
+from darkcl.formats.files import same_file as same_file
 
 MIB = 1 << 20
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-
-
-@contextmanager
-def file_errors(action: str, path: StrPath) -> Iterator[None]:
-    """Turn the system's refusal into "cannot ACTION PATH: why"."""
-    try:
-        yield
-    except FormatError:
-        raise
-    except (OSError, UnicodeError) as error:
-        raise FormatError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-@contextmanager
-def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only once it is whole."""
-    with file_errors("write", path):
-        if Path(path).exists() and not Path(path).is_file():  # Such as /dev/null, which must not be replaced.
-            with Path(path).open("wb") as file:
-                yield file
-            return
-        target = Path(os.path.realpath(path))
-        unfinished = target.parent / f".darkcl-{os.getpid()}-{threading.get_ident()}.part"
-        try:
-            with unfinished.open("wb") as file:
-                yield file
-            unfinished.replace(target)
-        finally:
-            unfinished.unlink(missing_ok=True)
-
-
-def same_file(a: StrPath, b: StrPath) -> bool:
-    try:
-        return Path(a).samefile(b)
-    except (OSError, ValueError):
-        return False
 
 
 def decode_lines(data: bytes, origin: StrPath) -> list[str]:
