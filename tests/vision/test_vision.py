@@ -71,7 +71,7 @@ def test_an_unreadable_picture_is_named(photo, tmp_path):
             to_pixels(tmp_path / name)
 
 
-@pytest.mark.parametrize("given", [np.zeros((4, 4, 3)), np.zeros((3, 8, 8), np.uint8), b"bytes", None])
+@pytest.mark.parametrize("given", [np.zeros((4, 4, 3)), np.zeros((3, 8, 8), np.uint8), 7, None])
 def test_what_is_no_picture_is_refused(given):
     with pytest.raises(UsageError, match="a picture"):
         to_pixels(given)

@@ -1,19 +1,25 @@
 """Boxes and their labels on a picture."""
 
 import colorsys
+import numbers
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from numpy.typing import NDArray
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
+from darkcl.errors import UsageError
+from darkcl.vision.geometry import to_xyxy
 from darkcl.vision.images import Pixels
-from darkcl.vision.results import Detections
 
 Colour = tuple[int, int, int]
+GivenColour = str | Sequence[int]  # Such as "red", "#ff0000" or (255, 0, 0).
+Colours = GivenColour | Sequence[GivenColour] | Mapping[Any, GivenColour]
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 # Pillow's own font has little more than ASCII. One of these is on most Linux, Windows and macOS systems.
@@ -23,17 +29,75 @@ _WIDER_FONTS = (
 )
 
 
+class Boxes(Protocol):
+    """What drawing needs of `Detections`."""
+
+    @property
+    def relative(self) -> NDArray[np.float32]: ...
+    @property
+    def confidence(self) -> NDArray[np.float32]: ...
+    @property
+    def class_id(self) -> NDArray[np.int64]: ...
+    @property
+    def names(self) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Style:
+    """The options of `Detections.draw`, which describes them."""
+
+    line_width: int | None = None
+    font_size: int | None = None
+    labels: bool | Sequence[str] = True
+    colours: Colours | None = None
+
+    def __post_init__(self) -> None:
+        for name, size in (("line_width", self.line_width), ("font_size", self.font_size)):
+            if size is not None and not (isinstance(size, numbers.Integral) and 0 < size <= 1000):
+                raise UsageError(f"{name} must be a whole number of pixels from 1 to 1000, not {size!r}")
+
+    def colour(self, class_id: int, name: str) -> Colour:
+        chosen: Any = self.colours
+        if isinstance(chosen, Mapping):
+            chosen = chosen.get(name, chosen.get(class_id))
+        elif isinstance(chosen, list | tuple | np.ndarray) and len(chosen) and np.iterable(chosen[0]):
+            chosen = chosen[class_id % len(chosen)]
+        return class_colour(class_id) if chosen is None else _rgb(chosen)
+
+    def words(self, found: Boxes, entries: list[int]) -> list[str]:
+        """The label of one box, which may have an entry for each of several classes."""
+        if isinstance(self.labels, bool):
+            shown = entries[:4] if self.labels else []
+            names = [_drawable(found.names[index], int(found.class_id[index])) for index in shown]
+            scores = [f"{found.confidence[index]:.0%}" for index in shown]
+            return [word for name, score in zip(names, scores, strict=True) for word in (f"{name}:", score)]
+        if np.ndim(self.labels) != 1 or len(self.labels) != len(found.names):
+            raise UsageError(f"labels must be True, False, or a list of {len(found.names)} texts: one for each box")
+        texts = [_drawable(str(self.labels[index]), int(found.class_id[index])) for index in entries[:4]]
+        return [text for text in texts if text]
+
+
+def _rgb(colour: Any) -> Colour:
+    with suppress(TypeError, ValueError):
+        parts = ImageColor.getrgb(colour)[:3] if isinstance(colour, str) else tuple(colour)
+        if all(isinstance(part, numbers.Integral) and 0 <= int(part) <= 255 for part in parts):
+            red, green, blue = map(int, parts)
+            return red, green, blue
+    raise UsageError(f"a colour is a name, '#rrggbb', or (red, green, blue) from 0 to 255, not {colour!r}")
+
+
 class Plane(NamedTuple):
-    """How an array holds a picture's colour, or one part of it."""
+    """One array of a picture, such as packed RGB, or the Y, U or V of a video frame."""
 
     channels: tuple[tuple[float, float, float, float], ...]  # For each, the weights of R, G and B, and an offset.
-    shrink: int = 1
+    shrink: int = 1  # The picture is this many times as wide and high as the array.
 
     def of(self, image: Image.Image) -> Pixels:
         return np.dstack([np.asarray(image.convert("L", each).reduce(self.shrink)) for each in self.channels])
 
 
 _RGB = Plane(((1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0)))
+_DEFAULT_STYLE = Style()
 
 
 def class_colour(class_id: int) -> Colour:
@@ -42,8 +106,8 @@ def class_colour(class_id: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def by_box(found: Detections, hide: bool = True) -> list[list[int]]:
-    """Each distinct box's entries, best first. Darknet hides a class whose name starts with dont_show."""
+def by_box(found: Boxes, hide: bool = True) -> list[list[int]]:
+    """The entries' indices, grouped by box, best first. Darknet hides a class whose name starts with dont_show."""
     boxes: dict[bytes, list[int]] = {}
     for index, box in enumerate(found.relative):
         if not (hide and found.names[index].startswith("dont_show")):
@@ -51,37 +115,39 @@ def by_box(found: Detections, hide: bool = True) -> list[list[int]]:
     return list(boxes.values())
 
 
-def draw(pixels: Pixels, found: Detections) -> Image.Image:
-    return Image.fromarray(painted(pixels, found))
+def draw(pixels: Pixels, found: Boxes, style: Style = _DEFAULT_STYLE) -> Image.Image:
+    return Image.fromarray(painted(pixels, found, style))
 
 
-def painted(pixels: Pixels, found: Detections) -> Pixels:
+def painted(pixels: Pixels, found: Boxes, style: Style = _DEFAULT_STYLE) -> Pixels:
     """An RGB copy with the boxes on it."""
     canvas = pixels[..., [0, 0, 0]] if pixels.shape[2] < 3 else pixels[..., :3].copy()
-    paint({_RGB: canvas}, found)
+    paint({_RGB: canvas}, found, style)
     return canvas
 
 
-def paint(canvases: Mapping[Plane, Pixels], found: Detections) -> None:
-    """On all the planes of one picture, the largest first. Only words go through Pillow, whose copies are slow."""
+def paint(canvases: Mapping[Plane, Pixels], found: Boxes, style: Style = _DEFAULT_STYLE) -> None:
+    """Draw in place on the planes of one picture, of which the first is full size.
+
+    Only text is drawn by Pillow, because copying a frame to Pillow and back is slow.
+    """
     height, width = next(iter(canvases.values())).shape[:2]
-    line, font_size = max(1, max(height, width) // 300), max(11, max(height, width) // 48)
-    corners = np.nan_to_num(found.xyxy).clip(0, np.array([width, height] * 2) - 1).astype(int)
-    boxes = np.sort(corners.reshape(-1, 2, 2), axis=1).reshape(-1, 4).tolist()
-    class_ids, confidences = found.class_id.tolist(), found.confidence.tolist()
+    line = int(style.line_width or max(1, max(height, width) // 300))
+    font_size = int(style.font_size or max(11, max(height, width) // 48))
+    corners = np.nan_to_num(to_xyxy(found.relative, (width, height))).clip(0, np.array([width, height] * 2) - 1)
+    boxes = np.sort(corners.astype(int).reshape(-1, 2, 2), axis=1).reshape(-1, 4).tolist()
     for entries in reversed(by_box(found)):
-        colour, words = class_colour(class_ids[entries[0]]), []
-        for index in entries[:4]:
-            words += [f"{_drawable(found.names[index][:60], class_ids[index])}:", f"{confidences[index]:.0%}"]
+        best = entries[0]
+        colour, words = style.colour(int(found.class_id[best]), found.names[best]), style.words(found, entries)
         for plane, canvas in canvases.items():
-            left, top, right, bottom = (each // plane.shrink for each in boxes[entries[0]])
+            left, top, right, bottom = (each // plane.shrink for each in boxes[best])
             box, thick = canvas[top : bottom + 1, left : right + 1], -(-line // plane.shrink)
             box[:thick] = box[-thick:] = box[:, :thick] = box[:, -thick:] = _shade(colour, plane)
             _put_label(canvas, [_word(word, colour, font_size, plane) for word in words], left, top)
 
 
 def _put_label(canvas: Pixels, words: list[Pixels], left: int, bottom: int) -> None:
-    """It is moved as far as it must be to lie inside the picture."""
+    """Put the words above a box, or as near as fits inside the picture."""
     x = max(0, min(left, canvas.shape[1] - sum(word.shape[1] for word in words)))
     for word in words:
         high, wide, _ = word.shape
@@ -97,17 +163,18 @@ def _shade(colour: Colour, plane: Plane) -> Pixels:
 
 @lru_cache(maxsize=4096)
 def _word(text: str, colour: Colour, size: int, plane: Plane) -> Pixels:
-    """Words repeat from frame to frame where whole labels do not, and drawing text holds up every other thread."""
+    """Cached by word, since words repeat between frames more than labels do, and drawing text holds the GIL."""
     font, margin = _font(_font_for(text) or "", size), size // 6 + 1
     sides = int(font.getlength(text)) + 2 * margin, size * 4 // 3
-    image = Image.new("RGB", (sides[0] + sides[0] % 2, sides[1] + sides[1] % 2), colour)  # So that it can be halved.
-    ImageDraw.Draw(image).text((margin, size), text, "black", font, anchor="ls")
+    image = Image.new("RGB", (sides[0] + sides[0] % 2, sides[1] + sides[1] % 2), colour)  # Even, for U and V.
+    ink = "white" if np.dot(colour, (0.299, 0.587, 0.114)) < 90 else "black"
+    ImageDraw.Draw(image).text((margin, size), text, ink, font, anchor="ls")
     return plane.of(image)
 
 
 def _drawable(name: str, class_id: int) -> str:
     """A name that no font here can show loses its accents or, failing that, becomes its number."""
-    name = " ".join(name.split())
+    name = " ".join(name[:60].split())
     if _font_for(name) is not None:
         return name
     plain = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))

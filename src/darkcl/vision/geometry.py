@@ -11,6 +11,12 @@ Mode = Literal["stretch", "letterbox", "crop"]
 Size = tuple[int, int]  # Width, then height.
 
 
+def to_xyxy(boxes: NDArray[np.float32], size: Size) -> NDArray[np.float32]:
+    """From (x, y, w, h) as fractions of a picture, to left, top, right and bottom in its pixels."""
+    centre, half = boxes[:, :2], boxes[:, 2:] / 2
+    return np.hstack([centre - half, centre + half], dtype=np.float32) * np.array([*size, *size], np.float32)
+
+
 @dataclass(frozen=True)
 class Fit:
     """The picture is resized to `resized` and centred on the `canvas`, which may crop it or leave a border."""

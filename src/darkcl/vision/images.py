@@ -1,5 +1,6 @@
 """Any picture a user has, as uint8 rows of the network's channels."""
 
+import io
 import math
 import os
 import warnings
@@ -16,7 +17,8 @@ from darkcl.errors import ImageError, UsageError
 from darkcl.formats.text import StrPath, file_errors
 
 Pixels = NDArray[np.uint8]
-Picture = StrPath | Image.Image | NDArray[Any]
+Encoded = bytes | bytearray | memoryview  # The contents of a picture file.
+Picture = StrPath | Encoded | Image.Image | NDArray[Any]
 
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}
@@ -43,13 +45,14 @@ def to_pixels(picture: Picture, channels: int = 3, exif: bool = True) -> Pixels:
     """An array of (height, width, channels). With `exif`, a photo is turned the way that its camera says."""
     if isinstance(picture, np.ndarray):
         return _from_array(picture, channels)
-    if not isinstance(picture, str | os.PathLike | Image.Image):
-        raise UsageError(f"a picture is a path, a PIL image or an RGB uint8 array, not {type(picture).__name__}")
+    if not isinstance(picture, str | os.PathLike | Encoded | Image.Image):
+        kinds = "a path, a file's bytes, a PIL image or an RGB uint8 array"
+        raise UsageError(f"a picture is {kinds}, not {type(picture).__name__}")
     image = read_image(picture, channels, exif)
     return np.asarray(image).reshape(image.height, image.width, channels)
 
 
-def read_image(picture: StrPath | Image.Image, channels: int, exif: bool, shrink: int = 1) -> Image.Image:
+def read_image(picture: StrPath | Encoded | Image.Image, channels: int, exif: bool, shrink: int = 1) -> Image.Image:
     """Decoded, with each side divided by `shrink` and rounded up."""
     if channels not in _MODES:
         raise UsageError(f"this network takes {channels} channels, which no picture file has")
@@ -64,9 +67,10 @@ def stored_size(path: StrPath) -> tuple[int, int]:
 
 
 @contextmanager
-def _opened(picture: StrPath | Image.Image) -> Iterator[Image.Image]:
+def _opened(picture: StrPath | Encoded | Image.Image) -> Iterator[Image.Image]:
+    source = io.BytesIO(bytes(picture)) if isinstance(picture, Encoded) else picture
     try:
-        with nullcontext(picture) if isinstance(picture, Image.Image) else Image.open(picture) as image:
+        with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as image:
             if not 0 < image.width * image.height <= MOST_PIXELS:
                 raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MOST_PIXELS} pixels")
             yield image
@@ -76,6 +80,7 @@ def _opened(picture: StrPath | Image.Image) -> Iterator[Image.Image]:
     except Exception as error:  # Pillow's decoders raise all sorts of things on damaged files.
         reason = getattr(error, "strerror", None) or str(error)
     name = getattr(picture, "filename", "") if isinstance(picture, Image.Image) else picture
+    name = f"of {len(picture)} bytes" if isinstance(picture, Encoded) else name
     raise ImageError(f"cannot read the picture {name}: {reason}")
 
 

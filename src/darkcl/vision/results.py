@@ -3,13 +3,13 @@
 import io
 import os
 import weakref
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +17,42 @@ from PIL import Image
 
 from darkcl.errors import DarkclError, UsageError
 from darkcl.extras import require
-from darkcl.vision.images import Picture, Pixels, to_pixels
+from darkcl.vision.geometry import to_xyxy
+from darkcl.vision.images import Encoded, Picture, Pixels, to_pixels
+
+if TYPE_CHECKING:  # Drawing loads FreeType, so it is imported at its first use.
+    from darkcl.vision.drawing import Colours
 
 T = TypeVar("T")
+Selection = slice | Sequence[int] | NDArray[Any]
 
 _LARGEST_SHOWN = (1024, 1024)
+_MOST_IN_REPR = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    """One entry of `Detections`."""
+
+    name: str
+    class_id: int
+    confidence: float
+    xyxy: NDArray[np.float32]
+    """Left, top, right and bottom, in pixels of the picture."""
+    relative: NDArray[np.float32]
+    """Centre x, centre y, width and height, as fractions of the picture."""
+
+    def __repr__(self) -> str:
+        box = ", ".join(f"{side:.1f}" for side in self.xyxy)
+        return f"Detection({self.name!r}, class_id={self.class_id}, confidence={self.confidence:.2f}, xyxy=[{box}])"
 
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """One entry for each box and class over the threshold, best first. As in Darknet, boxes are not clipped."""
+    """One entry for each box and class over the threshold, best first. As in Darknet, boxes are not clipped.
+
+    An int index, or iterating, gives a `Detection`. A slice, a boolean mask or a list of indices gives `Detections`.
+    """
 
     relative: NDArray[np.float32]
     """(N, 4): centre x, centre y, width and height, as fractions of the picture."""
@@ -40,11 +66,42 @@ class Detections:
     @property
     def xyxy(self) -> NDArray[np.float32]:
         """(N, 4): left, top, right and bottom, in pixels of the picture."""
-        centre, half = self.relative[:, :2], self.relative[:, 2:] / 2
-        return np.hstack([centre - half, centre + half], dtype=np.float32) * np.array(self.image_size * 2, np.float32)
+        return to_xyxy(self.relative, self.image_size)
 
     def __len__(self) -> int:
         return len(self.confidence)
+
+    def __iter__(self) -> Iterator[Detection]:
+        return map(Detection, self.names, self.class_id.tolist(), self.confidence.tolist(), self.xyxy, self.relative)
+
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> Detection: ...
+
+    @overload
+    def __getitem__(self, index: Selection) -> "Detections": ...
+
+    def __getitem__(self, index: int | np.integer[Any] | Selection) -> "Detection | Detections":
+        rows = np.arange(len(self))[index]
+        if rows.ndim > 1:
+            raise IndexError("detections take an int, a slice, a list of indices, or a mask with one flag for each")
+        return self._selected(rows) if rows.ndim else next(iter(self._selected(rows.reshape(1))))
+
+    def _selected(self, rows: NDArray[Any]) -> "Detections":
+        """Every field that is an array or a list has one item for each entry, and is selected from."""
+        columns: dict[str, Any] = {}
+        for field in fields(self):
+            if isinstance(column := getattr(self, field.name), np.ndarray):
+                columns[field.name] = column[rows]
+            elif isinstance(column, list) and field.name != "image_size":
+                columns[field.name] = [column[row] for row in rows.tolist()]
+        selected = replace(self, **columns)
+        if self in _pictures:
+            _pictures[selected] = _pictures[self]
+        return selected
+
+    def __repr__(self) -> str:
+        counts = _summary([f"{count} {name!r}" for name, count in Counter(self.names).most_common()])
+        return f"<Detections in {self.image_size[0]}x{self.image_size[1]}: {counts}>"
 
     def to_records(self) -> list[dict[str, Any]]:
         """A dict of plain values for each entry, ready for `json.dumps`, `csv.DictWriter` or `pandas.DataFrame`."""
@@ -62,26 +119,49 @@ class Detections:
             data={"class_name": np.array(self.names, str)},
         )
 
-    def draw(self, picture: Picture | None = None) -> Image.Image:
-        """A copy of the picture with the boxes on it. Give the picture again if its array or image may be gone."""
-        pixels = self._picture() if picture is None else to_pixels(picture)
-        if pixels is None:
-            raise UsageError("the picture of these detections is gone or has changed size, so pass it to draw")
-        return self._drawn(pixels)
+    def draw(
+        self,
+        picture: Picture | None = None,
+        *,
+        line_width: int | None = None,
+        font_size: int | None = None,
+        labels: bool | Sequence[str] = True,
+        colours: "Colours | None" = None,
+    ) -> Image.Image:
+        """A copy of the picture with the boxes on it.
+
+        Args:
+            picture: Give it again if its array or PIL image may be gone. It may have another size.
+            line_width: In pixels. The default grows with the picture, as does that of `font_size`.
+            labels: False draws none. A list gives each entry's text, in place of its name and confidence.
+            colours: One colour, such as "red", "#ff0000" or (255, 0, 0); a list of them, which class ids index and
+                wrap around; or a dict from class names or ids to colours.
+        """
+        from darkcl.vision.drawing import Style, draw
+
+        return draw(self._pixels(picture, "draw"), self, Style(line_width, font_size, labels, colours))
+
+    def crop(self, picture: Picture | None = None) -> list[Image.Image]:
+        """The part of the picture inside each box, at least one pixel in size. `picture` is as for `draw`."""
+        image = Image.fromarray(self._pixels(picture, "crop"))
+        corners, size = np.nan_to_num(to_xyxy(self.relative, image.size)).round(), np.array(image.size)
+        starts = corners[:, :2].clip(0, size - 1)
+        boxes = np.hstack([starts, corners[:, 2:].clip(starts + 1, size)]).astype(int)
+        return [image.crop(tuple(box)) for box in boxes.tolist()]
 
     def _repr_png_(self) -> bytes:
-        """What a notebook shows. Without the picture, the boxes stand on grey."""
+        """What a notebook shows. Without the picture, the boxes are drawn on grey."""
         pixels = self._picture()
         shown = Image.new("RGB", self.image_size, "grey") if pixels is None else Image.fromarray(pixels)
         shown.thumbnail(_LARGEST_SHOWN)
-        self._drawn(np.asarray(shown)).save(png := io.BytesIO(), "PNG")
+        self.draw(shown).save(png := io.BytesIO(), "PNG")
         return png.getvalue()
 
-    def _drawn(self, pixels: Pixels) -> Image.Image:
-        from darkcl.vision.drawing import draw
-
-        size = pixels.shape[1], pixels.shape[0]
-        return draw(pixels, Detections(self.relative, self.confidence, self.class_id, self.names, size))
+    def _pixels(self, given: Picture | None, method: str) -> Pixels:
+        pixels = self._picture() if given is None else to_pixels(given)
+        if pixels is None:
+            raise UsageError(f"the picture of these detections is gone or has changed size, so pass it to {method}")
+        return pixels
 
     def _picture(self) -> Pixels | None:
         source, exif = _pictures.get(self, (None, True))
@@ -92,20 +172,30 @@ class Detections:
         return None
 
 
-# Results are often kept for a whole video, so they must not keep their pictures alive. The newest picture alone is
-# kept, so that a notebook can show `net.detect(a_temporary)`.
-_pictures: weakref.WeakKeyDictionary[Detections, tuple[Path | weakref.ref[Any], bool]] = weakref.WeakKeyDictionary()
+# Results are often kept for a whole video, so they hold decoded pictures only by weak references. The newest picture
+# is kept alive, so that `net.detect(a_temporary).draw()` works. Each value is the picture, and the `exif` option.
+_pictures: weakref.WeakKeyDictionary[Detections, tuple[Path | bytes | weakref.ref[Any], bool]]
+_pictures = weakref.WeakKeyDictionary()
 _newest: deque[Picture] = deque(maxlen=1)
 
 
 def with_pictures(found: T, pictures: Any, exif: bool) -> T:
-    """Tell one result, or each of a list, which picture it is of."""
+    """Record which picture one result, or each of a list, came from."""
     pairs: Iterable[Any] = zip(found, pictures, strict=True) if isinstance(found, list) else [(found, pictures)]
     for each, picture in pairs:
-        is_path = isinstance(picture, str | os.PathLike)
-        _pictures[each] = Path(picture).absolute() if is_path else weakref.ref(picture), exif
-        _newest.append(picture)
+        if isinstance(picture, str | os.PathLike):
+            _pictures[each] = Path(picture).absolute(), exif
+        elif isinstance(picture, Encoded):  # Bytes cannot be weakly referenced, and a buffer may be reused.
+            _pictures[each] = bytes(picture), exif
+        else:
+            _pictures[each] = weakref.ref(picture), exif
+            _newest.append(picture)
     return found
+
+
+def _summary(parts: list[str]) -> str:
+    more = len(parts) - _MOST_IN_REPR
+    return ", ".join(parts[:_MOST_IN_REPR] + [f"and {more} more classes"] * (more > 0)) or "none"
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +214,9 @@ class Classification:
 
     def __iter__(self) -> Iterator[tuple[str, float]]:
         return zip(self.names, self.confidence.tolist(), strict=True)
+
+    def __repr__(self) -> str:
+        return f"<Classification: {_summary([f'{name!r} {confidence:.1%}' for name, confidence in self])}>"
 
     def to_records(self) -> list[dict[str, Any]]:
         """A dict of plain values for each class."""
