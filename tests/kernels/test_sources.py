@@ -66,6 +66,11 @@ def test_no_source_has(rule):
     assert [line for line in distinct_lines(rule in IN_BASELINES).splitlines() if pattern.search(line)] == []
 
 
+def test_comments_are_no_part_of_a_source():
+    lines = set(re.sub(r'".*"', '""', "\n".join(source.text for source in every_source())).splitlines())
+    assert [line for line in lines if "//" in line] == []
+
+
 def test_each_program_is_one_kernel():
     assert {len(re.findall(r"^(?:__)?kernel\b", source.text, re.MULTILINE)) for source in every_source()} == {1}
 

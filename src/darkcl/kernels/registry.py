@@ -1,6 +1,7 @@
 """Which variants can run a site, best first."""
 
 from collections.abc import Iterator
+from pkgutil import resolve_name
 from typing import Any
 
 from darkcl.device.target import Quirk, Target
@@ -14,16 +15,12 @@ from darkcl.graph.ops.resize import Resize
 from darkcl.graph.ops.softmax import Softmax
 from darkcl.graph.ops.trees import Descend, PathProducts
 from darkcl.kernels import collage, movement, pictures, pointwise, pool, softmax, trees
-from darkcl.kernels.blas.offers import BLAS_OFFERS
 from darkcl.kernels.conv.offers import CONV_OFFERS
 from darkcl.kernels.launch import Launch, Offer, Site, Variant
-from darkcl.kernels.training.offers import TRAINING_OFFERS
 
 # Each op's last offer ends with its baseline, which runs anywhere.
 OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     **CONV_OFFERS,
-    **BLAS_OFFERS,
-    **TRAINING_OFFERS,
     Pointwise: (pointwise.offer,),
     Pool: (pool.offer,),
     Upsample: (movement.offer_upsample,),
@@ -36,10 +33,20 @@ OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     Decode: (pictures.offer_decode,),
 }
 
+# These tables are imported only when an op is met that is not in OFFERS, so that detection starts sooner.
+_LAZY_TABLES = ("darkcl.kernels.training.offers:TRAINING_OFFERS", "darkcl.kernels.blas.offers:BLAS_OFFERS")
+
+
+def offers_for(kind: type[Op]) -> tuple[Offer, ...]:
+    for table in _LAZY_TABLES:
+        if kind not in OFFERS:
+            OFFERS.update(resolve_name(table) | OFFERS)
+    return OFFERS[kind]
+
 
 def variants(site: Site[Any], target: Target) -> Iterator[tuple[Variant[Any], list[Launch]]]:
     """Each variant that applies to the site and keeps within the device's limits, with its launches."""
-    for offer in OFFERS[type(site.op)]:
+    for offer in offers_for(type(site.op)):
         for variant in offer(site, target):
             launches = variant.launches(site, target)
             if all(_fits(each, target) for each in launches):

@@ -15,6 +15,8 @@ from darkcl.graph.expression import Expr
 # The built-ins that kernels call and that maths.h can replace.
 BUILT_INS = ("exp", "log", "sqrt")
 
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*')
+
 _PRIMITIVES = {
     "add": "{} + {}",
     "subtract": "{} - {}",
@@ -64,7 +66,10 @@ def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], functions: 
 
 @cache
 def _read(name: str) -> str:
-    return files("darkcl.kernels").joinpath(name).read_text(encoding="utf-8")
+    """The file without comments or blank lines, so that rewording a comment compiles nothing again."""
+    text = files("darkcl.kernels").joinpath(name).read_text(encoding="utf-8")
+    lines = _STRING_OR_COMMENT.sub(lambda match: match[1] or "", text).splitlines()
+    return "".join(f"{line.rstrip()}\n" for line in lines if line.strip())
 
 
 def _expand(text: str, seen: set[str]) -> str:
