@@ -16,7 +16,6 @@ from support import assert_close, net, oracle, random_input, random_picture, row
 import darkcl
 from darkcl.device import cache
 from darkcl.device.device import Device, open_device
-from darkcl.device.discovery import find_devices
 from darkcl.device.workarounds import foreign_caches
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="this needs fork and file locks")
@@ -196,18 +195,6 @@ in_child(refused)
 assert darkcl.load(sys.argv[1]).forward(numpy.ones((2, 1, 4, 6)))[0].sum() == 12
 """
     finish(start(script, tmp_path / "home"))
-
-
-def test_the_pocl_wheel_works_on_a_processor_that_its_llvm_does_not_know(start, tmp_path):
-    if not any(each.target.driver == "3.0-rc2" for each in find_devices()):
-        pytest.skip("this needs the PoCL wheel")
-    as_on_zen_5 = """
-from darkcl.device import discovery, new_processors
-(wheel,) = [each.handle for each in discovery.find_devices() if each.target.driver == "3.0-rc2"]
-unknown = b"generic"
-new_processors.name_field(wheel).value = unknown
-"""
-    finish(start(as_on_zen_5 + RUN_POOLING, tmp_path / "home", DARKCL_DEVICE="3.0-rc2"))
 
 
 def test_a_cached_value_is_whole_or_absent(monkeypatch, tmp_path):

@@ -18,7 +18,7 @@ from darkcl.device.discovery import find_devices, missing_linker, pick, require_
 from darkcl.device.profiles import forced_profile, profiled
 from darkcl.device.target import HOPPER_MARK, MIB, Family, Quirk, Target
 from darkcl.device.workarounds.foreign_caches import keep_invokers_in_memory
-from darkcl.device.workarounds.new_processors import name_unknown_processor
+from darkcl.device.workarounds.wheel_cpu_target import target_options
 from darkcl.errors import DeviceError
 
 Program = Any
@@ -82,7 +82,6 @@ class Device:
         self.watched = target.launch_operations < 1 << 62 and not target.ptx
         self.preferred_group = min(target.largest_group, _PREFERRED_GROUP[target.family])
         keep_invokers_in_memory()
-        name_unknown_processor(handle, target)
         with self._errors("cannot be opened"):
             self._context = cl.Context([handle]) if queue is None else queue.context
             self._queue = cl.CommandQueue(self._context) if queue is None else queue
@@ -114,8 +113,7 @@ class Device:
     def _finish_build(self, *content: Any) -> Program:
         require_same_process()
         program = None
-        # No vendor flags and no fast maths. By the standard, a driver's default is its newest OpenCL C 1.x.
-        options = b"-cl-std=CL1.2" if Quirk.DEFAULTS_TO_C3 in self.target.quirks else b""
+        options = " ".join(build_options(self.target)).encode()
         try:
             # pyopencl's Program adds its own options and cache, and makes a warning of any build log.
             program = cl._cl._Program(self._context, *content)
@@ -305,6 +303,14 @@ class Device:
             queue.finish()
             spans = [[each.profile.end - each.profile.start for each in run] for run in runs]
         return [float(span) * 1e-9 for span in np.median(spans, axis=0)]
+
+
+def build_options(target: Target) -> list[str]:
+    """Standard options only: no vendor flags, and no fast maths."""
+    # By the standard, a driver's default is its newest OpenCL C 1.x.
+    language = ["-cl-std=CL1.2"] if Quirk.DEFAULTS_TO_C3 in target.quirks else []
+    # Without -w, compilers built on clang print "2 warnings generated." to the user's stderr.
+    return ["-w", *language, *target_options(target)]
 
 
 def _code(error: cl.Error) -> int | None:

@@ -11,9 +11,11 @@ from typing import Any
 
 import pyopencl as cl
 
+from darkcl.device.cpu_targets import reported_cpu_target, widest_vector
 from darkcl.device.target import MIB, Family, Quirk, Target
 from darkcl.device.workarounds.driver_list import mend_driver_list
 from darkcl.device.workarounds.foreign_caches import pocl_settings
+from darkcl.device.workarounds.wheel_cpu_target import WHEEL_DRIVER, correct_wheel_target
 from darkcl.errors import DeviceError
 
 _first_used_by: list[int] = []
@@ -101,6 +103,9 @@ def describe(device: Any, platform: Any) -> Found:
     if "NVIDIA" in platform_name:
         ptx = 10 * _ask(device, "compute_capability_major_nv", 0) + _ask(device, "compute_capability_minor_nv", 0)
     units, clock = max(1, _ask(device, "max_compute_units", 1)), max(100, _ask(device, "max_clock_frequency", 500))
+    native_width = min(16, max(4, _ask(device, "native_vector_width_float", 4)))
+    cpu_target = correct_wheel_target(device, native_width) if driver == WHEEL_DRIVER else ""
+    cpu_target = cpu_target or reported_cpu_target(_ask(device, "version", ""))
     target = Target(
         platform=platform_name,
         name=name,
@@ -109,7 +114,8 @@ def describe(device: Any, platform: Any) -> Found:
         family=family,
         quirks=frozenset(quirks),
         compute_units=units,
-        vector_width=min(16, max(4, _ask(device, "native_vector_width_float", 4))),
+        vector_width=min(native_width, widest_vector(cpu_target)),
+        cpu_target=cpu_target,
         largest_group=min(_ask(device, "max_work_group_size", 1), _ask(device, "max_work_item_sizes", [1])[0]),
         local_bytes=_ask(device, "local_mem_size", 1024),
         argument_bytes=_ask(device, "max_parameter_size", 256),

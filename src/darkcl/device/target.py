@@ -44,6 +44,7 @@ class Target:
     quirks: frozenset[Quirk] = frozenset()
     compute_units: int = 1
     vector_width: int = 4
+    cpu_target: str = ""  # LLVM's name for the processor that the driver compiles for, where that is known.
     largest_group: int = 1
     local_bytes: int = 1024
     argument_bytes: int = 256
@@ -62,7 +63,7 @@ class Target:
     @property
     def identity(self) -> tuple[str, ...]:
         """Devices with one identity run the same binaries."""
-        return self.platform, self.name, self.driver, str(self.vector_width)
+        return self.platform, self.name, self.driver, self.cpu_target, str(self.vector_width)
 
     @property
     def loop_turns(self) -> int:

@@ -1,0 +1,58 @@
+"""Make the PoCL wheel compile for the instructions that the processor really has.
+
+Its LLVM 14 guesses the target from the processor's model. It takes Zen 4 for Zen 3, which has no AVX-512, so kernels
+run at 0.4 of their speed. It takes recent Core processors for Atoms with no AVX. It calls Zen 5 "generic", a name that
+its own clang refuses. That PoCL has no setting for the target, so we overwrite the name in its record of the device.
+
+This can go when the wheel has PoCL 5 or later, which chooses the target by feature flags as we do here.
+"""
+
+import ctypes
+import os
+import struct
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from darkcl.device.cpu_targets import best_cpu_target
+from darkcl.device.target import Target
+
+WHEEL_DRIVER = "3.0-rc2"
+_RECORD_WORDS = 100  # The name lies well within these.
+
+
+def correct_wheel_target(handle: Any, native_width: int) -> str:
+    """Set the target of the wheel's device, and return it. Empty if it cannot be set."""
+    flags = cpu_flags()
+    if not flags or (field := target_field(handle)) is None:
+        return ""
+    name = os.environ.get("POCL_LLVM_CPU_NAME") or best_cpu_target(flags, native_width)  # As in later versions.
+    if field.value != os.fsencode(name):
+        copy = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("strdup", ctypes.CDLL(None)))
+        field.value = copy(os.fsencode(name))  # PoCL may free it.
+    return name
+
+
+def target_options(target: Target) -> list[str]:
+    """PoCL's own cache is keyed by the options and by the name that it guessed, so the real target goes in as one."""
+    return [f"-DCPU_TARGET={target.cpu_target}"] if target.driver == WHEEL_DRIVER else []
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
+        return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
+    return frozenset()
+
+
+def target_field(handle: Any) -> ctypes.c_char_p | None:
+    """The record's pointer to the target's name, which follows its pointer to the target triple."""
+    # Read through the kernel, for which a word that is no pointer is an error and not a crash.
+    with suppress(OSError), Path("/proc/self/mem").open("rb", buffering=0) as memory:
+        words = struct.unpack(f"{_RECORD_WORDS}Q", os.pread(memory.fileno(), 8 * _RECORD_WORDS, handle.int_ptr))
+        for index, word in enumerate(words):
+            with suppress(OSError, OverflowError):
+                if os.pread(memory.fileno(), 7, word) == b"x86_64-":
+                    return ctypes.c_char_p.from_address(handle.int_ptr + 8 * (index + 1))
+    return None
