@@ -11,7 +11,7 @@ from darkcl.device.target import Target
 from darkcl.errors import DarkclWarning, FormatError
 from darkcl.graph.activations import NAME_OF, is_rectifier
 from darkcl.graph.ops.conv import Conv
-from darkcl.kernels.launch import Site
+from darkcl.kernels.launch import Site, Variant
 
 # Users keep these files. A change to `describe`, or to a variant's name or fields, needs a new number and a migration.
 FORMAT = 1
@@ -30,6 +30,11 @@ def describe(site: Site[Any]) -> str | None:
     words += [f"dilation={window.dilation}", f"activation={activation}", f"types={x.dtype},{site.output.dtype}"]
     extras = {"planar": x.planar, "residual": len(site.inputs) > 3, "upsampled": op.upsample > 1, "pooled": op.pool > 1}
     return " ".join([*words, *(name for name, present in extras.items() if present)])
+
+
+def stored_name(variant: Variant[Any]) -> str:
+    """What a tuning file calls this variant."""
+    return repr(variant)
 
 
 def tuning_file(target: Target) -> Path:
