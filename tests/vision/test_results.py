@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -150,3 +151,12 @@ def test_labels_can_be_chosen():
 def test_a_bad_style_is_refused(style):
     with pytest.raises(darkcl.UsageError, match=next(iter(style))[:-1]):
         drawn(**style)
+
+
+def test_track_ids_go_wherever_the_entries_go():
+    found, black = replace(detections(), track_id=np.array([7, -1])), np.zeros((80, 200, 3), np.uint8)
+    assert ([each.track_id for each in found], detections()[0].track_id) == ([7, -1], None)
+    assert [list(record.items())[-1] for record in found[::-1].to_records()] == [("track_id", -1), ("track_id", 7)]
+    assert found.to_supervision().tracker_id.tolist() == [7, -1]
+    assert found[:1].draw(black) != detections()[:1].draw(black)
+    assert found[1:].draw(black) == detections()[1:].draw(black)

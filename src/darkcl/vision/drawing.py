@@ -40,6 +40,8 @@ class Boxes(Protocol):
     def class_id(self) -> NDArray[np.int64]: ...
     @property
     def names(self) -> list[str]: ...
+    @property
+    def track_id(self) -> NDArray[np.int64] | None: ...
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,17 @@ class Style:
     def words(self, found: Boxes, entries: list[int]) -> list[str]:
         """The label of one box, which may have an entry for each of several classes."""
         if isinstance(self.labels, bool):
-            shown = entries[:4] if self.labels else []
-            names = [_drawable(found.names[index], int(found.class_id[index])) for index in shown]
-            scores = [f"{found.confidence[index]:.0%}" for index in shown]
-            return [word for name, score in zip(names, scores, strict=True) for word in (f"{name}:", score)]
+            return [word for index in entries[:4] for word in _usual_label(found, index)] if self.labels else []
         if np.ndim(self.labels) != 1 or len(self.labels) != len(found.names):
             raise UsageError(f"labels must be True, False, or a list of {len(found.names)} texts: one for each box")
         texts = [_drawable(str(self.labels[index]), int(found.class_id[index])) for index in entries[:4]]
         return [text for text in texts if text]
+
+
+def _usual_label(found: Boxes, index: int) -> list[str]:
+    name, score = _drawable(found.names[index], int(found.class_id[index])), f"{found.confidence[index]:.0%}"
+    track = -1 if found.track_id is None else found.track_id[index]
+    return [f"{name}:", score] if track < 0 else [name, f"#{track}:", score]
 
 
 def _rgb(colour: Any) -> Colour:

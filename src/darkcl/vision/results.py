@@ -41,10 +41,12 @@ class Detection:
     """Left, top, right and bottom, in pixels of the picture."""
     relative: NDArray[np.float32]
     """Centre x, centre y, width and height, as fractions of the picture."""
+    track_id: int | None = None
 
     def __repr__(self) -> str:
         box = ", ".join(f"{side:.1f}" for side in self.xyxy)
-        return f"Detection({self.name!r}, class_id={self.class_id}, confidence={self.confidence:.2f}, xyxy=[{box}])"
+        facts = f"class_id={self.class_id}, confidence={self.confidence:.2f}, xyxy=[{box}]"
+        return f"Detection({self.name!r}, {facts}{'' if self.track_id is None else f', track_id={self.track_id}'})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,8 @@ class Detections:
     """Each entry's class name."""
     image_size: tuple[int, int]
     """The picture's width and height."""
+    track_id: NDArray[np.int64] | None = None
+    """Only when tracking. It is -1 until an entry's track is confirmed."""
 
     @property
     def xyxy(self) -> NDArray[np.float32]:
@@ -72,7 +76,9 @@ class Detections:
         return len(self.confidence)
 
     def __iter__(self) -> Iterator[Detection]:
-        return map(Detection, self.names, self.class_id.tolist(), self.confidence.tolist(), self.xyxy, self.relative)
+        tracks = [None] * len(self) if self.track_id is None else self.track_id.tolist()
+        columns = self.names, self.class_id.tolist(), self.confidence.tolist(), self.xyxy, self.relative, tracks
+        return map(Detection, *columns)
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Detection: ...
@@ -105,8 +111,11 @@ class Detections:
 
     def to_records(self) -> list[dict[str, Any]]:
         """A dict of plain values for each entry, ready for `json.dumps`, `csv.DictWriter` or `pandas.DataFrame`."""
-        keys = "class_id", "name", "confidence", "left", "top", "right", "bottom"
-        columns = self.class_id.tolist(), self.names, self.confidence.tolist(), *self.xyxy.T.tolist()
+        keys = ["class_id", "name", "confidence", "left", "top", "right", "bottom"]
+        columns = [self.class_id.tolist(), self.names, self.confidence.tolist(), *self.xyxy.T.tolist()]
+        if self.track_id is not None:
+            keys.append("track_id")
+            columns.append(self.track_id.tolist())
         return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def to_supervision(self) -> Any:
@@ -116,6 +125,7 @@ class Detections:
             xyxy=self.xyxy,
             confidence=self.confidence.copy(),
             class_id=self.class_id.copy(),
+            tracker_id=None if self.track_id is None else self.track_id.copy(),
             data={"class_name": np.array(self.names, str)},
         )
 
