@@ -10,7 +10,7 @@ from support import REFERENCE, needs_reference, net, random_picture, section
 
 import darkcl
 from darkcl import Detections, ImageError, UsageError
-from darkcl.vision import drawing
+from darkcl.vision import box_tree, drawing, nms
 from darkcl.vision.geometry import fit
 from darkcl.vision.images import is_rotated, to_pixels
 from darkcl.vision.nms import suppress
@@ -128,6 +128,41 @@ def test_suppression_agrees_with_the_plain_algorithm(count, power):
             kept.append(index)
     assert suppress(boxes, scores, classes, 0.45, power).tolist() == kept
     assert len(suppress(boxes, scores, classes, 0, power)) == count
+
+
+def crowd(kind, dtype, count=1200):
+    rng = np.random.default_rng(0)
+    centres, sizes = rng.random((count, 2)), np.exp(rng.normal(-3, 1, (count, 2)))
+    boxes = np.hstack([centres, sizes])
+    if kind == "ties":
+        boxes = (boxes * 8).round()
+    elif kind == "below rounding":
+        boxes = np.hstack([1 + centres * 1e-6, sizes * 1e-5])
+    elif kind == "impossible":
+        boxes[rng.integers(0, count, 400), rng.integers(0, 4, 400)] = rng.choice([np.nan, np.inf, 0, -0.1, 1e30], 400)
+    elif kind == "empty":
+        boxes[:, 2] = 0
+    return boxes.astype(dtype), rng.random(count, np.float32).round(2), rng.choice(3, count, p=[0.4, 0.05, 0.55])
+
+
+@pytest.mark.parametrize("kind", ["usual", "ties", "below rounding", "impossible", "empty"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_searching_a_tree_suppresses_exactly_as_comparing_all_pairs(kind, dtype, monkeypatch):
+    given = crowd(kind, dtype)
+    settings = [(0.01, None), (0.25, None), (0.45, 0.6), (0.2, 1.0), (1, None)]
+    expected = [suppress(*given, *each).tolist() for each in settings]
+    monkeypatch.setattr(nms, "_MANY_BOXES", 100)
+    monkeypatch.setattr(nms, "_SEARCH_STEP", 64)
+    assert [suppress(*given, *each).tolist() for each in settings] == expected
+
+
+def test_a_crowd_of_boxes_is_not_compared_pair_by_pair(monkeypatch):
+    count, compared, iou, bound = 20_000, [], nms._iou, box_tree._may_overlap
+    monkeypatch.setattr(nms, "_iou", lambda *given: compared.append((got := iou(*given)).size) or got)
+    monkeypatch.setattr(box_tree, "_may_overlap", lambda *given: compared.append((got := bound(*given)).size) or got)
+    boxes, scores, classes = crowd("usual", np.float32, count)
+    assert len(suppress(boxes * np.float32([1, 1, 0.1, 0.1]), scores, classes * 0, 0.45)) > 0.9 * count
+    assert sum(compared) < 500 * count
 
 
 def drawn(box, name="cat", size=(200, 100), channels=3):
