@@ -21,6 +21,7 @@ from darkcl.runtime import verdicts
 from darkcl.runtime.binding import Programs
 from darkcl.runtime.maths import wrong_built_ins
 from darkcl.runtime.trial import sources
+from darkcl.runtime.tuning import stored_name
 from darkcl.runtime.verdicts import Job, Verdict
 from darkcl.runtime.workers import judge_in_children
 
@@ -60,7 +61,7 @@ def _offers(site: Site[Any], target: Target) -> Iterator[Offer]:
 def ranked(site: Site[Any], target: Target, tuned: str | None = None) -> Iterator[Offer]:
     """What a site steps down through: the tuned variant, the best few of each kernel, and last the baseline."""
     if tuned:
-        yield from (offer for offer in _offers(site, target) if repr(offer[0].variant) == tuned)
+        yield from (offer for offer in _offers(site, target) if stored_name(offer[0].variant) == tuned)
     tries: Counter[type[Variant[Any]]] = Counter()
     passed_over = None
     for offer in _offers(site, target):

@@ -58,7 +58,7 @@ class Trial:
         self._device, self._site = device, site
         self._arrays = [array.astype(operand.dtype) for operand, array in zip(site.inputs, arrays, strict=True)]
         self._buffers: dict[Operand | str, Buffer] = {}
-        self._overflow = device.upload(np.zeros(1, np.int32))
+        self._overflow = device.upload(np.zeros(2, np.int32))
         self._expected: Array | None = None
 
     def calls(
