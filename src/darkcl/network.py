@@ -1,6 +1,5 @@
 """`load`, and the network that it returns."""
 
-import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import closing
@@ -18,7 +17,7 @@ from darkcl.graph.core import Shape
 from darkcl.graph.precision import Precision, PrecisionName
 from darkcl.inference.executor import Job, execute_list
 from darkcl.inference.forward import forward
-from darkcl.inference.predictor import ClassFilter, Predictor
+from darkcl.inference.predictor import ClassFilter, Predictor, Tile, checked_size
 from darkcl.inference.runner import Runner
 from darkcl.model import LONGEST_SIDE, Model, Task
 from darkcl.vision.images import Picture
@@ -60,10 +59,8 @@ def load(
     model = open_model(files, dialect)
     shape = model.input_shape
     if size is not None:
-        sides = list(size) if np.iterable(size) else []
-        if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and 0 < n <= LONGEST_SIDE for n in sides):
-            raise UsageError(f"size must be (width, height), each from 1 to {LONGEST_SIDE}, not {size!r}")
-        shape = shape._replace(w=int(sides[0]), h=int(sides[1]))
+        width, height = checked_size("size", size)
+        shape = shape._replace(w=width, h=height)
         model.lower(shape)  # Refuses a size that the layers cannot take.
     net = Network(model, shape, class_names(model, files.names), device, Precision.named(precision))
     predictor_of(net)  # Opens the device now, so that `load` is what reports a missing one.
@@ -132,6 +129,7 @@ class Network:
         exif: bool = ...,
         classes: ClassFilter | None = ...,
         agnostic: bool = ...,
+        tile: Tile = ...,
     ) -> Detections: ...
 
     @overload
@@ -146,6 +144,7 @@ class Network:
         exif: bool = ...,
         classes: ClassFilter | None = ...,
         agnostic: bool = ...,
+        tile: Tile = ...,
     ) -> list[Detections]: ...
 
     def detect(
@@ -159,6 +158,7 @@ class Network:
         exif: bool = True,
         classes: ClassFilter | None = None,
         agnostic: bool = False,
+        tile: Tile = False,
     ) -> Detections | list[Detections]:
         """Find objects in a path, a file's bytes, a PIL image or an RGB uint8 array. A list gives a list.
 
@@ -170,6 +170,8 @@ class Network:
             exif: Turn a photo the way that its camera says.
             classes: Keep only these classes, given by name or id.
             agnostic: Let a box suppress those of other classes too.
+            tile: Also detect in overlapping tiles, to find small objects in a large picture. True gives tiles of the
+                network's size; or give their (width, height) in pixels of the picture.
         """
         job = self._predictor.detection(
             thresh,
@@ -179,6 +181,7 @@ class Network:
             exif=exif,
             classes=classes,
             agnostic=agnostic,
+            tile=tile,
             batch=self._batch_size(image),
         )
         return with_pictures(_run(job, image), image, exif)

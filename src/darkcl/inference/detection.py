@@ -11,7 +11,7 @@ from darkcl.graph.ops.decode import CANDIDATE, Decode
 from darkcl.inference.executor import Job
 from darkcl.inference.recurrent import StateBuffers
 from darkcl.inference.runner import Runner
-from darkcl.inference.upload import Uploader
+from darkcl.inference.upload import Crops, Uploader
 from darkcl.vision.geometry import Fit
 from darkcl.vision.images import Pixels
 from darkcl.vision.nms import suppress
@@ -66,7 +66,7 @@ class DetectionPass:
             uploader = Uploader(runner, self._shape, self._input)
             self._idle.append(_Staging(uploader, np.empty((0, len(CANDIDATE)), np.float32)))
 
-    def enqueue(self, job: "DetectionJob", pictures: Sequence[Pixels], fits: Sequence[Fit]) -> _Enqueued:
+    def enqueue(self, job: "DetectionJob", pictures: Sequence[Pixels] | Crops, fits: Sequence[Fit]) -> _Enqueued:
         """Enqueue all of a batch's work, and return without waiting."""
         if self._hier not in (None, job.hier):
             self._make_plan(job.runner, self._capacity, job.hier)
@@ -130,7 +130,11 @@ class DetectionJob(Job[Detections]):
         self.runner.attempt(lambda: self._pass().reserve(self.runner))
 
     def start(self, pictures: Sequence[Pixels], overlap: bool) -> Callable[[], list[Detections]]:
-        fits = self.fits(pictures)
+        return self.start_fitted(pictures, self.fits(pictures), overlap)
+
+    def start_fitted(
+        self, pictures: Sequence[Pixels] | Crops, fits: Sequence[Fit], overlap: bool
+    ) -> Callable[[], list[Detections]]:
         started = [self.runner.attempt(lambda: self._pass().enqueue(self, pictures, fits))] if overlap else []
 
         def candidates() -> tuple[Array, float | None]:

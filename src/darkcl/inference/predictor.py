@@ -2,7 +2,10 @@
 
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from darkcl.device.target import Family
 from darkcl.errors import UsageError
@@ -11,13 +14,24 @@ from darkcl.formats.text import excerpt
 from darkcl.graph.core import Shape
 from darkcl.inference.classification import ClassificationJob
 from darkcl.inference.detection import DetectionJob
+from darkcl.inference.executor import Job
 from darkcl.inference.runner import Runner
-from darkcl.model import Model
-from darkcl.vision.geometry import Mode
+from darkcl.inference.tiling import TiledJob
+from darkcl.model import LONGEST_SIDE, Model
+from darkcl.vision.geometry import Mode, Size
+from darkcl.vision.results import Detections
 
 GPU_BATCH = 16
 
 ClassFilter = str | int | Iterable[str | int]
+Tile = bool | tuple[int, int]
+
+
+def checked_size(name: str, size: Any) -> Size:
+    sides = list(size) if np.iterable(size) else []
+    if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and 0 < n <= LONGEST_SIDE for n in sides):
+        raise UsageError(f"{name} must be (width, height), each from 1 to {LONGEST_SIDE}, not {size!r}")
+    return int(sides[0]), int(sides[1])
 
 
 @dataclass(frozen=True)
@@ -50,8 +64,9 @@ class Predictor:
         exif: bool = True,
         classes: ClassFilter | None = None,
         agnostic: bool = False,
+        tile: Tile = False,
         batch: int = 1,
-    ) -> DetectionJob:
+    ) -> Job[Detections]:
         """A job for the executor. The options are those of `Network.detect`, and `batch` comes from `batch_size`."""
         if self.model.task in ("classify", None):
             raise UsageError(f"{self.model.origin} has no detection layer; it may be a classifier")
@@ -60,7 +75,14 @@ class Predictor:
                 raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
         shape, mode = self.shape._replace(n=batch), self._mode(letterbox, "stretch")
         wanted = None if classes is None else self._class_ids(classes)
-        return DetectionJob(self.runner, shape, self.names, mode, exif, thresh, nms, hier, wanted, bool(agnostic))
+        job = DetectionJob(self.runner, shape, self.names, mode, exif, thresh, nms, hier, wanted, bool(agnostic))
+        if tile is False or tile is None:
+            return job
+        if self.model.recurrent or self.model.task != "detect":
+            raise UsageError(f"tiles need a plain detector, which {self.model.origin} is not")
+        per_view = replace(job, shape=self.shape._replace(n=self.batch_size()))
+        size = (shape.w, shape.h) if tile is True else checked_size("tile", tile)
+        return TiledJob(self.runner, self.shape, self.names, mode, exif, per_view, size)
 
     def classification(
         self, top: int = 5, *, letterbox: bool | None = None, exif: bool = True, batch: int = 1

@@ -15,6 +15,18 @@ from darkcl.vision.geometry import Fit
 from darkcl.vision.images import Pixels
 
 
+class Crops(NamedTuple):
+    """A batch of rectangles of one picture. Batches with the same `identity` share one upload of it."""
+
+    pixels: Pixels
+    identity: object
+    corners: Sequence[tuple[int, int]]  # Left and top. The sizes are in the batch's fits.
+
+    def arrays(self, fits: Sequence[Fit]) -> list[Pixels]:
+        sizes = (each.picture for each in fits)
+        return [self.pixels[y : y + h, x : x + w] for (x, y), (w, h) in zip(self.corners, sizes, strict=True)]
+
+
 class Uploader:
     """Its staging memory is in use from `send` until the device has next been waited for."""
 
@@ -23,13 +35,28 @@ class Uploader:
         self._grow(runner, self._op.table_bytes + shape.size)
         self._in_flight: Event = None
         self._fits: Sequence[Fit] = []
+        self._resident: object = None  # The identity of the Crops whose picture is on the device.
         self._places: list[tuple[Array | None, Array | None, Array]] = []
 
-    def send(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], beside: bool = False) -> None:
+    def send(
+        self, runner: Runner, pictures: Sequence[Pixels] | Crops, fits: Sequence[Fit], beside: bool = False
+    ) -> None:
         """Enqueue the upload and the resize. If the pictures are fewer than the batch, the last is repeated.
 
         With `beside`, the upload does not wait for the work that the device already has.
         """
+        size = (
+            self._stage_crops(runner, pictures, fits)
+            if isinstance(pictures, Crops)
+            else self._stage(runner, pictures, fits)
+        )
+        write = self._device.write_beside if beside else partial(self._device.write, wait=False)
+        self._in_flight = write(self._bytes, self._staging[:size])
+        self._plan.run()
+
+    def _stage(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit]) -> int:
+        """Fill the staging memory, and return how many of its bytes to upload."""
+        self._resident = None
         if fits != self._fits:
             self._lay_out(runner, fits)
         for pixels, (rows, columns, staged) in zip(pictures, self._places, strict=True):
@@ -38,9 +65,28 @@ class Uploader:
             else:
                 pixels = pixels if rows is None else pixels[rows]
                 staged[:] = pixels if columns is None else pixels.take(columns, axis=1)
-        write = self._device.write_beside if beside else partial(self._device.write, wait=False)
-        self._in_flight = write(self._bytes, self._staging[: self._size])
-        self._plan.run()
+        return self._size
+
+    def _stage_crops(self, runner: Runner, crops: Crops, fits: Sequence[Fit]) -> int:
+        """Once the picture is on the device, only the tables that point into it are uploaded."""
+        out, start, (_, width, channels) = self._op.output, self._op.table_bytes, crops.pixels.shape
+        size = start if crops.identity is self._resident else start + crops.pixels.size
+        if size > self._device.target.largest_buffer // 2:  # A small device gets each crop by itself.
+            return self._stage(runner, crops.arrays(fits), fits)
+        if size > start:
+            if size > self._staging.size:
+                self._grow(runner, size)
+            self._staging[start:size].reshape(crops.pixels.shape)[:] = crops.pixels
+        self._fits, self._resident = [], crops.identity
+        tables = self._tables()
+        for table, (x, y), each in zip(tables, crops.corners, fits, strict=False):
+            table[:] = _crop_taps(each, channels, width)
+            table[: out.h, :2] += start + (y * width + x) * channels
+        tables[len(fits) :] = tables[len(fits) - 1]
+        return size
+
+    def _tables(self) -> Array:
+        return self._staging[: self._op.table_bytes].view(np.int32).reshape(self._op.output.n, -1, 4)
 
     def _lay_out(self, runner: Runner, fits: Sequence[Fit]) -> None:
         """Write the tables, and find each picture's place. The frames of a video need this only once."""
@@ -49,7 +95,7 @@ class Uploader:
         self._size = self._op.table_bytes + sum(math.prod(layout.shape) for layout in layouts)
         if self._size > self._staging.size:
             self._grow(runner, self._size)
-        tables = self._staging[: self._op.table_bytes].view(np.int32).reshape(out.n, -1, 4)
+        tables = self._tables()
         start, self._places = self._op.table_bytes, []
         for table, layout in zip(tables, layouts, strict=False):
             table[:] = layout.taps
@@ -78,6 +124,21 @@ class _Layout(NamedTuple):
     shape: tuple[int, int, int]  # Of what is sent.
 
 
+def _taps(offsets: Array, weights: Array, border: Array) -> Array:
+    taps = np.zeros(len(weights), TAP)
+    taps["offset"], taps["weight"] = offsets.reshape(-1, 2), weights
+    taps["offset"][border, 0] = _BORDER
+    return taps.view(np.int32).reshape(-1, 4)
+
+
+@lru_cache(maxsize=64)
+def _crop_taps(fit: Fit, channels: int, picture_width: int) -> Array:
+    """The table of a crop at the top left of a wider picture."""
+    (rows, row_weights), (columns, column_weights) = fit.taps(1), fit.taps(0)
+    row_taps = _taps(rows * picture_width * channels, row_weights, rows[:, 0] < 0)
+    return np.concatenate([row_taps, _taps(columns * channels, column_weights, columns[:, 0] < 0)])
+
+
 @lru_cache(maxsize=64)
 def _layout(fit: Fit, channels: int) -> _Layout:
     tables, kept, lengths = [], [], [channels]
@@ -88,10 +149,7 @@ def _layout(fit: Fit, channels: int) -> _Layout:
         if fit.picture[axis] > excess * fit.canvas[axis]:
             used = np.unique(indices.clip(0))
             indices = np.searchsorted(used, indices).astype(np.int32)
-        taps = np.zeros(len(weights), TAP)
-        taps["offset"], taps["weight"] = indices.reshape(-1, 2) * math.prod(lengths), weights
-        taps["offset"][border, 0] = _BORDER
-        tables.append(taps.view(np.int32).reshape(-1, 4))
+        tables.append(_taps(indices * math.prod(lengths), weights, border))
         kept.append(used)
         lengths.append(fit.picture[axis] if used is None else len(used))
     return _Layout(np.concatenate(tables[::-1]), kept[1], kept[0], (lengths[2], lengths[1], channels))
