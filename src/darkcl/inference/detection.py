@@ -12,6 +12,7 @@ from darkcl.inference.executor import Job
 from darkcl.inference.recurrent import StateBuffers
 from darkcl.inference.runner import Runner
 from darkcl.inference.upload import Crops, Uploader
+from darkcl.runtime.flags import flagged_error
 from darkcl.vision.geometry import Fit
 from darkcl.vision.images import Pixels
 from darkcl.vision.nms import suppress
@@ -100,7 +101,7 @@ class DetectionPass:
         overflowed, count = batch.staging.readback[:2, 0].view(np.int32).tolist()
         self._idle.append(batch.staging)
         if self._can_overflow and overflowed:
-            raise OverflowError
+            raise flagged_error(self._device, self.plan)
         if count > self._capacity:
             self._make_plan(job.runner, count * 3 // 2, job.hier)
             return None

@@ -8,6 +8,7 @@ from darkcl.graph.core import Array, Shape
 from darkcl.inference.recurrent import StateBuffers
 from darkcl.inference.runner import Runner
 from darkcl.model import Lowered
+from darkcl.runtime.flags import flagged_error
 
 # Stands in for `Model.lower`, to read a model at other places than its outputs. Plans are cached by it.
 Lowering = Callable[[Shape], Lowered]
@@ -39,7 +40,7 @@ class ForwardPass:
         if self._can_overflow:
             self._device.read(self.plan.overflow, flag := np.empty(1, np.int32))
             if flag[0]:
-                raise OverflowError
+                raise flagged_error(self._device, self.plan)
         return results
 
 
