@@ -41,8 +41,8 @@ def test_doubtful_boxes_carry_a_track_but_start_none_and_are_not_returned():
     assert ids(frames) == [[-1]] + [[1]] * 9 + [[]] * 59 + [[1]]
 
 
-def test_a_faint_object_over_the_threshold_is_tracked():
-    assert ids([frame((500, 500, 0.15, 0))] * 3, tracker=Tracker(0.1)) == [[-1], [1], [1]]
+def test_a_faint_object_over_the_threshold_is_confirmed_later():
+    assert ids([frame((500, 500, 0.15, 0))] * 8, tracker=Tracker(0.1)) == [[-1]] * 6 + [[1]] * 2
 
 
 def test_a_box_seen_once_gets_no_number():

@@ -21,160 +21,139 @@ LOWEST_CONFIDENCE = 0.1  # Detect down to this, so that the tracker gets the dou
 
 _CONFIDENT = 0.25
 _FRAMES_KEPT = 30  # A track ends when this many frames that were looked at did not have it.
-# The least IoU for a match: of a confident box, of a doubtful one, with an unconfirmed track, and across classes.
-_CONFIDENT_IOU, _DOUBTFUL_IOU, _UNCONFIRMED_IOU, _OTHER_CLASS_IOU = 0.2, 0.5, 0.3, 0.7
+_EVIDENCE = 1.0  # A track is confirmed once its confidences, in consecutive frames, add up to more than this.
+_OTHER_CLASS_IOU = 0.7  # A box of another class must overlap a track this much to match it.
+# The stages of matching: confident boxes, doubtful boxes, and unconfirmed tracks. Each stage's gains are so much
+# smaller than those before it that one assignment solves the three in turn.
+_LEAST_IOU, _STAGE_WEIGHT = np.array([0.25, 0.5, 0.3]), np.array([1, 1e-4, 1e-8])
 
-# The filter follows centre x, centre y, width / height, and height. Each standard deviation is the first row times the
-# box's height, plus the second row.
-_POSITION_NOISE = np.array([[1 / 20, 1 / 20, 0, 1 / 20], [0, 0, 1e-2, 0]])
-_VELOCITY_NOISE = np.array([[1 / 160, 1 / 160, 0, 1 / 160], [0, 0, 1e-5, 0]])
-_MEASUREMENT_NOISE = np.array([[1 / 20, 1 / 20, 0, 1 / 20], [0, 0, 1e-1, 0]])
+# The Kalman filter's variances, in units of the box's size. All sides of a box then share one 2x2 covariance.
+_POSITION_NOISE, _VELOCITY_NOISE, _MEASUREMENT_NOISE = (1 / 20) ** 2, (1 / 160) ** 2, (1 / 20) ** 2
 
-
-def _variances(noise: Floats, heights: Floats, factor: float = 1) -> Floats:
-    return np.square(factor * noise[0] * heights[:, None] + noise[1])
-
-
-class _KalmanFilters:
-    """Constant-velocity filters for all tracks. The four coordinates are independent, so no matrix is inverted."""
-
-    def __init__(self) -> None:
-        # Position, velocity, the position's variance, the covariance, the velocity's variance; by track and coordinate.
-        self._state = np.zeros((5, 0, 4))
-
-    def boxes(self) -> Floats:
-        """Rows of left, top, right and bottom."""
-        x, y, aspect, height = self._state[0].T
-        half_width, half_height = aspect * height / 2, height / 2
-        return np.stack([x - half_width, y - half_height, x + half_width, y + half_height])
-
-    def predict(self, frames: int, lost: NDArray[np.bool_]) -> None:
-        position, velocity, position_variance, covariance, velocity_variance = self._state
-        velocity[lost, 3] = 0  # An unseen box must not shrink to nothing.
-        heights = position[:, 3]
-        position_variance += frames * (
-            2 * covariance + frames * velocity_variance + _variances(_POSITION_NOISE, heights)
-        )
-        covariance += frames * velocity_variance
-        velocity_variance += frames * _variances(_VELOCITY_NOISE, heights)
-        position += frames * velocity
-
-    def correct(self, tracks: Indices, measured: Floats) -> None:
-        state = self._state[:, tracks]
-        position, _, position_variance, covariance, _ = state
-        gains = state[2:4] / (position_variance + _variances(_MEASUREMENT_NOISE, position[:, 3]))
-        state[4] -= gains[1] * covariance
-        state[:2] += gains * (measured - position)
-        state[2:4] *= 1 - gains[0]
-        self._state[:, tracks] = state
-
-    def keep_and_add(self, kept: NDArray[np.bool_], measured: Floats) -> None:
-        new = np.zeros((5, *measured.shape))
-        new[0] = measured
-        new[2], new[4] = _variances(_POSITION_NOISE, measured[:, 3], 2), _variances(_VELOCITY_NOISE, measured[:, 3], 10)
-        self._state = np.concatenate([self._state[:, kept], new], axis=1)
+# The rows of the table of tracks, which has a column for each. The cost here is the number of NumPy calls.
+_BOX, _VELOCITY, _COVARIANCE = slice(0, 4), slice(4, 8), slice(8, 11)  # Left, top, right, bottom; pp, pv, vv.
+_ID, _CLASS, _MISSES, _SUM = range(11, 15)
+_NEW_TRACK = np.array([*[0] * 8, 4 * _POSITION_NOISE, 0, 100 * _VELOCITY_NOISE, -1, 0, 0, 0])[:, None]
+_TO_SIDES = np.array([[1, 0, -0.5, 0], [0, 1, 0, -0.5], [1, 0, 0.5, 0], [0, 1, 0, 0.5]])
 
 
 class Tracker:
-    """Give it each frame's detections in order. A track is confirmed, and numbered from 1, at its second sighting."""
+    """Give it each frame's detections in order. Tracks are numbered from 1 as they are confirmed."""
 
     def __init__(self, threshold: float = _CONFIDENT) -> None:
         """Only detections over `threshold` start a track, or are returned."""
         require("lap", "tracking", "darkcl[video]")
-        self._threshold, self._filters = threshold, _KalmanFilters()
-        self._ids, self._classes, self._misses = np.zeros((3, 0), np.int64)  # By track. Unconfirmed ones have id -1.
+        self._threshold, self._tracks = threshold, _NEW_TRACK[:, :0].copy()
         self._last_id, self._last_index = 0, -1
 
     def update(self, found: Detections, index: int | None = None) -> Detections:
         """`found` with its `track_id`. `index` is the frame's place in the video; a gap means dropped frames."""
         index = self._last_index + 1 if index is None else index
-        self._filters.predict(max(1, index - self._last_index), self._misses > 0)
+        _predict(self._tracks, max(1, index - self._last_index))
         self._last_index = index
-        # Darknet lists a box once for each of its likely classes. It is one object, of the best of them.
-        keys = np.ascontiguousarray(found.relative, np.float32).view("V16").ravel()
-        _, firsts, box_of_entry = np.unique(keys, return_index=True, return_inverse=True)
-        ids = self._follow(found.xyxy[firsts].astype(np.float64), found.confidence[firsts], found.class_id[firsts])
-        tracked, shown = replace(found, track_id=ids[box_of_entry]), found.confidence > self._threshold
+        if len(set(found.relative[:, 0].tolist())) == len(found):
+            ids = self._follow(found.relative, found.confidence, found.class_id)
+        else:  # Darknet lists a box once for each of its likely classes. It is one object, of the best of them.
+            keys = np.ascontiguousarray(found.relative, np.float32).view("V16").ravel()
+            _, firsts, box_of_entry = np.unique(keys, return_index=True, return_inverse=True)
+            ids = self._follow(found.relative[firsts], found.confidence[firsts], found.class_id[firsts])[box_of_entry]
+        tracked, shown = replace(found, track_id=ids), found.confidence > self._threshold
         return tracked if shown.all() else tracked[shown]
 
     @np.errstate(all="ignore")
     def _follow(
-        self, corners: Floats, confidence: NDArray[np.float32], classes: NDArray[np.int64]
+        self, relative: NDArray[np.float32], confidence: NDArray[np.float32], classes: NDArray[np.int64]
     ) -> NDArray[np.int64]:
-        """Each box's track id."""
-        sizes = corners[:, 2:] - corners[:, :2]
-        measured = np.column_stack([corners[:, :2] + sizes / 2, sizes[:, 0] / sizes[:, 1], sizes[:, 1]])
-        usable = np.isfinite(measured).all(axis=1) & (sizes > 0).all(axis=1)
-        confident = usable & (confidence > max(self._threshold, _CONFIDENT))
-        tracks, boxes = self._associate(corners, confidence, classes, usable, confident)
+        """Each box's track id, or -1."""
+        boxes, tracks = _TO_SIDES @ relative.T, self._tracks
+        track, box = self._associate(boxes, confidence, classes)
+        matched = tracks.take(track, axis=1)
+        _correct(matched, boxes.take(box, axis=1))
+        matched[_CLASS], matched[_MISSES] = classes[box], 0
+        matched[_SUM] += confidence[box]
+        (confirmed_now,) = ((matched[_ID] < 0) & (matched[_SUM] > _EVIDENCE)).nonzero()
+        if len(confirmed_now):
+            matched[_ID, confirmed_now] = self._last_id + 1 + np.arange(len(confirmed_now))
+            self._last_id += len(confirmed_now)
+        ids = np.full(len(classes), -1)
+        ids[box] = matched[_ID]
 
-        self._filters.correct(tracks, measured[boxes])
-        self._misses += 1
-        self._misses[tracks], self._classes[tracks] = 0, classes[boxes]
-        confirmed_now = tracks[self._ids[tracks] < 0]
-        self._ids[confirmed_now] = self._last_id + 1 + np.arange(len(confirmed_now))
-        self._last_id += len(confirmed_now)
-        ids = np.full(len(corners), -1)
-        ids[boxes] = self._ids[tracks]
-
-        kept = self._misses <= np.where(self._ids < 0, 0, _FRAMES_KEPT)
-        new = np.flatnonzero(usable & (confidence > self._threshold) & (ids < 0))
-        if len(new) or not kept.all():
-            self._filters.keep_and_add(kept, measured[new])
-            self._ids = np.concatenate([self._ids[kept], np.full(len(new), -1)])
-            self._classes = np.concatenate([self._classes[kept], classes[new]])
-            self._misses = np.concatenate([self._misses[kept], np.zeros(len(new), np.int64)])
+        tracks[_MISSES] += 1
+        is_lost, is_new = (tracks[_ID] >= 0) & (tracks[_MISSES] <= _FRAMES_KEPT), confidence > self._threshold
+        is_lost[track], is_new[box] = False, False
+        lost, new = tracks.compress(is_lost, axis=1), _NEW_TRACK.repeat(np.count_nonzero(is_new), axis=1)
+        lost[4:6] = lost[6:8] = (lost[4:6] + lost[6:8]) / 2  # An unseen box keeps its size.
+        new[_BOX], new[_CLASS], new[_SUM] = boxes.compress(is_new, axis=1), classes[is_new], confidence[is_new]
+        self._tracks = np.concatenate([matched, lost, new], axis=1)
         return ids
 
     def _associate(
-        self,
-        corners: Floats,
-        confidence: NDArray[np.float32],
-        classes: NDArray[np.int64],
-        usable: NDArray[np.bool_],
-        confident: NDArray[np.bool_],
+        self, boxes: Floats, confidence: NDArray[np.float32], classes: NDArray[np.int64]
     ) -> tuple[Indices, Indices]:
         """The tracks that were matched, and the box of each."""
-        track, box, iou = _overlapping_pairs(self._filters.boxes(), corners.T)
-        possible = usable[box] & ((self._classes[track] == classes[box]) | (iou >= _OTHER_CLASS_IOU))
-        confirmed = self._ids[track] >= 0
-        rounds = (
-            (confirmed & confident[box], _CONFIDENT_IOU),
-            (confirmed & ~confident[box] & (self._misses[track] == 0), _DOUBTFUL_IOU),
-            (~confirmed & (confidence[box] > self._threshold), _UNCONFIRMED_IOU),
-        )
-        box_of_track, box_is_free = np.full(len(self._ids), -1), np.ones(len(corners), bool)
-        for eligible, least in rounds:
-            pairs = np.flatnonzero(possible & eligible & (iou > least) & (box_of_track[track] < 0) & box_is_free[box])
-            if len(pairs):
-                gains = (iou[pairs] - least) * confidence[box[pairs]]
-                pairs = pairs[_best_assignment(track[pairs], box[pairs], gains)]
-                box_of_track[track[pairs]], box_is_free[box[pairs]] = box[pairs], False
-        matched = np.flatnonzero(box_of_track >= 0)
-        return matched, box_of_track[matched]
+        track, box, iou = _overlapping_pairs(self._tracks[_BOX], boxes)
+        (ids, track_classes, misses), confidence = self._tracks[_ID:_SUM].take(track, axis=1), confidence[box]
+        stage = np.where(ids < 0, 2, confidence <= max(self._threshold, _CONFIDENT))
+        gains = (iou - _LEAST_IOU[stage]) * _STAGE_WEIGHT[stage] * confidence
+        possible = (gains > 0) & ((track_classes == classes[box]) | (iou >= _OTHER_CLASS_IOU))
+        possible &= (stage != 1) | (misses == 0)  # A doubtful box cannot bring a lost track back.
+        track, box = track[possible], box[possible]
+        taken = _best_assignment(track, box, gains[possible])
+        return track[taken], box[taken]
+
+
+def _predict(tracks: Floats, frames: int) -> None:
+    pp, pv, vv = tracks[_COVARIANCE]
+    step = frames * vv
+    pp += frames * (2 * pv + step + _POSITION_NOISE)
+    pv += step
+    vv += frames * _VELOCITY_NOISE
+    tracks[_BOX] += frames * tracks[_VELOCITY]
+
+
+def _correct(tracks: Floats, measured: Floats) -> None:
+    covariance, error = tracks[_COVARIANCE], measured - tracks[_BOX]
+    position_gain, velocity_gain = covariance[:2] / (covariance[0] + _MEASUREMENT_NOISE)
+    tracks[_BOX] += position_gain * error
+    tracks[_VELOCITY] += velocity_gain * error
+    covariance[2] -= velocity_gain * covariance[1]
+    covariance[:2] *= 1 - position_gain
 
 
 def _overlapping_pairs(a: Floats, b: Floats) -> tuple[Indices, Indices, Floats]:
-    """Each box of `a` and box of `b` that overlap, and their IoU. Both have rows of left, top, right and bottom."""
-    touching = (a[0, :, None] < b[2]) & (b[0] < a[2, :, None]) & (a[1, :, None] < b[3]) & (b[1] < a[3, :, None])
-    i, j = np.divmod(np.flatnonzero(touching), max(1, b.shape[1]))
-    a, b = a[:, i], b[:, j]
-    both = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).prod(axis=0)
-    return i, j, both / ((a[2:] - a[:2]).prod(axis=0) + (b[2:] - b[:2]).prod(axis=0) - both)
+    """Pairs of a box of `a` and a box of `b`, among them all that overlap, and the IoU of each pair."""
+    order = b[0].argsort()
+    lefts, reach = b[0][order], np.fmax.accumulate(b[2][order])
+    first = reach.searchsorted(a[0])  # Every box before this one ends to the left of the box of `a`.
+    counts = np.maximum(lefts.searchsorted(a[2]) - first, 0)
+    i = np.arange(len(counts)).repeat(counts)
+    j = order[np.arange(len(i)) + (first + counts - counts.cumsum())[i]]
+    near = (a[1][i] < b[3][j]) & (b[1][j] < a[3][i])
+    i, j = i[near], j[near]
+    a, b = a.take(i, axis=1), b.take(j, axis=1)
+    shared = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    both, a, b = shared[0] * shared[1], a[2:] - a[:2], b[2:] - b[:2]
+    return i, j, both / (a[0] * a[1] + b[0] * b[1] - both)
 
 
 def _best_assignment(rows: Indices, columns: Indices, gains: Floats) -> NDArray[np.bool_]:
     """Which pairs to take for the largest total gain, with no row or column used twice."""
-    taken = (np.bincount(rows)[rows] == 1) & (np.bincount(columns)[columns] == 1)
-    if not taken.all():  # Most pairs have no rival, and need no solver.
+    taken = np.bincount(rows)[rows] + np.bincount(columns)[columns] == 2
+    (contested,) = (~taken).nonzero()
+    if len(contested):  # Most pairs have no rival, and need no solver.
         import lap  # type: ignore[import-untyped]
 
-        contested = ~taken
-        row, column = (np.unique(each[contested], return_inverse=True)[1] for each in (rows, columns))
-        costs = np.zeros((max(row.max(), column.max()) + 1,) * 2)
+        row, column = _renumbered(rows[contested]), _renumbered(columns[contested])
+        costs = np.zeros((1 + max(row + column),) * 2)
         costs[row, column] = -gains[contested]
-        taken[contested] = lap.lapjv(costs)[1][row] == column
+        taken[contested] = lap.lapjv(costs, return_cost=False)[0][row] == column
     return taken
+
+
+def _renumbered(values: Indices) -> list[int]:
+    """From 0, with no gaps."""
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(value, len(numbers)) for value in values.tolist()]
 
 
 class ObjectCounter:
