@@ -22,7 +22,7 @@ from darkcl.kernels.conv.plain import Plain
 from darkcl.kernels.launch import OUTPUT, Site
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan, Stage
-from darkcl.runtime.tuning import describe
+from darkcl.runtime.tuning import describe, stored_name
 
 log = logging.getLogger("darkcl")
 
@@ -84,7 +84,7 @@ class Search:
         by_kernel: dict[type, list[str]] = defaultdict(list)
         for job, _ in self._engine.offers(site):
             if not (by_kernel and isinstance(job.variant, Plain)):
-                by_kernel[type(job.variant)].append(repr(job.variant))
+                by_kernel[type(job.variant)].append(stored_name(job.variant))
         return [name for names in zip_longest(*by_kernel.values()) for name in names if name]
 
     def _time_round(self, trying: Mapping[str, str]) -> None:
@@ -96,7 +96,7 @@ class Search:
             return
         for stage, seconds in zip(plan.stages[:sound], stage_seconds(self._device, plan.stages), strict=False):
             if work := describe(stage.step.site):
-                self._times[work][repr(stage.choice.job.variant)].append(seconds)
+                self._times[work][stored_name(stage.choice.job.variant)].append(seconds)
 
     def _count_sound_stages(self, plan: Plan) -> int:
         """How many stages give the default plan's values. A wrong one spoils all that follow it."""
@@ -107,7 +107,7 @@ class Search:
             allowed = _TOLERANCE[self._precision.dtype] * np.linalg.norm(expected)
             if not np.linalg.norm(got - expected) <= allowed:
                 log.warning("%s is wrong in %s, and is not chosen", stage.choice.job.variant, stage.step.label)
-                self._times[describe(stage.step.site) or ""][repr(stage.choice.job.variant)].append(np.inf)
+                self._times[describe(stage.step.site) or ""][stored_name(stage.choice.job.variant)].append(np.inf)
                 return index
         return len(plan.stages)
 
