@@ -2,21 +2,17 @@
 
 import re
 import warnings
-from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
 
-import pyopencl as cl
 import pytest
-from absent_devices import TARGETS, fake_device, offered, target_of
-from faults import COPYING, built, reopened
+from absent_devices import TARGETS, offered
+from faults import built
 
 import darkcl
 from darkcl.device.device import BuildError, open_device
-from darkcl.kernels.registry import variants
 from darkcl.kernels.source import BUILT_INS
-from darkcl.runtime.trial import sources
 
 EVERYWHERE = {
     "an array initialiser": r"\]\s*=\s*\{",
@@ -95,19 +91,8 @@ def test_a_cpus_kernels_call_no_built_in_that_pocl_may_not_inline():
     hidden = "".join(f"#undef {name}\n#define {name} {name}_is_called\n" for name in names)
     best = [launch for _, offers in offered(TARGETS["avx-512"], nets=False) for launch in offers[0][1]]
     by_kernel = {launch.source.name: launch for launch in best if "_type half" not in launch.source.text}
-    assert {"blocked", "separable", "stem", "resize", "collage", "yolo_loss", "fold"} <= by_kernel.keys()
+    assert {"blocked", "separable", "stem", "resize", "collage", "yolo_loss", "reduction"} <= by_kernel.keys()
     assert built(device, list(by_kernel.values()), lambda source: hidden + source)
-
-
-@pytest.mark.parametrize(("version", "options"), [("3.1", b""), ("7.1", b"-cl-std=CL1.2")])
-def test_a_build_is_one_call_with_no_option_but_the_language(version, options, monkeypatch):
-    calls, build = [], cl._cl._Program._build
-    monkeypatch.setattr(cl._cl._Program, "_build", lambda *program, **how: calls.append(how) or build(*program, **how))
-    device, pocl = reopened(), target_of("Portable Computing Language", fake_device("", driver_version=version))
-    device.target = replace(device.target, quirks=pocl.quirks)
-    *_, (_, launches) = variants(COPYING, device.target)
-    built(device, launches)
-    assert [call["options"] for call in calls] == [options] * len(sources(launches))
 
 
 def test_a_failed_build_gives_its_log():

@@ -1,4 +1,4 @@
-"""The arrays of one call: checked together, then seen as matrices in buffers."""
+"""Check the arrays of one BLAS call, and describe them as matrices in device buffers."""
 
 import numbers
 import weakref
@@ -39,7 +39,7 @@ class Stored(NamedTuple):
 
 
 def arrays_of(outputs: tuple[str, ...], optional: bool = False, **arrays: Any) -> "Arrays":
-    """`outputs` names those that will be written. If it is `optional`, None stands for one that will be made."""
+    """`outputs` names the arrays that are written. If they are `optional`, None means that one will be created."""
     arrays = {name: array for name, array in arrays.items() if array is not None or not (optional and name in outputs)}
     if all(map(borrowed.is_device_array, arrays.values())):
         return DeviceArrays(arrays, outputs)
@@ -54,7 +54,7 @@ class Arrays(ABC):
 
     def __init__(self, arrays: dict[str, Any], outputs: tuple[str, ...]) -> None:
         self._arrays = arrays
-        self._used: list[Any] = []  # The pyopencl arrays, whose events count.
+        self._used: list[Any] = []  # The pyopencl arrays, whose events the work waits for and then replaces.
         self.dtype = next(iter(arrays.values())).dtype
         if self.dtype not in _TYPES or any(array.dtype != self.dtype for array in arrays.values()):
             types = ", ".join(f"{name} is {array.dtype}" for name, array in arrays.items())
@@ -62,9 +62,9 @@ class Arrays(ABC):
         self._type = _TYPES[self.dtype]
         for name in outputs:
             if name in arrays and arrays[name].size:
-                self._require_apart(name)
+                self._require_no_overlap(name)
 
-    def _require_apart(self, name: str) -> None:
+    def _require_no_overlap(self, name: str) -> None:
         output = self._arrays[name]
         reach = output.dtype.itemsize
         for stride, length in sorted(zip(map(abs, output.strides), output.shape, strict=True)):
@@ -88,7 +88,7 @@ class Arrays(ABC):
         return number
 
     def run(self, op: BlasOp, inputs: tuple[Stored, ...], output: Stored, alpha: object = 1, beta: object = 0) -> None:
-        """The op's slots are `inputs` in turn, and then the output as it was."""
+        """Run `op`. Its slots are `inputs` in order, and then the output's old values."""
         values: dict[int | str, Any] = {"alpha": self.factor("alpha", alpha), "beta": self.factor("beta", beta)}
         for slot, stored in (*enumerate((*inputs, output)), (OUTPUT, output)):
             values[slot], values[f"offset {slot}"] = stored.handle, stored.offset
@@ -114,7 +114,7 @@ class Arrays(ABC):
 
     @abstractmethod
     def remember(self, options: Hashable, left: Any, right: Any, output: Any) -> None:
-        """Let the product that has just run be `repeated`."""
+        """Record the product that has just run, so that `repeated` can run it again without these checks."""
 
     @abstractmethod
     def new(self, shape: tuple[int, ...], dtype: Any = None) -> Any:
@@ -125,11 +125,11 @@ class Arrays(ABC):
 
     @abstractmethod
     def written(self, array: Any, keep: bool) -> Stored:
-        """With `keep`, its values are wanted too."""
+        """Prepare an output. With `keep`, its present values are read too."""
 
     @abstractmethod
     def done(self, result: Any) -> Any:
-        """End the call."""
+        """Copy any outputs back to the host, and give what the routine should return."""
 
 
 class HostArrays(Arrays):
@@ -149,7 +149,7 @@ class HostArrays(Arrays):
         return bool(np.shares_memory(a, b))
 
     def remember(self, options: Hashable, left: Any, right: Any, output: Any) -> None:
-        """Beside the copies, the checks cost nothing."""
+        """Nothing is recorded: the checks take little time compared with copying the arrays."""
 
     def new(self, shape: tuple[int, ...], dtype: Any = None) -> Any:
         return np.empty(shape, dtype or self.dtype)
@@ -182,7 +182,10 @@ def _contiguous(array: Any) -> Any:
 
 
 class DeviceArrays(Arrays):
-    """pyopencl arrays stay where they are. The work follows their events, on the output's queue or else the first's."""
+    """pyopencl arrays, used in place.
+
+    The work waits for their events. It runs on the output's queue, or else that of the first array that has one.
+    """
 
     def __init__(self, arrays: dict[str, Any], outputs: tuple[str, ...]) -> None:
         self._memory = {id(array): borrowed.memory_of(array) for array in arrays.values() if array.size}
@@ -194,7 +197,8 @@ class DeviceArrays(Arrays):
         if any(array.context != first.context for array in self._used):
             raise UsageError(f"{' and '.join(arrays)} must all belong to one OpenCL context")
         self._first, self._queue = first, first.queue
-        # It lives on the caller's queue so that it dies with it, and no kernel outlasts its context.
+        # The dispatcher is stored on the caller's queue so that it is freed with it, and no kernel outlives its
+        # context.
         if not hasattr(self._queue, "_darkcl"):
             self._queue._darkcl = Dispatcher(borrowed.device_on(self._queue), borrowed.second_handle(self._queue))
         self.dispatcher = self._queue._darkcl
@@ -202,7 +206,7 @@ class DeviceArrays(Arrays):
 
     def _overlap(self, a: Any, b: Any) -> bool:
         (home, start), (other_home, other_start) = self._memory[id(a)], self._memory[id(b)]
-        return home == other_home and bool(np.shares_memory(_phantom(a, start), _phantom(b, other_start)))
+        return home == other_home and bool(np.shares_memory(_address_view(a, start), _address_view(b, other_start)))
 
     def remember(self, options: Hashable, left: Any, right: Any, output: Any) -> None:
         op, values = self._last
@@ -227,7 +231,7 @@ class DeviceArrays(Arrays):
 _ORIGIN = np.empty(1, np.uint8)
 
 
-def _phantom(array: Any, start: int) -> Any:
-    """A NumPy array at the same addresses, counted from _ORIGIN. It must never be read."""
+def _address_view(array: Any, start: int) -> Any:
+    """A NumPy array of the same layout, `start` bytes from _ORIGIN, for np.shares_memory. It must never be read."""
     shape, strides = (2, *array.shape, array.dtype.itemsize), (start, *array.strides, 1)
     return np.lib.stride_tricks.as_strided(_ORIGIN, shape, strides, writeable=False)[1]

@@ -22,14 +22,14 @@ class Dispatcher:
         self._plans: dict[BlasOp, tuple[Replay, dict[str, int]]] = {}
         self._scratch: dict[str, Buffer] = {}
         self._placeholder = device.allocate(4)
-        self._scratch_free: list[Event] = []  # What must end before the scratch may be written again.
-        self._surely_before: Event = None  # Waiting for it would only cost time.
+        self._scratch_free: list[Event] = []  # Events to wait for before scratch is written again.
+        self._surely_before: Event = None  # The last event on an in-order queue, which needs no explicit wait.
         self._lock = threading.Lock()
 
     def run(self, op: BlasOp, values: dict[int | str, Any], arrays: Sequence[DeviceArray] = ()) -> None:
         """`values` holds each slot's buffer and offset, alpha and beta, under the names that the launches use.
 
-        The work follows the events of `arrays`, and becomes their event.
+        The work waits for the events of `arrays`, and its own event is then recorded on them.
         """
         with self._lock:
             after = [event for array in arrays for event in array.events if event is not self._surely_before]
@@ -80,4 +80,4 @@ class Dispatcher:
         return self._plans[op]
 
 
-dispatcher_for = cache(Dispatcher)  # For our own devices, which stay open.
+dispatcher_for = cache(Dispatcher)  # Only for devices that darkcl opened, which are never closed.

@@ -1,4 +1,4 @@
-"""A product on the same pyopencl arrays as last time needs none of its checks again. They take longer than a launch."""
+"""Skip the checks when a product is repeated on the same pyopencl arrays. They take longer than its launch."""
 
 import weakref
 from collections.abc import Callable, Hashable
@@ -14,7 +14,7 @@ _PLAIN_NUMBERS = (float, int)
 
 @dataclass(frozen=True)
 class Repeat:
-    """Kept on the product's output, so that it dies with it. It keeps no other array alive."""
+    """A product that has run. It is stored on its output array, and refers to its inputs only weakly."""
 
     options: Hashable
     left: weakref.ref[Any]
@@ -26,7 +26,7 @@ class Repeat:
 
 
 def repeated(options: Hashable, left: Any, right: Any, output: Any, alpha: Any, beta: Any) -> bool:
-    """Run the product that last wrote `output` again, if this is it."""
+    """If this call matches the product that last wrote `output`, run that again and return True."""
     last: Repeat | None = getattr(output, "_darkcl", None)
     if last is None or last.left() is not left or last.right() is not right or left is None or right is None:
         return False

@@ -7,7 +7,7 @@ import numpy as np
 from darkcl.blas.arrays import Arrays, Stored, arrays_of
 from darkcl.blas.repeats import repeated
 from darkcl.errors import UsageError
-from darkcl.kernels.blas.ops import Blend, Fold, Matrix, Product
+from darkcl.kernels.blas.ops import Axpby, Matrix, Product, Reduction
 from darkcl.kernels.launch import OUTPUT
 
 Transpose = bool | Literal["N", "T", "C"]
@@ -78,7 +78,7 @@ def axpy(x: Any, y: Any, alpha: complex = 1.0) -> Any:
     """y += alpha * x, for arrays of one shape with up to three axes. Returns y."""
     arrays = _alike(("y",), x=x, y=y)
     if arrays.factor("alpha", alpha) != 0 and y.size:
-        _blend(arrays, arrays.read(x), arrays.written(y, True), alpha, 1)
+        _axpby(arrays, arrays.read(x), arrays.written(y, True), alpha, 1)
     return arrays.done(y)
 
 
@@ -88,7 +88,7 @@ def scal(x: Any, alpha: complex) -> Any:
     arrays.factor("alpha", alpha)
     if x.size:
         stored = arrays.written(x, True)
-        _blend(arrays, stored, stored, alpha, 0)
+        _axpby(arrays, stored, stored, alpha, 0)
     return arrays.done(x)
 
 
@@ -97,7 +97,7 @@ def copy(x: Any, y: Any = None) -> Any:
     arrays = _alike(("y",), optional=True, x=x, y=y)
     y = arrays.new(x.shape) if y is None else y
     if y.size:
-        _blend(arrays, arrays.read(x), arrays.written(y, False), 1, 0)
+        _axpby(arrays, arrays.read(x), arrays.written(y, False), 1, 0)
     return arrays.done(y)
 
 
@@ -108,7 +108,7 @@ def swap(x: Any, y: Any) -> tuple[Any, Any]:
         first, second = arrays.written(x, True), arrays.written(y, True)
         spare = arrays.written(arrays.new(x.shape), False)
         for source, destination in ((first, spare), (second, first), (spare, second)):
-            _blend(arrays, source, destination, 1, 0)
+            _axpby(arrays, source, destination, 1, 0)
     return arrays.done(x), y
 
 
@@ -129,17 +129,17 @@ def dot(x: Any, y: Any, conjugate: bool = False) -> Any:
 
 def nrm2(x: Any) -> Any:
     """The Euclidean norm. No square overflows or underflows on the way."""
-    return _fold("norm", x)
+    return _reduce("norm", x)
 
 
 def asum(x: Any) -> Any:
     """The sum of |real| + |imaginary|."""
-    return _fold("sum", x)
+    return _reduce("sum", x)
 
 
 def iamax(x: Any) -> Any:
     """The first index, from 0, of the largest |real| + |imaginary|, as an int32. It is 0 for an empty x."""
-    return _fold("largest", x)
+    return _reduce("largest", x)
 
 
 def _gemm(axes: int, a: Any, b: Any, c: Any, alpha: complex, beta: complex, trans_a: object, trans_b: object) -> Any:
@@ -168,7 +168,7 @@ def _gemm(axes: int, a: Any, b: Any, c: Any, alpha: complex, beta: complex, tran
 
 
 def _product(a: Matrix, b: Matrix, c: Matrix) -> Product:
-    """The kernels want c row by row, or else as one column. Transposing everything turns the others into those."""
+    """The kernels need c to be row-major or a single column. Any other c is computed as c.T = b.T @ a.T."""
     batches, m, n = c.shape
     if batches > 1:
         a, b = (side._replace(shape=(batches, *side.shape[1:])) for side in (a, b))
@@ -177,31 +177,31 @@ def _product(a: Matrix, b: Matrix, c: Matrix) -> Product:
     return Product(a, b, c)
 
 
-def _blend(arrays: Arrays, x: Stored, c: Stored, alpha: complex, beta: complex, layers: int = 1) -> None:
+def _axpby(arrays: Arrays, x: Stored, c: Stored, alpha: complex, beta: complex, layers: int = 1) -> None:
     source, destination = x.matrix(0), c.matrix(OUTPUT)
     _, rows, columns = destination.shape
     flips = rows > 1 and (columns == 1 or not destination.by_rows)
-    arrays.run(Blend(_oriented(source, flips), _oriented(destination, flips), layers), (x,), c, alpha, beta)
+    arrays.run(Axpby(_oriented(source, flips), _oriented(destination, flips), layers), (x,), c, alpha, beta)
 
 
 def _scale(arrays: Arrays, array: Any, beta: complex) -> None:
-    """All that is left of a product with no terms."""
+    """array *= beta, which is the whole of a product whose depth or alpha is 0."""
     if array.size:
         stored = arrays.written(array, beta != 0)
-        _blend(arrays, stored, stored, 0, beta, layers=0)
+        _axpby(arrays, stored, stored, 0, beta, layers=0)
 
 
-def _fold(kind: Literal["norm", "sum", "largest"], x: Any) -> Any:
+def _reduce(kind: Literal["norm", "sum", "largest"], x: Any) -> Any:
     arrays = arrays_of((), x=x)
     _require_axes(1, x=x)
-    if not x.size:  # One zero gives the same answer.
+    if not x.size:  # An empty vector gives the same answer as a single zero.
         source = arrays.written(arrays.new((1,)), False)
-        _blend(arrays, source, source, 0, 0, layers=0)
+        _axpby(arrays, source, source, 0, 0, layers=0)
     else:
         source = arrays.read(x)
     answer = arrays.new((), np.int32 if kind == "largest" else np.finfo(x.dtype).dtype)
     out = arrays.written(answer, False)
-    arrays.run(Fold(kind, source.matrix(0), out.matrix(OUTPUT)), (source,), out)
+    arrays.run(Reduction(kind, source.matrix(0), out.matrix(OUTPUT)), (source,), out)
     return arrays.done(answer)
 
 

@@ -1,4 +1,6 @@
-// Each output value comes from the pixel and channel that two tables name. A negative pixel gives zero.
+// Copies each output value from the input pixel and channel that two tables give for it. A negative pixel gives zero.
+//
+// Macros: none of its own.
 
 kernel void gather(READS(x), global const int *restrict from_pixel, global const int *restrict from_channel, WRITES_Y,
                    const int y_picture, const int y_pixel, const int y_channel, const int in_area, const int rows,

@@ -1,4 +1,4 @@
-"""Kernels that move values."""
+"""Kernels that copy values without changing them: upsampling and gathering."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -38,8 +38,8 @@ class AppendCandidates(Variant[Decode]):
         first_box = 0
         for coding, head in zip(site.op.codings, site.inputs[1:], strict=True):
             n, h, w, _ = head.shape
-            share = _CLASSES_PER_ITEM if self.atomic else coding.classes
-            shares = ceil_div(coding.classes, share)
+            classes_per_task = _CLASSES_PER_ITEM if self.atomic else coding.classes
+            tasks_per_box = ceil_div(coding.classes, classes_per_task)
             anchor_bits = Table(tuple(np.array(coding.anchors, np.float32).view(np.int32).ravel().tolist()))
             arguments: dict[str, Argument] = {
                 **{"limit": Pointer(site.inputs[0]), "x": head, "anchor_bits": anchor_bits, "found": found},
@@ -47,15 +47,22 @@ class AppendCandidates(Variant[Decode]):
                 **{"anchors": len(coding.anchors), "classes": coding.classes},
                 **{"raw_centres": coding.raw_centres, "raw_scores": coding.raw_scores},
                 **{"centre_scale": float(coding.centre_scale), "size_power": _SIZE_POWER[coding.sizes]},
-                **{"gate_only": coding.gate_only, "first_box": first_box, "share": share, "shares": shares},
+                **{
+                    "gate_only": coding.gate_only,
+                    "first_box": first_box,
+                    "classes_per_task": classes_per_task,
+                    "tasks_per_box": tasks_per_box,
+                },
             }
-            tasks = n * h * w * len(coding.anchors) * shares
-            step = tasks if self.atomic else max(1, target.loop_turns // (share + 2))
+            tasks = n * h * w * len(coding.anchors) * tasks_per_box
+            step = tasks if self.atomic else max(1, target.loop_turns // (classes_per_task + 2))
             for first in range(0, tasks, step):
                 span = {"first": first, "end": min(first + step, tasks)}
                 items, group = (tasks, 0) if self.atomic else (1, 1)
                 defines = {"ATOMIC": self.atomic}
-                launches.append(launch("decode", target, arguments | span, items, 1, defines, group=group, turns=share))
+                launches.append(
+                    launch("decode", target, arguments | span, items, 1, defines, group=group, turns=classes_per_task)
+                )
             first_box += h * w * len(coding.anchors)
         return launches
 

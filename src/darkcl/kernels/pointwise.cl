@@ -1,4 +1,7 @@
-// y = formula(inputs) at every position.
+// y = formula(inputs) at every position. source.py generates formula() from the op's expression.
+//
+// Macros:
+//   t_shared_by_channels  1 if input t (x0, x1, ...) has one channel, which is broadcast to every lane.
 #include "operands.h"
 
 #define FETCH(i, t)                                                                    \

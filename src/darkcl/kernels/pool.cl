@@ -1,5 +1,9 @@
-// The largest or the mean value under a window. A tap outside the picture reads the nearest pixel and is then ignored.
-// SIZE_Y and SIZE_X are constants for small windows, whose loops then unroll, and the arguments otherwise.
+// Max or average pooling. Taps outside the picture are left out of the result.
+//
+// Macros:
+//   MEAN            1 for the average, 0 for the maximum.
+//   SIZE_Y, SIZE_X  The window's size: constants for small square windows, and otherwise the arguments.
+//   WINDOW_LOOP     UNROLL where they are constants, and otherwise empty.
 
 kernel void pool(READS(x), WRITES_Y, const int in_h, const int in_w, const int channels, const int size_y,
                  const int size_x, const int stride_y, const int stride_x, const int pad_y, const int pad_x,
@@ -17,7 +21,7 @@ kernel void pool(READS(x), WRITES_Y, const int in_h, const int in_w, const int c
 #if MEAN
                 result += in_y == top + ky && in_x == left + kx ? value : nothing;
 #else
-                result = MAX(result, value);  // The nearest pixel is under the window too.
+                result = MAX(result, value);  // A clamped tap reads a pixel that is in the window anyway.
 #endif
             }
         }

@@ -1,5 +1,10 @@
-// Bytes to planar floats in 0..1. The host has worked out, in Darknet's own arithmetic, which two rows and which two
-// columns each output reads and how much of each, so stretching, letterboxing and cropping are all this one kernel.
+// Bilinear resizing, from bytes to planar floats in 0..1. For each output row and column, the host has worked out two
+// source offsets and two weights in Darknet's arithmetic. So one kernel stretches, letterboxes and crops.
+//
+// `taps` holds that table, and then the pictures' bytes. A negative offset gives the letterbox's grey.
+//
+// Macros:
+//   CHANNELS  The pictures' channels.
 
 kernel void resize(global const int *restrict taps, WRITES_Y, const int rows, const int h, const int w) {
     global const uchar *bytes = (global const uchar *)taps;

@@ -1,4 +1,4 @@
-"""Softmax, in two launches: each run's totals, then each value's share."""
+"""Softmax in two launches: the total of each run of channels, then each value divided by its total."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ class TwoPassSoftmax(Variant[Softmax]):
         sizes = {"sharpness": 1 / site.op.temperature, "pixels": pixels, "runs": len(runs)}
         bounds = Table(tuple(number for run in runs for number in run))
         summing: dict[str, Argument] = {"x": x, "bounds": bounds, "totals": totals, **sizes}
-        sharing: dict[str, Argument] = {"x": x, "run_of": Table(tuple(run_of)), "totals": totals, "y": site.output}
+        dividing: dict[str, Argument] = {"x": x, "run_of": Table(tuple(run_of)), "totals": totals, "y": site.output}
         longest = max(length for _, length in runs)
         return [
             launch("softmax_totals", target, summing, grid_items(target, pixels, len(runs), 1), turns=longest),
             launch(
-                "softmax", target, {**sharing, **sizes, "channels": channels}, grid_items(target, pixels, 1, channels)
+                "softmax", target, {**dividing, **sizes, "channels": channels}, grid_items(target, pixels, 1, channels)
             ),
         ]
 

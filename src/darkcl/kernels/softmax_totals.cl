@@ -1,5 +1,7 @@
-// For each pixel and run of channels: the largest value, and the sum of exponentials measured from it.
-// One pass finds both, rescaling the sum whenever the largest value grows.
+// The first pass of softmax: for each pixel and each run of channels, the largest value and the sum of exp((value -
+// largest) * sharpness). One loop finds both, by rescaling the sum whenever the largest value grows.
+//
+// Macros: none of its own.
 
 kernel void softmax_totals(READS(x), global const int *restrict bounds, global float *restrict totals,
                            const float sharpness, const int pixels, const int runs) {

@@ -1,5 +1,8 @@
-// y = formula(inputs), written in Darknet's planar order. Neighbouring work-items take neighbouring pixels, so that
-// the writes are contiguous, and each reads a whole vector of channels.
+// y = formula(inputs), written in planar (NCHW) order. Each work-item reads a whole vector of channels, and
+// neighbouring work-items take neighbouring pixels, so that their writes are contiguous.
+//
+// Macros:
+//   MOVE(n)  Loads, computes and stores the first n lanes.
 #include "operands.h"
 
 #define FETCH(i, t) LOAD_SOME(values[i], t, STRIDED_AT(t, n, 0, pixel, c), count)

@@ -1,5 +1,9 @@
-// Leaves each box the one class that a walk down the tree reaches. `children` has a first child and a count for
-// node -1, whose children are the roots, and then for each class.
+// Chooses each box's class by descending a tree of classes, always to the likeliest child, and zeroes its other
+// classes. See Descend in graph/ops/trees.py.
+//
+// `children` holds pairs of a first child and a count: one for the roots, and then one for each class.
+//
+// Macros: none of its own.
 
 kernel void tree_descend(READS(x), global const int *restrict children, WRITES_Y, const float threshold,
                          const int compound, const int pixels, const int boxes, const int classes) {

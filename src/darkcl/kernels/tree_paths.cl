@@ -1,4 +1,7 @@
-// Each output is the product of the inputs from one node of a tree up to its root. A start of -1 gives zero.
+// Each output is the product of the inputs on the path from one node of a tree up to its root. A start of -1 gives
+// zero.
+//
+// Macros: none of its own.
 
 kernel void tree_paths(READS(x), global const int *restrict starts, global const int *restrict parents, WRITES_Y,
                        const int pixels, const int channels) {

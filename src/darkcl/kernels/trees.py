@@ -1,4 +1,4 @@
-"""Kernels that walk a tree of classes."""
+"""Kernels for a tree of classes, as in YOLO9000."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from darkcl.kernels.launch import Argument, Launch, Site, Table, Variant, grid_i
 
 
 @dataclass(frozen=True)
-class Climb(Variant[PathProducts]):
+class TreePaths(Variant[PathProducts]):
     def launches(self, site: Site[PathProducts], target: Target) -> list[Launch]:
         out, levels = site.output.shape, depth(site.op.parents)
         arguments: dict[str, Argument] = {
@@ -20,7 +20,7 @@ class Climb(Variant[PathProducts]):
 
 
 @dataclass(frozen=True)
-class Descent(Variant[Descend]):
+class TreeDescent(Variant[Descend]):
     def launches(self, site: Site[Descend], target: Target) -> list[Launch]:
         op, out = site.op, site.output.shape
         classes = len(op.parents)
@@ -35,8 +35,8 @@ class Descent(Variant[Descend]):
 
 
 def offer_paths(site: Site[PathProducts], target: Target) -> Iterator[Variant[PathProducts]]:
-    yield Climb()
+    yield TreePaths()
 
 
 def offer_descent(site: Site[Descend], target: Target) -> Iterator[Variant[Descend]]:
-    yield Descent()
+    yield TreeDescent()

@@ -1,4 +1,4 @@
-"""Gather runs of small steps into chains. On a fast GPU, launching such a step takes longer than running it."""
+"""Merge consecutive small steps into chains. On a fast GPU, launching such a step takes longer than running it."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -9,15 +9,15 @@ import numpy as np
 
 from darkcl.device.target import Target
 from darkcl.graph.core import Array, Shape, Tensor, deferred
-from darkcl.kernels.chain.kernel import MOST_INPUTS, can_link, chained_for
+from darkcl.kernels.chain.kernel import MOST_INPUTS, can_chain, chained_for
 from darkcl.kernels.chain.op import ARENA, PARAMETERS, Chain
 from darkcl.kernels.conv.costs import LAUNCH_CYCLES
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense, round_up
 from darkcl.runtime.placement import Step, count_uses
 
 _SHORTEST = 3
-_MOST_CYCLES = LAUNCH_CYCLES  # A longer step is faster by itself, with tiles that suit it.
-_MOST_BYTES = 1 << 29  # Of a chain's tensors and weights, since its kernel counts bytes in ints.
+_MOST_CYCLES = LAUNCH_CYCLES  # A longer step is faster in its own launch, with tiles that suit it.
+_MOST_BYTES = 1 << 29  # For a chain's tensors, and for its weights. Its kernel's byte offsets are ints.
 
 
 def chain_small_steps(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -> Iterator[Step]:
@@ -25,7 +25,7 @@ def chain_small_steps(steps: Sequence[Step], outputs: Collection[Tensor], target
     uses = count_uses(steps, outputs)
 
     def is_small(step: Step) -> bool:
-        return chained is not None and can_link(step.site) and chained.cycles(step.site, target) <= _MOST_CYCLES
+        return chained is not None and can_chain(step.site) and chained.cycles(step.site, target) <= _MOST_CYCLES
 
     for small, group in groupby(steps, is_small):
         run = list(group)
@@ -33,7 +33,7 @@ def chain_small_steps(steps: Sequence[Step], outputs: Collection[Tensor], target
 
 
 def _chains(run: list[Step], uses: Counter[Tensor]) -> Iterator[Step]:
-    """One chain, or more if it would need more buffers or bytes than the kernel takes."""
+    """One chain, or several if one would need more buffers or bytes than the kernel allows."""
     if len(run) < _SHORTEST:
         yield from run
     elif chain := _chain(run, uses):
@@ -44,7 +44,7 @@ def _chains(run: list[Step], uses: Counter[Tensor]) -> Iterator[Step]:
 
 
 def _chain(run: list[Step], uses: Counter[Tensor]) -> Step | None:
-    # Of each buffer's operands, the one that reaches furthest.
+    # For each buffer, the operand that spans the most bytes of it.
     widest: dict[Tensor, Operand] = {}
     for step in run:
         for each in (*step.site.inputs, step.site.output):
@@ -53,7 +53,8 @@ def _chain(run: list[Step], uses: Counter[Tensor]) -> Step | None:
     own_uses, written = count_uses(run), {s.homes[OUTPUT] for s in run}
 
     homes: dict[int | str, Tensor] = {OUTPUT: run[-1].homes[OUTPUT]}
-    places: dict[Tensor, tuple[int | str, int]] = {homes[OUTPUT]: (OUTPUT, 0)}  # A slot, and a first element there.
+    # Each tensor's slot in the chain, and its offset there in elements.
+    places: dict[Tensor, tuple[int | str, int]] = {homes[OUTPUT]: (OUTPUT, 0)}
     constants: list[Tensor] = []
     parameters = arena_bytes = 0
     for home, each in widest.items():
@@ -74,17 +75,17 @@ def _chain(run: list[Step], uses: Counter[Tensor]) -> Step | None:
         slot, start = places[step.homes[each.slot]]
         return replace(each, slot=slot, offset=start + each.offset)
 
-    links = [
+    layers = [
         Site(step.site.op, tuple(moved(step, each) for each in step.site.inputs), moved(step, step.site.output))
         for step in run
     ]
     output, *buffers = (replace(widest[home], slot=slot) for slot, home in homes.items())
-    homes[PARAMETERS] = _end_to_end(constants)
-    site = Site(Chain(tuple(links)), (dense(PARAMETERS, homes[PARAMETERS].shape), *buffers), output)
+    homes[PARAMETERS] = _concatenated(constants)
+    site = Site(Chain(tuple(layers)), (dense(PARAMETERS, homes[PARAMETERS].shape), *buffers), output)
     return Step(site, homes, f"{run[0].label} to {run[-1].label}", tuple(run))
 
 
-def _end_to_end(tensors: Sequence[Tensor]) -> Tensor:
+def _concatenated(tensors: Sequence[Tensor]) -> Tensor:
     constants = [tensor.constant for tensor in tensors if tensor.constant]
 
     def load() -> Array:

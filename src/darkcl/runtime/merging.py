@@ -1,6 +1,7 @@
-"""Merge neighbouring steps into one launch, where the device has a kernel that gains by it.
+"""Merge neighbouring steps into one launch, where the device has a faster kernel for both together.
 
-Unlike fusion in the graph, this depends on the device. A merged step has no baseline: its parts stand in for it.
+Unlike fusion in the graph, this depends on the device. A merged step has no baseline kernel: if none of its variants
+works, its parts run one by one.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -52,7 +53,7 @@ def _pooled(first: Step, second: Step, target: Target) -> Step | None:
     if pool.window.lead != (0, 0) or second.site.output.shape[1:3] != (between.h // 2, between.w // 2):
         return None
     site = Site(PooledConv(conv.window, conv.groups, conv.activation), first.site.inputs, second.site.output)
-    # Pooling on the way out is not worth a slower convolution.
+    # Merge only if the convolution keeps its best kernel. Saving the pool's launch is not worth a slower one.
     kind = _best_kind(site, target)
     if kind is None or kind is not _best_kind(first.site, target):
         return None
@@ -60,13 +61,13 @@ def _pooled(first: Step, second: Step, target: Target) -> Step | None:
 
 
 def _separable(first: Step, second: Step, target: Target) -> Step | None:
-    deep, point, (_, *rest) = first.site.op, second.site.op, second.site.inputs
-    if not deep.groups == first.site.inputs[0].shape.c == first.site.output.shape.c:
+    depthwise, pointwise, (_, *rest) = first.site.op, second.site.op, second.site.inputs
+    if not depthwise.groups == first.site.inputs[0].shape.c == first.site.output.shape.c:
         return None
-    if type(point) is not Conv or point.window != POINTWISE or point.groups > 1 or len(rest) < 2:
+    if type(pointwise) is not Conv or pointwise.window != POINTWISE or pointwise.groups > 1 or len(rest) < 2:
         return None
     moved = [replace(each, slot=slot) for slot, each in enumerate(rest, 3)]
-    site = Site(SeparableConv(deep, point), (*first.site.inputs, *moved), second.site.output)
+    site = Site(SeparableConv(depthwise, pointwise), (*first.site.inputs, *moved), second.site.output)
     homes = first.homes | {new.slot: second.homes[old.slot] for new, old in zip(moved, rest, strict=True)}
     step = Step(site, homes | {OUTPUT: second.homes[OUTPUT]}, f"{first.label} and {second.label}", (first, second))
     return step if _best_kind(site, target) else None

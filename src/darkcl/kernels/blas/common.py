@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from darkcl.device.target import Family, Target
-from darkcl.kernels.blas.ops import ALPHA, BETA, Blend, Matrix, Product
+from darkcl.kernels.blas.ops import ALPHA, BETA, Axpby, Matrix, Product
 from darkcl.kernels.launch import OUTPUT, Argument, Launch, Pointer, Scalar
 from darkcl.kernels.source import make_source
 
@@ -26,21 +26,21 @@ def vector_width(matrix: Matrix, target: Target) -> int:
     return 16 // np.dtype(matrix.dtype).itemsize
 
 
-def placed(matrix: Matrix) -> list[Argument]:
+def layout_arguments(matrix: Matrix) -> list[Argument]:
     return [Scalar(f"offset {matrix.slot}", np.int32(matrix.offset)), *matrix.strides]
 
 
-def given(matrix: Matrix) -> list[Argument]:
+def matrix_arguments(matrix: Matrix) -> list[Argument]:
     """The arguments of MATRIX."""
-    return [Pointer(matrix.storage), *placed(matrix)]
+    return [Pointer(matrix.storage), *layout_arguments(matrix)]
 
 
-def result(op: Product | Blend, factor: complex = 1) -> list[Argument]:
-    """The arguments of RESULT. Only the caller's own output takes its alpha and beta; scratch gets `factor` and 0."""
+def result_arguments(op: Product | Axpby, factor: complex = 1) -> list[Argument]:
+    """The arguments of RESULT. The user's alpha and beta apply only to OUTPUT; scratch gets `factor` and 0."""
     number = np.dtype(sum_type(op.c.dtype)).type
     named = {"alpha": ALPHA, "beta": BETA} if op.c.slot == OUTPUT else {"factor": complex(factor), "zero": 0j}
     factors = [Scalar(name, number(value if op.c.complex else value.real)) for name, value in named.items()]
-    return [Pointer(op.c.storage), Pointer(op.old.storage), *placed(op.c), *factors]
+    return [Pointer(op.c.storage), Pointer(op.old.storage), *layout_arguments(op.c), *factors]
 
 
 def blas_launch(

@@ -1,4 +1,4 @@
-"""Products of two matrices. Their tilings, and the models that rank them, are the convolutions'."""
+"""Products of two matrices. They use the convolutions' tilings and cost models."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,9 +9,9 @@ from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
 from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.blas.common import vector_width
-from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Blend, Matrix, Product
-from darkcl.kernels.blas.products import ProductVariant, product_launches, share_of
-from darkcl.kernels.blas.vectors import Blending
+from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Axpby, Matrix, Product
+from darkcl.kernels.blas.products import ProductVariant, depth_per_split, product_launches
+from darkcl.kernels.blas.vectors import AxpbyKernel
 from darkcl.kernels.conv.blocked import Blocked, blockings
 from darkcl.kernels.conv.common import POINTWISE
 from darkcl.kernels.conv.costs import with_launches
@@ -25,7 +25,7 @@ _MOST_ROW_BYTES = 1536
 _BLOCK_DEPTH = 128
 _TILES_PER_CORE = 3
 
-_LEAST_OUTPUTS = 16  # Fewer would leave a tile nearly empty, and the baseline can split their depth further.
+_LEAST_OUTPUTS = 16  # With fewer, a tile is nearly empty, and the baseline is faster since it splits the depth further.
 
 
 def _as_convolution(op: Product, splits: int = 1) -> Site[Conv]:
@@ -40,7 +40,7 @@ def _tile_count(op: Product, tile_m: int, tile_n: int) -> int:
 
 
 def _whole(matrix: Matrix, width: int) -> bool:
-    """Whether its rows, or else its columns, are nothing but aligned vectors."""
+    """Whether its contiguous axis divides exactly into aligned vectors."""
     return matrix.aligned(width) and matrix.shape[2 if matrix.by_rows else 1] % width == 0
 
 
@@ -52,7 +52,7 @@ class BlockedProduct(ProductVariant):
         (_, m, n, depth), block, itemsize = op.sizes, self.block, np.dtype(op.a.dtype).itemsize
         most_columns = _MOST_ROW_BYTES // max(4, itemsize) // block.tile_n * block.tile_n
         down, across = ceil_div(m, _MOST_ROWS), ceil_div(n, most_columns)
-        # Smaller tiles copy more, so cut further only until the cores have equal shares.
+        # Smaller tiles copy more, so cut further only until the tiles divide evenly among the cores.
         while (
             tiles := op.sizes[0] * down * across
         ) % target.compute_units and tiles < _TILES_PER_CORE * target.compute_units:
@@ -71,13 +71,13 @@ class TiledProduct(ProductVariant):
     b_whole: bool
 
     def multiply(self, op: Product, target: Target) -> list[Launch]:
-        tiles, share = self.tiles, share_of(op, self.tiles.splits, self.tiles.tile_k)
-        defines = tiles.defines() | {"A_DEEP": op.a.by_rows, "B_DEEP": not op.b.by_rows}
+        tiles, per_split = self.tiles, depth_per_split(op, self.tiles.splits, self.tiles.tile_k)
+        defines = tiles.defines() | {"A_K_MAJOR": op.a.by_rows, "B_K_MAJOR": not op.b.by_rows}
         defines |= {"A_WHOLE": self.a_whole, "B_WHOLE": self.b_whole}
         local_bytes = 2 * max(4, np.dtype(op.a.dtype).itemsize) * tiles.tile_k * (tiles.tile_m + tiles.tile_n + 8)
-        needs = {"group": tiles.threads, "local_bytes": local_bytes, "turns": share // tiles.tile_k}
+        needs = {"group": tiles.threads, "local_bytes": local_bytes, "turns": per_split // tiles.tile_k}
         items, c_whole = _tile_count(op, tiles.tile_m, tiles.tile_n) * tiles.threads, op.c.by_rows and op.c.aligned(4)
-        return product_launches("product_tiled", op, target, share, items, 4, defines, (c_whole,), **needs)
+        return product_launches("product_tiled", op, target, per_split, items, 4, defines, (c_whole,), **needs)
 
 
 @dataclass(frozen=True)
@@ -86,42 +86,47 @@ class TensorProduct(ProductVariant):
 
     tiles: Mma
     splits: int
-    repacked: tuple[bool, bool]  # The sides whose lines do not start on 16 bytes, and are first copied so that they do.
+    # Whether a and b must first be copied, so that each row or column starts on a multiple of 16 bytes.
+    repacked: tuple[bool, bool]
 
     def multiply(self, op: Product, target: Target) -> list[Launch]:
         tiles, sides, packing = self.tiles, [op.a, op.b], []
         for index, side in enumerate(sides):
             if self.repacked[index]:
                 sides[index] = copy = Matrix.packed(f"side {index}", side.dtype, side.shape, side.by_rows, 8)
-                blend = Blend(side, copy) if side.by_rows else Blend(side.transposed, copy.transposed)
-                packing.append(Blending().launch(blend, target))
-        op, share = Product(sides[0], sides[1], op.c), share_of(op, self.splits, tiles.tile_k)
-        defines = tiles.defines() | {"TEAMS": 1, "SHARED_BYTES": tiles.ring_bytes}
-        defines |= {"LEFT_ACROSS": not op.a.by_rows, "RIGHT_ACROSS": op.b.by_rows}
+                axpby = Axpby(side, copy) if side.by_rows else Axpby(side.transposed, copy.transposed)
+                packing.append(AxpbyKernel().launch(axpby, target))
+        op, per_split = Product(sides[0], sides[1], op.c), depth_per_split(op, self.splits, tiles.tile_k)
+        defines = tiles.defines() | {"TILES_PER_GROUP": 1, "SHARED_BYTES": tiles.ring_bytes}
+        defines |= {"LEFT_TRANSPOSED": not op.a.by_rows, "RIGHT_TRANSPOSED": op.b.by_rows}
         items, c_whole = _tile_count(op, tiles.tile_m, tiles.tile_n) * tiles.threads, op.c.by_rows and _whole(op.c, 8)
         return packing + product_launches(
-            "product_tensor", op, target, share, items, 1, defines, (c_whole,), group=tiles.threads
+            "product_tensor", op, target, per_split, items, 1, defines, (c_whole,), group=tiles.threads
         )
 
 
 @dataclass(frozen=True)
 class ComplexAsReal(ProductVariant):
-    """A row of pairs (x, y) times the rows b and i * b gives the pairs of the complex product."""
+    """A complex product as a real one, by (x + iy) * b = x * b + y * (i * b).
+
+    So a is read as real pairs (x, y), and each row of b becomes the two rows b and i * b.
+    """
 
     real: ProductVariant
 
     def multiply(self, op: Product, target: Target) -> list[Launch]:
         a, doubled, sums = _complex_scratch(op)
         _, depth, n = op.b.shape
-        packing = [Blending().launch(Blend(op.a, a), target)]
+        packing = [AxpbyKernel().launch(Axpby(op.a, a), target)]
         for line, factor in enumerate((1, 1j)):
             lines = doubled._replace(shape=op.b.shape, strides=(2 * depth * n, 2 * n, 1), offset=line * n)
-            # The second line reaches further, and goes first so that the scratch is made large enough.
-            packing.insert(0, Blending().launch(Blend(op.b, lines), target, factor))
+            # The rows of i * b end later in the scratch buffer. Their launch goes first, since the first use sets its
+            # size.
+            packing.insert(0, AxpbyKernel().launch(Axpby(op.b, lines), target, factor))
         return [
             *packing,
             *self.real.multiply(_real_product(op), target),
-            Blending().launch(Blend(sums, op.c, 1, OLD_OF_PRODUCT), target),
+            AxpbyKernel().launch(Axpby(sums, op.c, 1, OLD_OF_PRODUCT), target),
         ]
 
 

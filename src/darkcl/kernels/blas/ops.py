@@ -1,4 +1,4 @@
-"""What the BLAS kernels compute, on stacks of matrices that lie at any strides in flat buffers."""
+"""The BLAS ops and their NumPy definitions. They work on batches of matrices at any strides in flat buffers."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from darkcl.kernels.launch import OUTPUT, Operand, Site, dense, round_up
 
 Triple = tuple[int, int, int]  # Batches, rows, columns.
 
-# What an op is checked with. A caller's own values take their place when it runs.
+# The factors that kernels are checked with. The caller's own replace them at run time.
 ALPHA, BETA = 1.25 + 0.5j, -0.75 + 0.25j
 
-OLD_OF_PRODUCT = 2  # The slot.
+OLD_OF_PRODUCT = 2  # The slot from which a product reads c as it was.
 
 _PARTS: dict[str, DType] = {"complex64": "float32", "complex128": "float64"}
 
@@ -152,13 +152,13 @@ class Product(BlasOp):
 
 
 @dataclass(frozen=True)
-class Blend(BlasOp):
-    """c = alpha * x + beta * c, where x is added up over `layers` stacks that lie end to end."""
+class Axpby(BlasOp):
+    """c = alpha * x + beta * c, where x is the sum of `layers` batches that lie end to end."""
 
     x: Matrix
     c: Matrix
     layers: int = 1
-    old_slot: int = 1  # As a step of a product, it has the product's.
+    old_slot: int = 1  # The slot of c as it was. When this finishes a product, it is OLD_OF_PRODUCT.
 
     @property
     def old(self) -> Matrix:
@@ -171,15 +171,15 @@ class Blend(BlasOp):
     def evaluate(self, *inputs: Array) -> Array:
         return self._stored(self.x.within(inputs[0]) * self.layers, inputs[1])
 
-    def shrunk(self) -> "Blend":
+    def shrunk(self) -> "Axpby":
         batches, rows, columns = self.c.shape
         shape = min(batches, 2), min(rows, 3), _small(columns, 64)
-        return Blend(self.x.resized(shape, 16), self.c.resized(shape, 1), min(self.layers, 1))
+        return Axpby(self.x.resized(shape, 16), self.c.resized(shape, 1), min(self.layers, 1))
 
 
 @dataclass(frozen=True)
-class Fold(BlasOp):
-    """One number from the row `x`. A complex number's size is |real| + |imaginary|, as in BLAS."""
+class Reduction(BlasOp):
+    """nrm2, asum or iamax of the row `x`. The last two measure a complex number as |real| + |imaginary|."""
 
     kind: Literal["norm", "sum", "largest"]
     x: Matrix
@@ -196,5 +196,8 @@ class Fold(BlasOp):
             {"norm": np.linalg.norm(values), "sum": sizes.sum(), "largest": sizes.argmax()}[self.kind], ndmin=4
         )
 
-    def shrunk(self) -> "Fold":
-        return Fold(self.kind, self.x.resized((1, 1, 3001), 1), self.c.resized((1, 1, 1), 1))
+    def shrunk(self) -> "Reduction":
+        return Reduction(self.kind, self.x.resized((1, 1, 3001), 1), self.c.resized((1, 1, 1), 1))
+
+
+Blend, Fold = Axpby, Reduction  # As diagnosis/cases.py imports them.

@@ -1,12 +1,15 @@
-// A matrix times a vector, where the matrix's columns are contiguous. A work-item adds up one share of the columns
-// over RUN vectors of rows. Rows past the last whole vector are added up one by one.
+// A matrix times a vector, where the matrix's columns are contiguous. A work-item adds up one split of the columns for
+// a range of rows. Rows past the last whole vector are done one by one.
+//
+// Macros:
+//   RUN  The vectors of rows that a work-item takes.
 #include "product.h"
 
 kernel void product_columns(PRODUCT) {
     const int runs = (m - 1) / (RUN * WIDTH) + 1, first_row = ITEM % runs * (RUN * WIDTH);
     const int batch = ITEM / runs % batches, split = ITEM / runs / batches;
     if (split >= splits) return;
-    const int first = split * share, end = first + MIN(share, depth - first);
+    const int first = split * per_split, end = first + MIN(per_split, depth - first);
     const int rows = MIN(RUN * WIDTH, m - first_row), vectors = rows / WIDTH;
 
     termv sums[RUN];
@@ -24,11 +27,12 @@ kernel void product_columns(PRODUCT) {
     for (int i = 0; i < (RUN == 1 ? MIN(1, vectors) : vectors); i++) {
         TERM lanes[WIDTH];
         store_float(sums[RUN == 1 ? 0 : i], lanes);
-        UNROLL for (int lane = 0; lane < WIDTH; lane++) DELIVER(lanes[lane], split, batch, first_row + i * WIDTH + lane, 0)
+        UNROLL for (int lane = 0; lane < WIDTH; lane++)
+            STORE_SUM(lanes[lane], split, batch, first_row + i * WIDTH + lane, 0)
     }
     for (int row = first_row + vectors * WIDTH; row < first_row + rows; row++) {
         TERM sum = ZERO;
         for (int k = first; k < end; k++) sum += GET(a, INDEX(a, batch, row, k)) * GET(b, INDEX(b, batch, k, 0));
-        DELIVER(sum, split, batch, row, 0)
+        STORE_SUM(sum, split, batch, row, 0)
     }
 }

@@ -1,5 +1,8 @@
-// A matrix times a vector, where the matrix's rows and the vector are contiguous. With one row it is a dot product.
-// A work-group of THREADS takes one share of one row, with four sums each so that four loads are under way.
+// A matrix times a vector, where the matrix's rows and the vector are contiguous. With one row it is a dot product. A
+// work-group takes one split of one row, and each work-item keeps four sums so that four loads overlap.
+//
+// Macros:
+//   THREADS  The work-group's size, a power of two.
 #include "product.h"
 
 #define STEP (THREADS * WIDTH)
@@ -8,9 +11,9 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void product_rows(PRODUCT) {
     const int thread = (int)get_local_id(0), task = ITEM / THREADS;
     const int split = task % splits, row = task / splits % m, batch = task / splits / m;
-    const int count = MIN(share, depth - split * share);
-    a += INDEX(a, batch, row, 0) + split * share;
-    b += INDEX(b, batch, 0, 0) + split * share;
+    const int count = MIN(per_split, depth - split * per_split);
+    a += INDEX(a, batch, row, 0) + split * per_split;
+    b += INDEX(b, batch, 0, 0) + split * per_split;
 
     termv sums[4];
     UNROLL for (int i = 0; i < 4; i++) sums[i] = (termv)(ZERO);
@@ -31,5 +34,5 @@ void product_rows(PRODUCT) {
         if (thread < apart) sum += shared[thread + apart];
     }
 #endif
-    if (thread == 0) DELIVER(sum, split, batch, row, 0)
+    if (thread == 0) STORE_SUM(sum, split, batch, row, 0)
 }

@@ -1,29 +1,33 @@
-// A half-precision matrix product on NVIDIA's tensor cores. Each side is copied as it lies, along the depth or ACROSS
-// it, in chunks of 16 bytes; the tensor cores read either layout.
+// An FP16 matrix product on NVIDIA's tensor cores. Each operand is copied to shared memory in the layout that it has,
+// in chunks of 16 bytes, since the tensor cores can read it transposed or not.
+//
+// Macros:
+//   PLACE_OF(row)  The byte offset in a stage of this work-item's chunk of that row.
 #include "product.h"
 #include "tensor_tiles.h"
 
 typedef struct {
     global const half *corner;
-    int lines, step;  // The lines that remain from the corner on, and the stride that is not 1.
+    int lines, step;  // The rows of a or columns of b from the corner on, and the stride that is not 1.
 } Side;
 
-#define FEED const Side left, const Side right, const int count
-#define FEED_ARGUMENTS left, right, count
+#define STAGE_SOURCE const Side left, const Side right, const int count
+#define STAGE_SOURCE_ARGUMENTS left, right, count
 
-#define PLACE_OF(row) (across ? SWIZZLED_ACROSS((uint)(row), along) : SWIZZLED((uint)(row), along / CHUNK))
+#define PLACE_OF(row) (transposed ? SWIZZLED_TRANSPOSED((uint)(row), along) : SWIZZLED((uint)(row), along / CHUNK))
 
 // What lies past the last line or depth becomes zero.
-HELPER void copy_side(const uint to, const Side side, const int tile_lines, const bool across, const int first_k,
+HELPER void copy_side(const uint to, const Side side, const int tile_lines, const bool transposed, const int first_k,
                       const int count) {
-    const int row_chunks = across ? tile_lines / CHUNK : ROW_CHUNKS, rows_at_once = THREADS / row_chunks;
-    const int row = MEMBER / row_chunks, along = MEMBER % row_chunks * CHUNK;
-    const int rows_left = across ? count - first_k : side.lines, length_left = across ? side.lines : count - first_k;
+    const int row_chunks = transposed ? tile_lines / CHUNK : ROW_CHUNKS, rows_at_once = THREADS / row_chunks;
+    const int row = THREAD / row_chunks, along = THREAD % row_chunks * CHUNK;
+    const int rows_left = transposed ? count - first_k : side.lines;
+    const int length_left = transposed ? side.lines : count - first_k;
     const int bytes = 2 * CLAMP(length_left - along, 0, CHUNK);
-    const int at = (row + (across ? first_k : 0)) * side.step + along + (across ? 0 : first_k);
+    const int at = (row + (transposed ? first_k : 0)) * side.step + along + (transposed ? 0 : first_k);
     const int copies = tile_lines * TILE_K / CHUNK / THREADS;
     if (side.lines >= tile_lines && count - first_k >= TILE_K) {
-        // The tensor cores would otherwise wait for the tests below.
+        // A whole tile skips the bounds tests below, which would keep the tensor cores waiting.
         global const half *from = side.corner + at;
         UNROLL for (int i = 0; i < copies; i++, from += rows_at_once * side.step)
             COPY_ASYNC(to + PLACE_OF(row + i * rows_at_once), from, 16);
@@ -32,23 +36,24 @@ HELPER void copy_side(const uint to, const Side side, const int tile_lines, cons
     UNROLL for (int i = 0; i < copies; i++) {
         const int own = row + i * rows_at_once;
         const bool exists = own < rows_left && bytes > 0;
-        COPY_ASYNC(to + PLACE_OF(own), side.corner + (exists ? at + i * rows_at_once * side.step : 0), exists ? bytes : 0);
+        COPY_ASYNC(to + PLACE_OF(own), side.corner + (exists ? at + i * rows_at_once * side.step : 0),
+                   exists ? bytes : 0);
     }
 }
 
-HELPER void copy_stage(const uint stage, const int step, FEED) {
-    copy_side(stage, left, TILE_M, LEFT_ACROSS, step * TILE_K, count);
-    copy_side(stage + LEFT_BYTES, right, TILE_N, RIGHT_ACROSS, step * TILE_K, count);
+HELPER void copy_stage(const uint stage, const int step, STAGE_SOURCE) {
+    copy_side(stage, left, TILE_M, LEFT_TRANSPOSED, step * TILE_K, count);
+    copy_side(stage + LEFT_BYTES, right, TILE_N, RIGHT_TRANSPOSED, step * TILE_K, count);
 }
 
 #include "tensor_loop.h"
 
-// Of each 8 columns a lane holds two. Four lanes trade pairs until each holds the 8 that it stores at once.
-HELPER uint4 traded(uint4 pairs) {
+// A lane holds two of each 8 columns. Four lanes swap their pairs, so that each can store 8 neighbours at once.
+HELPER uint4 transpose_pairs(uint4 pairs) {
     const bool odd = LANE & 1, upper = LANE & 2;
-    const uint first = exchange(odd ? pairs.x : pairs.y, 1), second = exchange(odd ? pairs.z : pairs.w, 1);
+    const uint first = shuffle_xor(odd ? pairs.x : pairs.y, 1), second = shuffle_xor(odd ? pairs.z : pairs.w, 1);
     pairs = odd ? (uint4)(first, pairs.y, second, pairs.w) : (uint4)(pairs.x, first, pairs.z, second);
-    const uint third = exchange(upper ? pairs.x : pairs.z, 2), fourth = exchange(upper ? pairs.y : pairs.w, 2);
+    const uint third = shuffle_xor(upper ? pairs.x : pairs.z, 2), fourth = shuffle_xor(upper ? pairs.y : pairs.w, 2);
     return upper ? (uint4)(third, fourth, pairs.z, pairs.w) : (uint4)(pairs.x, pairs.y, third, fourth);
 }
 
@@ -59,15 +64,15 @@ void product_tensor(const int c_whole, PRODUCT) {
     const uint across = (n - 1) / TILE_N + 1, down = (m - 1) / TILE_M + 1, tile = (uint)ITEM / THREADS;
     const int first_column = tile % across * TILE_N, first_row = tile / across % down * TILE_M;
     const int batch = tile / across / down % batches, split = tile / across / down / batches;
-    const int count = MIN(share, depth - split * share);
+    const int count = MIN(per_split, depth - split * per_split);
     Side left, right;
-    left.corner = a + INDEX(a, batch, first_row, split * share), left.lines = m - first_row;
-    right.corner = b + INDEX(b, batch, split * share, first_column), right.lines = n - first_column;
-    left.step = LEFT_ACROSS ? a_column : a_row, right.step = RIGHT_ACROSS ? b_row : b_column;
+    left.corner = a + INDEX(a, batch, first_row, split * per_split), left.lines = m - first_row;
+    right.corner = b + INDEX(b, batch, split * per_split, first_column), right.lines = n - first_column;
+    left.step = LEFT_TRANSPOSED ? a_column : a_row, right.step = RIGHT_TRANSPOSED ? b_row : b_column;
 
     float sum[BANDS][WARP_N / 2];
     UNROLL for (int i = 0; i < BANDS; i++) UNROLL for (int j = 0; j < WARP_N / 2; j++) sum[i][j] = 0.0f;
-    multiply_tile(sum, ring, (count - 1) / TILE_K + 1, FEED_ARGUMENTS);
+    multiply_tile(sum, ring, (count - 1) / TILE_K + 1, STAGE_SOURCE_ARGUMENTS);
 
     const int top = first_row + WARP_ROW + LANE / 4, start = first_column + WARP_COLUMN;
     if (c_whole && splits == 1 && beta == 0.0f) {
@@ -76,7 +81,7 @@ void product_tensor(const int c_whole, PRODUCT) {
                 const float *s = sum[line / 2] + block * 16 + line % 2 * 2;
                 uint pairs[4];
                 UNROLL for (int j = 0; j < 4; j++) pairs[j] = pack_halves((float2)(s[4 * j], s[4 * j + 1]) * alpha);
-                const uint4 eight = traded(vload4(0, pairs));
+                const uint4 eight = transpose_pairs(vload4(0, pairs));
                 const int row = top + 8 * line, column = start + block * 32 + LANE % 4 * 8;
                 if (row < m && column < n) *(global uint4 *)(c + INDEX(c, batch, row, 0) + column) = eight;
             }
@@ -85,7 +90,7 @@ void product_tensor(const int c_whole, PRODUCT) {
         UNROLL for (int i = 0; i < BANDS; i++) {
             UNROLL for (int j = 0; j < WARP_N / 2; j++) {
                 const int row = top + 16 * i + j % 4 / 2 * 8, column = start + j / 4 * 8 + LANE % 4 * 2 + j % 2;
-                if (row < m && column < n) DELIVER(sum[i][j], split, batch, row, column)
+                if (row < m && column < n) STORE_SUM(sum[i][j], split, batch, row, column)
             }
         }
     }

@@ -1,13 +1,13 @@
-"""What the matrix products share, their baseline, and those of a matrix with a vector."""
+"""What all matrix products share, the baseline product, and matrix-vector products."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
-from darkcl.kernels.blas.common import blas_launch, given, result, sum_type, vector_width
-from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Blend, Matrix, Product
-from darkcl.kernels.blas.vectors import Blending
+from darkcl.kernels.blas.common import blas_launch, matrix_arguments, result_arguments, sum_type, vector_width
+from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Axpby, Matrix, Product
+from darkcl.kernels.blas.vectors import AxpbyKernel
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
 _ITEMS_PER_UNIT = {Family.CPU: 4, Family.GPU: 2048}
@@ -23,7 +23,7 @@ class ProductVariant(Variant[Product]):
         """Like `launches`, but the matrices may be scratch."""
 
 
-def share_of(op: Product, splits: int, multiple: int = 1) -> int:
+def depth_per_split(op: Product, splits: int, multiple: int = 1) -> int:
     return round_up(ceil_div(op.sizes[3], splits), multiple)
 
 
@@ -31,24 +31,37 @@ def product_launches(
     file: str,
     op: Product,
     target: Target,
-    share: int,
+    per_split: int,
     items: int,
     width: int,
     defines: Mapping[str, int | str],
     first: tuple[int, ...] = (),
     **needs: int,
 ) -> list[Launch]:
-    """A kernel whose parameters end in PRODUCT, with `items` for each `share` of the depth, and then their sum."""
+    """A kernel whose parameters end in PRODUCT, with `items` work-items for each split of the depth.
+
+    If there are several splits, a second launch adds them up.
+    """
     batches, m, n, depth = op.sizes
-    splits = ceil_div(depth, share)
+    splits = ceil_div(depth, per_split)
     layers = Matrix.packed("partial", sum_type(op.c.dtype), (splits * batches, m, n))
-    arguments: list[Argument] = [*first, *given(op.a), *given(op.b), batches, m, n, depth, share, splits]
-    arguments += [Pointer((layers if splits > 1 else op.c).storage), *result(op)]
+    arguments: list[Argument] = [
+        *first,
+        *matrix_arguments(op.a),
+        *matrix_arguments(op.b),
+        batches,
+        m,
+        n,
+        depth,
+        per_split,
+        splits,
+    ]
+    arguments += [Pointer((layers if splits > 1 else op.c).storage), *result_arguments(op)]
     matrices = {"a": op.a, "b": op.b, "c": op.c}
     launches = [blas_launch(file, target, matrices, arguments, items * splits, width, defines, **needs)]
     if splits > 1:
         launches.append(
-            Blending().launch(Blend(layers, op.c, splits, OLD_OF_PRODUCT), target, layer_size=batches * m * n)
+            AxpbyKernel().launch(Axpby(layers, op.c, splits, OLD_OF_PRODUCT), target, layer_size=batches * m * n)
         )
     return launches
 
@@ -58,9 +71,11 @@ class PlainProduct(ProductVariant):
     splits: int
 
     def multiply(self, op: Product, target: Target) -> list[Launch]:
-        (batches, m, n, _), share = op.sizes, share_of(op, self.splits)
+        (batches, m, n, _), per_split = op.sizes, depth_per_split(op, self.splits)
         conjugated = int(op.a.conjugated), int(op.b.conjugated)
-        return product_launches("product_plain", op, target, share, batches * m * n, 1, {}, conjugated, turns=share)
+        return product_launches(
+            "product_plain", op, target, per_split, batches * m * n, 1, {}, conjugated, turns=per_split
+        )
 
 
 @dataclass(frozen=True)
@@ -70,10 +85,10 @@ class RowDots(ProductVariant):
     splits: int
 
     def multiply(self, op: Product, target: Target) -> list[Launch]:
-        (batches, m, _, _), share = op.sizes, share_of(op, self.splits, self.width)
-        needs = {"group": self.threads, "local_bytes": 8 * self.threads * (self.threads > 1), "turns": share}
+        (batches, m, _, _), per_split = op.sizes, depth_per_split(op, self.splits, self.width)
+        needs = {"group": self.threads, "local_bytes": 8 * self.threads * (self.threads > 1), "turns": per_split}
         items, defines = batches * m * self.threads, {"THREADS": self.threads}
-        return product_launches("product_rows", op, target, share, items, self.width, defines, (), **needs)
+        return product_launches("product_rows", op, target, per_split, items, self.width, defines, (), **needs)
 
 
 @dataclass(frozen=True)
@@ -83,18 +98,20 @@ class ColumnSums(ProductVariant):
     splits: int
 
     def multiply(self, op: Product, target: Target) -> list[Launch]:
-        (batches, m, _, _), share = op.sizes, share_of(op, self.splits)
-        items, turns = batches * ceil_div(m, self.run * self.width), share * (self.run + self.width)
-        return product_launches("product_columns", op, target, share, items, self.width, {"RUN": self.run}, turns=turns)
+        (batches, m, _, _), per_split = op.sizes, depth_per_split(op, self.splits)
+        items, turns = batches * ceil_div(m, self.run * self.width), per_split * (self.run + self.width)
+        return product_launches(
+            "product_columns", op, target, per_split, items, self.width, {"RUN": self.run}, turns=turns
+        )
 
 
-def _splits(items: int, depth: int, least_share: int, target: Target) -> int:
-    """Enough to fill the device. Their sum is one work-item's loop, so there are never very many."""
+def _splits(items: int, depth: int, least_depth: int, target: Target) -> int:
+    """Enough splits of the depth to fill the device. One work-item adds them up in a loop, so they are limited."""
     wanted = ceil_div(_ITEMS_PER_UNIT.get(target.family, 64) * target.compute_units, items)
-    return max(1, min(wanted, depth // least_share, 1024))
+    return max(1, min(wanted, depth // least_depth, 1024))
 
 
-def offer_thin(site: Site[Product], target: Target) -> Iterator[Variant[Product]]:
+def offer_matrix_vector(site: Site[Product], target: Target) -> Iterator[Variant[Product]]:
     a, b, (batches, m, n, depth) = site.op.a, site.op.b, site.op.sizes
     if n > 1 or a.complex or target.family not in _ITEMS_PER_UNIT:
         return

@@ -1,1 +1,1 @@
-"""A run of small layers in one launch, for NVIDIA GPUs in half precision."""
+"""Chains: consecutive small layers that run in one launch, on NVIDIA's GPUs in FP16."""

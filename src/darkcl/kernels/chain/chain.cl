@@ -1,6 +1,13 @@
-// Runs a table of small layers, its links, in one launch. There is one work-group for each compute unit, and before a
-// link they wait until all have finished the link that it reads. A work-group is TEAMS teams, and each team
-// takes a tile of its own or, where tiles are few and deep, one of `splits` shares of a tile's depth.
+// Runs a table of small layers in one launch, on an NVIDIA GPU in FP16. There is one work-group for each compute unit,
+// and each waits until all have finished the layer that it is about to read.
+//
+// A work-group has TILES_PER_GROUP warpgroups of 128 work-items. Each computes its own tile of a convolution. Where
+// tiles are few and deep, `splits` warpgroups divide one tile's depth instead.
+//
+// Macros:
+//   LAYER_FIELDS           The names of the ints in a row of the table. See Chained.launches in kernel.py.
+//   PRODUCT, DEPTHWISE     Values of a layer's `kind`. Any other is a max-pool.
+//   MISH, SWISH, LOGISTIC  Values of its `activation`. Any other is a rectifier.
 #include "fragments.h"
 #include "tensor_patches.h"
 
@@ -8,17 +15,17 @@
 #define PIECES 4
 #define GROUP ((int)get_group_id(0))
 #define GROUPS ((int)get_num_groups(0))
-#define MOST_POLLS (1 << 22)  // Seconds' worth. Only work-groups that cannot all run at once wait so long.
+#define MOST_POLLS (1 << 22)  // Takes seconds. It is reached only if the work-groups cannot all run at once.
 
 typedef struct {
-    int LINK_FIELDS;
-} Link;
+    int LAYER_FIELDS;
+} Layer;
 
-#define WINDOW_OF(l)                                                                                              \
-    (l)->in_h, (l)->in_w, (l)->channels, (l)->size_y, (l)->size_x, (l)->stride_y, (l)->stride_x, (l)->pad_y,      \
+#define WINDOW_OF(l)                                                                                         \
+    (l)->in_h, (l)->in_w, (l)->channels, (l)->size_y, (l)->size_x, (l)->stride_y, (l)->stride_x, (l)->pad_y, \
     (l)->pad_x, (l)->dilation, (l)->out_h, (l)->pixels, (l)->group_filters
 
-// The tensors that a link names, and what is needed to wait for them.
+// The current layer's buffers, and what is needed to wait for its inputs.
 typedef struct {
     global const half *x, *residual;
     global uchar *y;
@@ -26,15 +33,15 @@ typedef struct {
     global const float *bias;
     global int *finished, *overflowed;
     int known_finished, polls;
-} Place;
+} Buffers;
 
-HELPER void await_inputs(const Link *link, Place *place) {
-    if (link->after <= place->known_finished) return;
+HELPER void await_inputs(const Layer *layer, Buffers *buffers) {
+    if (layer->after <= buffers->known_finished) return;
     if (get_local_id(0) == 0) {
-        while (load_acquiring(place->finished + link->after) < GROUPS && ++place->polls < MOST_POLLS) {}
-        if (place->polls >= MOST_POLLS) *place->overflowed = 1;
+        while (load_acquiring(buffers->finished + layer->after) < GROUPS && ++buffers->polls < MOST_POLLS) {}
+        if (buffers->polls >= MOST_POLLS) *buffers->overflowed = 1;
     }
-    place->known_finished = link->after;
+    buffers->known_finished = layer->after;
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
@@ -42,50 +49,52 @@ HELPER float8 rectify(const float8 v, const int slope_bits) {
     return fmax(v, v * as_float(slope_bits));
 }
 
-HELPER uint4 load_residual(const Link *link, const Place *place, const int pixel, const int c) {
-    const bool wanted = link->residual_pitch && pixel < link->pixels && c < link->filters;
-    return wanted ? *(global const uint4 *)(place->residual + pixel * link->residual_pitch + c) : (uint4)(0);
+HELPER uint4 load_residual(const Layer *layer, const Buffers *buffers, const int pixel, const int c) {
+    const bool wanted = layer->residual_pitch && pixel < layer->pixels && c < layer->filters;
+    return wanted ? *(global const uint4 *)(buffers->residual + pixel * layer->residual_pitch + c) : (uint4)(0);
 }
 
-HELPER void finish(float8 v, const uint4 residual, const Link *link, const Place *place, const int pixel, const int c) {
-    if (link->activation == MISH) v = mish(&v);
-    else if (link->activation == SWISH) v = swish(&v);
-    else if (link->activation == LOGISTIC) v = logistic(&v);
-    else v = rectify(v, link->slope);
-    if (link->residual_pitch) v = rectify(v + unpack_eight_halves(residual), link->after_slope);
+HELPER void finish(float8 v, const uint4 residual, const Layer *layer, const Buffers *buffers, const int pixel,
+                   const int c) {
+    if (layer->activation == MISH) v = mish(&v);
+    else if (layer->activation == SWISH) v = swish(&v);
+    else if (layer->activation == LOGISTIC) v = logistic(&v);
+    else v = rectify(v, layer->slope);
+    if (layer->residual_pitch) v = rectify(v + unpack_eight_halves(residual), layer->after_slope);
 
-    if (link->y_is_float) {
-        global float *to = (global float *)place->y + pixel * link->y_pitch + c;
+    if (layer->y_is_float) {
+        global float *to = (global float *)buffers->y + pixel * layer->y_pitch + c;
         float lanes[8];
         vstore8(v, 0, lanes);
-        if (c + 8 <= link->filters) ((global float4 *)to)[0] = v.lo, ((global float4 *)to)[1] = v.hi;
-        else UNROLL for (int lane = 0; lane < 7; lane++) if (c + lane < link->filters) to[lane] = lanes[lane];
+        if (c + 8 <= layer->filters) ((global float4 *)to)[0] = v.lo, ((global float4 *)to)[1] = v.hi;
+        else UNROLL for (int lane = 0; lane < 7; lane++) if (c + lane < layer->filters) to[lane] = lanes[lane];
         return;
     }
-    global int *overflowed = place->overflowed;
+    global int *overflowed = buffers->overflowed;
     guard_half(v);
-    global half *to = (global half *)place->y + c;
-    if (link->upsample == 1) {
-        store_aligned_half(v, to + pixel * link->y_pitch);
+    global half *to = (global half *)buffers->y + c;
+    if (layer->upsample == 1) {
+        store_aligned_half(v, to + pixel * layer->y_pitch);
     } else {
-        const int corner = 2 * (pixel + pixel / link->out_w * link->out_w);
+        const int corner = 2 * (pixel + pixel / layer->out_w * layer->out_w);
         UNROLL for (int copy = 0; copy < 4; copy++)
-            store_aligned_half(v, to + (corner + copy / 2 * 2 * link->out_w + copy % 2) * link->y_pitch);
+            store_aligned_half(v, to + (corner + copy / 2 * 2 * layer->out_w + copy % 2) * layer->y_pitch);
     }
 }
 
-// The teams that share a tile leave their sums in their rings, and each adds up some of the pieces, in a fixed order.
-HELPER void add_shares(float8 pieces[PIECES], const uint ring, const int share, const int splits) {
-    const uint own = ring + MEMBER * 16, apart = THREADS * 16;
+// Adds up the splits of a tile's depth. Each warpgroup leaves its sums in its ring, and then totals some of the pieces,
+// in a fixed order.
+HELPER void add_splits(float8 pieces[PIECES], const uint ring, const int split, const int splits) {
+    const uint own = ring + THREAD * 16, apart = THREADS * 16;
     UNROLL for (int i = 0; i < PIECES; i++) {
         store_shared(pieces[i].lo, own + 2 * i * apart);
         store_shared(pieces[i].hi, own + (2 * i + 1) * apart);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int i = 0; i < PIECES; i++) {
-        if ((i & (splits - 1)) == share) {
-            UNROLL for (int other = 1; other < TEAMS; other++) {
-                const uint from = own + ((share ^ other) - share) * RING_BYTES + 2 * i * apart;
+        if ((i & (splits - 1)) == split) {
+            UNROLL for (int other = 1; other < TILES_PER_GROUP; other++) {
+                const uint from = own + ((split ^ other) - split) * RING_BYTES + 2 * i * apart;
                 if (other < splits) pieces[i] += (float8)(load_shared(from), load_shared(from + apart));
             }
         }
@@ -93,96 +102,101 @@ HELPER void add_shares(float8 pieces[PIECES], const uint ring, const int share, 
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-HELPER void run_product(const Link *link, Place *place, const uint shared) {
-    const int team = (int)get_local_id(0) / THREADS, splits = 1 << link->split_bits, share = team & (splits - 1);
-    const uint ring = shared + team * RING_BYTES;
-    for (int task = GROUP; task < link->tasks; task += GROUPS) {
-        const uint tile = (task * TEAMS + team) >> link->split_bits;
-        const int panel = tile % link->panels, first_pixel = tile / link->panels * TILE_M;
+HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared) {
+    const int warpgroup = (int)get_local_id(0) / THREADS, splits = 1 << layer->split_bits;
+    const int split = warpgroup & (splits - 1);
+    const uint ring = shared + warpgroup * RING_BYTES;
+    for (int task = GROUP; task < layer->tasks; task += GROUPS) {
+        const uint tile = (task * TILES_PER_GROUP + warpgroup) >> layer->split_bits;
+        const int panel = tile % layer->panels, first_pixel = tile / layer->panels * TILE_M;
         Patches patches;
-        start_patches(&patches, first_pixel + MEMBER / ROW_CHUNKS, PATCH_ROW_STEP,
-                      share * link->steps * TILE_K + MEMBER % ROW_CHUNKS * CHUNK, 0, link->x_pitch, link->out_w,
-                      WINDOW_OF(link));
-        // The sums start from the bias, which is laid out as they are.
+        start_patches(&patches, first_pixel + THREAD / ROW_CHUNKS, PATCH_ROW_STEP,
+                      split * layer->steps * TILE_K + THREAD % ROW_CHUNKS * CHUNK, 0, layer->x_pitch, layer->out_w,
+                      WINDOW_OF(layer));
+        // The first split's sums start from the bias, permuted as in fragments.h.
         float sum[BANDS][WARP_N / 2];
         UNROLL for (int j = 0; j < WARP_N / 2; j++) {
-            const float bias = place->bias[panel * TILE_N + PIECE_COLUMN(LANE, j / 16) + j % 16 / 4 * 2 + j % 2];
-            sum[0][j] = share == 0 ? bias : 0.0f;
+            const float bias = buffers->bias[panel * TILE_N + PIECE_COLUMN(LANE, j / 16) + j % 16 / 4 * 2 + j % 2];
+            sum[0][j] = split == 0 ? bias : 0.0f;
         }
-        await_inputs(link, place);
+        await_inputs(layer, buffers);
 
         const int pixel = first_pixel + WARP_ROW + PIECE_ROW(LANE, 0), c = panel * TILE_N + PIECE_COLUMN(LANE, 0);
         uint4 residuals[PIECES];
         UNROLL for (int i = 0; i < PIECES; i++)
-            if ((i & (splits - 1)) == share) residuals[i] = load_residual(link, place, pixel + i / 2 * 8, c + i % 2 * 32);
-        global const uint4 *weights = (global const uint4 *)place->weights;
-        multiply_tile(sum, ring, link->steps, &patches, place->x, 0, link->x_pitch,
-                      weights + (panel * splits + share) * link->steps * WEIGHT_CHUNKS, WINDOW_OF(link));
+            if ((i & (splits - 1)) == split)
+                residuals[i] = load_residual(layer, buffers, pixel + i / 2 * 8, c + i % 2 * 32);
+        global const uint4 *weights = (global const uint4 *)buffers->weights;
+        multiply_tile(sum, ring, layer->steps, &patches, buffers->x, 0, layer->x_pitch,
+                      weights + (panel * splits + split) * layer->steps * WEIGHT_CHUNKS, WINDOW_OF(layer));
 
-        TEAM_BARRIER();  // The ring is about to be written again.
+        TILE_BARRIER();  // The ring is about to be written again.
         float8 pieces[PIECES];
         UNROLL for (int i = 0; i < PIECES; i++) pieces[i] = piece(sum[0], i % 2, i / 2);
-        if (splits > 1) add_shares(pieces, ring, share, splits);
+        if (splits > 1) add_splits(pieces, ring, split, splits);
         UNROLL for (int i = 0; i < PIECES; i++)
-            if ((i & (splits - 1)) == share && pixel + i / 2 * 8 < link->pixels && c + i % 2 * 32 < link->filters)
-                finish(pieces[i], residuals[i], link, place, pixel + i / 2 * 8, c + i % 2 * 32);
+            if ((i & (splits - 1)) == split && pixel + i / 2 * 8 < layer->pixels && c + i % 2 * 32 < layer->filters)
+                finish(pieces[i], residuals[i], layer, buffers, pixel + i / 2 * 8, c + i % 2 * 32);
     }
 }
 
-// A maximum or a depthwise convolution. A work-item takes eight channels of a pixel, and warps are dealt out in turn.
-HELPER void run_window(const Link *link, Place *place, const bool depthwise) {
-    await_inputs(link, place);
+// A max-pool or a depthwise convolution. A work-item takes eight channels of a pixel. Consecutive warps of work go to
+// different work-groups, so that a small layer still uses every compute unit.
+HELPER void run_window(const Layer *layer, Buffers *buffers, const bool depthwise) {
+    await_inputs(layer, buffers);
     const int first = ((int)get_local_id(0) / 32 * GROUPS + GROUP) * 32 + LANE;
-    for (int task = first; task < link->tasks; task += GROUPS * TEAMS * THREADS) {
-        const uint pixel = (uint)task / (uint)(link->filters / 8), row = pixel / link->out_w, n = row / link->out_h;
-        const int c = task * 8 - pixel * link->filters;
-        const int top = (row - n * link->out_h) * link->stride_y - link->pad_y;
-        const int left = (pixel - row * link->out_w) * link->stride_x - link->pad_x;
-        float8 result = depthwise ? *(global const float8 *)(place->bias + c) : SPLAT(-FLT_MAX);
+    for (int task = first; task < layer->tasks; task += GROUPS * TILES_PER_GROUP * THREADS) {
+        const uint pixel = (uint)task / (uint)(layer->filters / 8), row = pixel / layer->out_w, n = row / layer->out_h;
+        const int c = task * 8 - pixel * layer->filters;
+        const int top = (row - n * layer->out_h) * layer->stride_y - layer->pad_y;
+        const int left = (pixel - row * layer->out_w) * layer->stride_x - layer->pad_x;
+        float8 result = depthwise ? *(global const float8 *)(buffers->bias + c) : SPLAT(-FLT_MAX);
         int ky = 0, kx = 0;
-        _Pragma("unroll 5") for (int tap = 0; tap < link->size_y * link->size_x; tap++) {
-            const int in_y = CLAMP(top + ky, 0, link->in_h - 1), in_x = CLAMP(left + kx, 0, link->in_w - 1);
-            const float8 value = load_aligned_half(place->x + ((n * link->in_h + in_y) * link->in_w + in_x) * link->x_pitch + c);
+        _Pragma("unroll 5") for (int tap = 0; tap < layer->size_y * layer->size_x; tap++) {
+            const int in_y = CLAMP(top + ky, 0, layer->in_h - 1), in_x = CLAMP(left + kx, 0, layer->in_w - 1);
+            const float8 value =
+                load_aligned_half(buffers->x + ((n * layer->in_h + in_y) * layer->in_w + in_x) * layer->x_pitch + c);
             if (depthwise) {
-                const float8 weight = ((global const float8 *)place->weights)[(tap * link->filters + c) / 8];
+                const float8 weight = ((global const float8 *)buffers->weights)[(tap * layer->filters + c) / 8];
                 result += in_y == top + ky && in_x == left + kx ? value * weight : SPLAT(0.0f);
             } else {
-                result = fmax(result, value);  // The nearest pixel is under the window too.
+                result = fmax(result, value);  // A clamped tap reads a pixel that is in the window anyway.
             }
-            kx = kx + 1 == link->size_x ? 0 : kx + 1;
+            kx = kx + 1 == layer->size_x ? 0 : kx + 1;
             ky += kx == 0;
         }
-        finish(result, load_residual(link, place, pixel, c), link, place, pixel, c);
+        finish(result, load_residual(layer, buffers, pixel, c), layer, buffers, pixel, c);
     }
 }
 
-#define BUFFER(i) \
-    ((i) < 4 ? ((i) < 2 ? ((i) == 0 ? b0 : b1) : ((i) == 2 ? b2 : b3)) : ((i) < 6 ? ((i) == 4 ? b4 : b5) : ((i) == 6 ? b6 : b7)))
+#define BUFFER(i)                                                      \
+    ((i) < 4 ? ((i) < 2 ? ((i) == 0 ? b0 : b1) : ((i) == 2 ? b2 : b3)) \
+             : ((i) < 6 ? ((i) == 4 ? b4 : b5) : ((i) == 6 ? b6 : b7)))
 
-// `finished` counts, for each link, the work-groups that are past it. It is all zeros before and after.
-kernel __attribute__((reqd_work_group_size(TEAMS * THREADS, 1, 1)))
-void chain(global const Link *restrict links, const int count, global int *finished, global int *overflowed,
+// finished[i] counts the work-groups that have finished layer i. The last to finish resets all the counts to zero.
+kernel __attribute__((reqd_work_group_size(TILES_PER_GROUP * THREADS, 1, 1)))
+void chain(global const Layer *restrict layers, const int count, global int *finished, global int *overflowed,
            global const uchar *restrict parameters, global uchar *b0, global uchar *b1, global uchar *b2,
            global uchar *b3, global uchar *b4, global uchar *b5, global uchar *b6, global uchar *b7) {
     uint shared;
     DECLARE_SHARED(shared, SHARED_BYTES);
-    Place place;
-    place.finished = finished, place.overflowed = overflowed, place.known_finished = -1, place.polls = 0;
+    Buffers buffers;
+    buffers.finished = finished, buffers.overflowed = overflowed, buffers.known_finished = -1, buffers.polls = 0;
     for (int index = 0; index < count; index++) {
-        const Link link = links[index];
-        place.x = (global const half *)(BUFFER(link.x_buffer) + link.x_start);
-        place.residual = (global const half *)(BUFFER(link.residual_buffer) + link.residual_start);
-        place.y = BUFFER(link.y_buffer) + link.y_start;
-        place.weights = parameters + link.weights_start;
-        place.bias = (global const float *)(parameters + link.bias_start);
+        const Layer layer = layers[index];
+        buffers.x = (global const half *)(BUFFER(layer.x_buffer) + layer.x_start);
+        buffers.residual = (global const half *)(BUFFER(layer.residual_buffer) + layer.residual_start);
+        buffers.y = BUFFER(layer.y_buffer) + layer.y_start;
+        buffers.weights = parameters + layer.weights_start;
+        buffers.bias = (global const float *)(parameters + layer.bias_start);
 
-        if (link.kind == PRODUCT) run_product(&link, &place, shared);
-        else if (link.kind == DEPTHWISE) run_window(&link, &place, true);
-        else run_window(&link, &place, false);
+        if (layer.kind == PRODUCT) run_product(&layer, &buffers, shared);
+        else if (layer.kind == DEPTHWISE) run_window(&layer, &buffers, true);
+        else run_window(&layer, &buffers, false);
 
         barrier(CLK_LOCAL_MEM_FENCE);
         if (get_local_id(0) == 0 && index + 1 < count) INCREMENT_RELEASING(finished + index);
     }
-    if (get_local_id(0) == 0 && exchange_for_next(finished + count - 1) == GROUPS - 1)
+    if (get_local_id(0) == 0 && fetch_and_increment(finished + count - 1) == GROUPS - 1)
         for (int index = 0; index < count; index++) finished[index] = 0;
 }

@@ -1,4 +1,4 @@
-"""A short chain that takes every path of the kernel. Checking it stands for checking any other."""
+"""A short chain that takes every path through the kernel. All chains share one program, which is checked on this."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from darkcl.kernels.launch import OUTPUT, Operand, Site, dense, round_up
 _SAME = Window((3, 3), padding=(2, 2))
 _ONE = Window((1, 1))
 
-# Each op with its filters, and whether it adds its own input. Depths of one, two and many steps split differently.
+# Each op, its filters, and whether it adds its input as a residual. The depths vary, to get 1, 2 and 4 splits.
 _LAYERS: tuple[tuple[Conv | Pool, int, bool], ...] = (
     (Conv(_ONE, activation=named("leaky")), 72, False),
     (Conv(_SAME, activation=named("mish"), after=named("leaky")), 72, True),
@@ -27,7 +27,7 @@ _LAYERS: tuple[tuple[Conv | Pool, int, bool], ...] = (
 
 def _probe() -> Site[Chain]:
     first = x = dense(1, Shape(2, 21, 19, 24), "float16")
-    links: list[Site[Any]] = []
+    layers: list[Site[Any]] = []
     parameters = arena = 0
     for op, filters, residual in _LAYERS:
         inputs = [x]
@@ -36,15 +36,15 @@ def _probe() -> Site[Chain]:
                 inputs.append(Operand(PARAMETERS, shape, shape.c, parameters))
                 parameters += shape.size
         shape = op.shape(*(each.shape for each in inputs))
-        is_last = len(links) == len(_LAYERS) - 1
+        is_last = len(layers) == len(_LAYERS) - 1
         y = (
             Operand(OUTPUT, shape, round_up(filters, 4))
             if is_last
             else Operand(ARENA, shape, filters, arena, "float16")
         )
-        links.append(Site(op, (*inputs, *[x] * residual), y))
+        layers.append(Site(op, (*inputs, *[x] * residual), y))
         x, arena = y, arena + shape.size
-    return Site(Chain(tuple(links)), (dense(PARAMETERS, Shape(1, 1, 1, parameters)), first), x)
+    return Site(Chain(tuple(layers)), (dense(PARAMETERS, Shape(1, 1, 1, parameters)), first), x)
 
 
 PROBE = _probe()

@@ -1,4 +1,7 @@
-// Finishes a convolution whose depth was split: adds the layers of partial sums, in a fixed order.
+// Finishes a convolution whose depth was split. It adds the `splits` layers of partial sums in a fixed order, and
+// applies the epilogue.
+//
+// Macros: none of its own.
 #include "epilogue.h"
 
 kernel void add_splits(READS(x), const int splits, const int pixels, EPILOGUE) {

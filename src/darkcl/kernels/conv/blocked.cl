@@ -1,12 +1,15 @@
-// Convolution for CPUs, with no repacking of the input. A work-item takes one panel of filters over a run of pixels
-// that fits in cache, and the next work-items take the other panels over the same run.
+// Convolution for CPUs, reading the input where it lies. A work-item computes one panel of filters over `run`
+// consecutive pixels, whose input fits in cache.
+//
+// Macros:
+//   POINTWISE  1 for a 1x1 window with no stride or padding. Otherwise a tap outside the picture reads `zeros`.
 #include "epilogue.h"
 #include "register_block.h"
 #include "window.h"
 
 kernel void blocked(READS(x), global const floatv *restrict weights, global const float *restrict zeros, WINDOW,
                     const int run, const int panels, EPILOGUE) {
-    // A group's panels read the same input, so they come before the next run; the groups come last.
+    // Work-items are ordered by group, then run, then panel, so that consecutive ones read the same input.
     const int runs = (pixels + run - 1) / run, group = ITEM / (panels * runs);
     const int panel = group * panels + ITEM % panels, begin = ITEM / panels % runs * run, end = MIN(begin + run, pixels);
     global const float *input = x + x_offset + group * channels;
@@ -17,7 +20,7 @@ kernel void blocked(READS(x), global const floatv *restrict weights, global cons
 #endif
 
     for (int first = begin; first < end; first += PIXELS) {
-        // The first VECTORS blocks between them fetch the next work-item's panel.
+        // The first VECTORS blocks each prefetch a part of the next work-item's panel.
         global const floatv *upcoming = weights + (VECTORS + MIN((first - begin) / PIXELS, VECTORS - 1)) * depth;
         floatv sum[PIXELS][VECTORS];
         global const float *from[PIXELS];

@@ -14,7 +14,7 @@ from darkcl.kernels.launch import Argument, Launch, Operand, Pointer, Site, Vari
 # (pixels, vectors) that fill the register file: 16 registers with AVX2 and SSE, 32 with AVX-512.
 _BLOCKS = {16: ((6, 4), (8, 2), (8, 1)), 8: ((6, 2), (4, 3), (8, 1)), 4: ((6, 2), (4, 3), (8, 1))}
 _RUN_BYTES = 128 << 10  # A run's input stays in the second-level cache beside a panel of weights.
-_PANEL_BYTES = 512 << 10  # Two must fit there, since the next is fetched while one is used.
+_PANEL_BYTES = 512 << 10  # Two panels must fit in that cache, since the next is prefetched.
 _ITEMS_PER_CORE = 8
 
 
@@ -29,7 +29,7 @@ class Blocked(Variant[Conv]):
         return self.width * self.vectors
 
     def defines(self, filters: int) -> dict[str, int | str]:
-        """What register_block.h needs."""
+        """The macros of register_block.h."""
         return {"PIXELS": self.pixels, "VECTORS": self.vectors, "RAGGED": filters < self.width}
 
     def packed(self, weights: Operand) -> Operand:
@@ -76,7 +76,10 @@ def _zeros(weights: Array) -> Array:
 
 
 def blockings(filters: int, target: Target, depth: int = 1) -> list[Blocked]:
-    """Best first: the fewest cycles on the padded filters. One vector alone is bound by its loads."""
+    """Register blocks, fastest first, counting the filters that are only padding.
+
+    A block of one vector is slow, because it loads an input for every multiply.
+    """
     choices = [
         Blocked(width, pixels, vectors)
         for width in (16, 8, 4)

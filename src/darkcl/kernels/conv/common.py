@@ -42,7 +42,7 @@ def conv_launch(
     defines: Mapping[str, int | str],
     **needs: int,
 ) -> Launch:
-    """A launch of a kernel whose last parameters are EPILOGUE. A site with no bias stores its bare sums."""
+    """A launch of a kernel whose parameters end in EPILOGUE. A site with no bias stores its sums unchanged."""
     op, out = site.op, convolved(site)
     bare, rectifier = len(site.inputs) == 2, is_rectifier(op.activation)
     bias = site.output if bare else site.inputs[2].packed(Shape(1, 1, 1, round_up(out.c, 16)), pad_channels, 16)
@@ -65,7 +65,7 @@ def conv_launch(
 
 
 def split_depth(site: Site[Conv], splits: int, target: Target) -> tuple[Site[Conv], list[Launch]]:
-    """A site that stores `splits` layers of partial sums, and the launch that adds them up and finishes."""
+    """For split-K: a site that stores `splits` layers of partial sums, and the launch that adds them up."""
     if splits == 1:
         return site, []
     out = convolved(site)
@@ -86,7 +86,10 @@ def split_depth(site: Site[Conv], splits: int, target: Target) -> tuple[Site[Con
 
 
 def with_wide_groups(site: Site[Conv], multiple: int) -> Site[Conv]:
-    """The same work with neighbouring groups merged, by zero weights, until each has a `multiple` of filters."""
+    """The same convolution with neighbouring groups merged, until each has a `multiple` of filters.
+
+    A merged filter has zero weights for the other groups' channels.
+    """
     groups, weights = site.op.groups, site.inputs[1]
     merged = multiple // math.gcd(weights.shape.n // groups, multiple)
     merged = next((count for count in range(merged, groups, merged) if groups % count == 0), groups)

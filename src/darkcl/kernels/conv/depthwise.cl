@@ -1,10 +1,16 @@
-// One filter for each channel. PIXELS neighbouring outputs share the input columns that their windows overlap on.
+// Depthwise convolution: one filter for each channel. Neighbouring outputs are computed together, so that each input
+// column is loaded once.
+//
+// Macros:
+//   SIZE, STRIDE  The side of the square window, and its stride.
+//   PIXELS        The neighbouring outputs that are computed together.
+//   SPAN          The input columns under them.
 #include "epilogue.h"
 #include "window.h"
 
 #define SPAN ((PIXELS - 1) * STRIDE + SIZE)
 
-// With `guarded`, a column outside the picture reads the nearest one and counts as zero.
+// Adds row `ky` of the window. With `guarded`, columns outside the picture count as zero.
 HELPER void add_row(floatv sum[PIXELS], READS(x), READS(weights), const int first_pixel, const int left, const int in_w,
                     const int ky, const int c, const bool guarded) {
     floatv taps[SIZE];
@@ -23,7 +29,8 @@ kernel void depthwise(READS(x), READS(weights), const int in_h, const int in_w, 
     FOR_EACH(row, rows, block, (out_w + PIXELS - 1) / PIXELS, c, filters, WIDTH) {
         const int n = row / out_h, column = block * PIXELS;
         const int top = (row - n * out_h) * STRIDE - pad, left = column * STRIDE - pad;
-        // On a GPU both sides of a branch would run, so it always takes the guarded one.
+        // `clear` means that no column is outside. A GPU would run both sides of the branch, so it never takes this
+        // one.
         const bool clear = ROW_PER_ITEM && left >= 0 && left + SPAN <= in_w;
         floatv sum[PIXELS];
         UNROLL for (int i = 0; i < PIXELS; i++) sum[i] = SPLAT(0.0f);

@@ -1,4 +1,4 @@
-"""The kinds of convolution kernel, in the order in which they are asked."""
+"""The convolution kernels for each op, in order of preference."""
 
 from darkcl.graph.core import Op
 from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv

@@ -1,4 +1,7 @@
-// Copies x into a picture with a border of zeros, and pads each pixel's channels with zeros too.
+// Copies x into a larger picture with a border of zeros, and pads each pixel's channels with zeros too. It prepares the
+// input of videocore.cl.
+//
+// Macros: none of its own.
 
 kernel void pad(READS(x), const int x_pixel, const int x_channel, const int x_picture, WRITES_Y, const int in_h,
                 const int in_w, const int channels, const int pad_y, const int pad_x, const int padded_h,

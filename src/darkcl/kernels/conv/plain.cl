@@ -1,14 +1,16 @@
-// The baseline: one sum for each output value, with no vectors, barriers or local memory.
-// A very deep sum is split by channels, into layers of partial sums.
+// The baseline convolution: one sum for each output value, with no vectors, barriers or local memory. Where a driver
+// limits a loop's length, the channels are cut into `splits` parts, and add_splits.cl adds those up.
+//
+// Macros: none of its own.
 #include "epilogue.h"
 #include "window.h"
 
 kernel void plain(READS(x), const int x_pixel, const int x_channel, const int x_picture,
-                  global const float *restrict weights, WINDOW, const int splits, const int share, EPILOGUE) {
+                  global const float *restrict weights, WINDOW, const int splits, const int per_split, EPILOGUE) {
     FOR_EACH(row, splits * (pixels / out_w), column, out_w, filter, filters, 1) {
         const int split = row / (pixels / out_w), out_row = row - split * (pixels / out_w), n = out_row / out_h;
         const int top = (out_row - n * out_h) * stride_y - pad_y, left = column * stride_x - pad_x;
-        const int first = split * share, count = MIN(share, channels - first);
+        const int first = split * per_split, count = MIN(per_split, channels - first);
         const int origin = x_offset + n * x_picture + (filter / group_filters * channels + first) * x_channel;
         float sum = 0.0f;
         for (int tap = 0; tap < size_y * size_x; tap++) {

@@ -15,19 +15,19 @@ class Plain(Variant[Conv]):
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
         (x, weights, *_), out = site.inputs, convolved(site)
-        share = ceil_div(weights.shape.c, self.splits)
+        per_split = ceil_div(weights.shape.c, self.splits)
         summing, finishing = split_depth(site, self.splits, target)
         arguments: dict[str, Argument] = {
             **{"x": x, "x_pixel": x.strides.w, "x_channel": x.strides.c, "x_picture": x.strides.n},
             "weights": Pointer(panels(weights, out.c)),
             **window_arguments(site),
-            **{"splits": self.splits, "share": share},
+            **{"splits": self.splits, "per_split": per_split},
         }
         items = grid_items(target, self.splits * out.n * out.h, out.w, out.c)
-        turns = site.op.window.taps * (share + 2)
+        turns = site.op.window.taps * (per_split + 2)
         return [conv_launch("plain", summing, target, arguments, items, 1, {}, turns=turns), *finishing]
 
 
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
-    share = max(1, target.loop_turns // site.op.window.taps - 2)
-    yield Plain(ceil_div(site.inputs[1].shape.c, share))
+    per_split = max(1, target.loop_turns // site.op.window.taps - 2)
+    yield Plain(ceil_div(site.inputs[1].shape.c, per_split))

@@ -8,7 +8,7 @@ from darkcl.graph.activations import slope_argument
 from darkcl.graph.ops.conv import SeparableConv
 from darkcl.kernels.conv.blocked import Blocked, blockings
 from darkcl.kernels.conv.common import conv_launch, panels
-from darkcl.kernels.conv.sliding import geometry, slides
+from darkcl.kernels.conv.sliding import can_slide, geometry
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, dense, vector_widths
 
 _BLOCK = 10
@@ -18,26 +18,26 @@ _MOST_WEIGHTS = 1 << 15  # Every block of pixels reads them all, so they must st
 
 @dataclass(frozen=True)
 class Separable(Variant[SeparableConv]):
-    deep_width: int
+    depthwise_width: int
     product: Blocked
 
     def launches(self, site: Site[SeparableConv], target: Target) -> list[Launch]:
-        x, taps, deep_bias, weights, *rest = site.inputs
+        x, taps, depthwise_bias, weights, *rest = site.inputs
         between = dense("between", site.op.depthwise.shape(x.shape, taps.shape))
         sizes, defines = geometry(Site(site.op.depthwise, (x, taps), between))
         arguments: dict[str, Argument] = {
-            **{"x": x, "taps": Pointer(panels(taps, x.shape.c)), "deep_bias": Pointer(deep_bias)},
+            **{"x": x, "taps": Pointer(panels(taps, x.shape.c)), "depthwise_bias": Pointer(depthwise_bias)},
             **{
-                "deep_slope": slope_argument(site.op.depthwise.activation),
+                "depthwise_slope": slope_argument(site.op.depthwise.activation),
                 "weights": Pointer(self.product.packed(weights)),
             },
             **{"channels": x.shape.c, **sizes},
         }
         defines |= self.product.defines(weights.shape.n)
-        # The odd pitch keeps the block's rows from falling into the same cache sets.
+        # The 16 extra floats keep the block's rows out of the same cache sets.
         defines |= {
             "INPUT_SPACE": "private",
-            "DEEP_WIDTH": self.deep_width,
+            "DEPTHWISE_WIDTH": self.depthwise_width,
             "BLOCK": _BLOCK,
             "BETWEEN_PITCH": _MOST_CHANNELS + 16,
         }
@@ -50,11 +50,13 @@ class Separable(Variant[SeparableConv]):
 
 def offer(site: Site[SeparableConv], target: Target) -> Iterator[Variant[SeparableConv]]:
     x, weights = site.inputs[0], site.inputs[3].shape
-    deep_width = vector_widths(target, x.shape.c, x)[0]
+    depthwise_width = vector_widths(target, x.shape.c, x)[0]
     small = x.shape.c <= _MOST_CHANNELS and weights.size <= _MOST_WEIGHTS
-    # The number of cores has no say, so that a rank with a few gives the same bits as a process with all.
-    if target.family == Family.CPU and small and deep_width > 1 and slides(site.op.depthwise.window):
+    # The choice ignores the number of cores, so that a rank with only a few gives bit-identical results.
+    if target.family == Family.CPU and small and depthwise_width > 1 and can_slide(site.op.depthwise.window):
         width = blockings(weights.n, target)[0].width
         vectors = 2 if weights.n > width else 1
         # Twenty sums need AVX-512's 32 registers.
-        yield Separable(deep_width, Blocked(width, _BLOCK if vectors == 1 or width == 16 else _BLOCK // 2, vectors))
+        yield Separable(
+            depthwise_width, Blocked(width, _BLOCK if vectors == 1 or width == 16 else _BLOCK // 2, vectors)
+        )

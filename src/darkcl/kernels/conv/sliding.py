@@ -1,4 +1,4 @@
-"""Convolutions too shallow for a matrix product, which slide along rows: depthwise, and a network's first."""
+"""Depthwise convolutions and stems. They have too little depth for a matrix product, so they slide along rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,19 +23,19 @@ from darkcl.kernels.launch import (
 _LARGEST_WINDOW = 11
 
 
-def stored(site: Site[Conv]) -> Shape:
-    """The positions that are finished: after pooling, and before upsampling."""
+def pooled_shape(site: Site[Conv]) -> Shape:
+    """The output's shape after a merged pool, and before upsampling."""
     out = convolved(site)
     return out._replace(h=out.h // site.op.pool, w=out.w // site.op.pool)
 
 
-def slides(window: Window) -> bool:
+def can_slide(window: Window) -> bool:
     square = all(a == b for a, b in (window.size, window.stride, window.padding))
     return square and window.dilation == 1 and max(*window.size, *window.stride) <= _LARGEST_WINDOW
 
 
 def geometry(site: Site[Conv]) -> tuple[dict[str, Argument], dict[str, int | str]]:
-    x, out, window = site.inputs[0].shape, stored(site), site.op.window
+    x, out, window = site.inputs[0].shape, pooled_shape(site), site.op.window
     arguments = {"in_h": x.h, "in_w": x.w, "pad": window.lead[0], "out_h": out.h, "rows": out.n * out.h}
     return dict(arguments), {"SIZE": window.size[0], "STRIDE": window.stride[0]}
 
@@ -46,7 +46,7 @@ class Depthwise(Variant[Conv]):
     pixels: int
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
-        out, (sizes, defines) = stored(site), geometry(site)
+        out, (sizes, defines) = pooled_shape(site), geometry(site)
         arguments = {"x": site.inputs[0], "weights": panels(site.inputs[1], out.c), **sizes}
         defines |= {"PIXELS": self.pixels, "RAGGED": False}  # FOR_EACH never steps past the last channel.
         items = grid_items(target, out.n * out.h, ceil_div(out.w, self.pixels), out.c // self.width)
@@ -60,7 +60,7 @@ class Stem(Variant[Conv]):
     vectors: int
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
-        out, (sizes, defines) = stored(site), geometry(site)
+        out, (sizes, defines) = pooled_shape(site), geometry(site)
         panel = self.width * self.vectors
         arguments = {"x": Pointer(site.inputs[0]), "weights": panels(site.inputs[1], round_up(out.c, panel)), **sizes}
         defines |= {"PIXELS": self.pixels, "VECTORS": self.vectors, "CHANNELS": site.inputs[0].shape.c}
@@ -71,7 +71,7 @@ class Stem(Variant[Conv]):
 
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
     x, window, filters = site.inputs[0], site.op.window, convolved(site).c
-    if not slides(window) or (site.op.pool > 1 and not x.planar):
+    if not can_slide(window) or (site.op.pool > 1 and not x.planar):
         return
     if x.planar and target.family == Family.CPU:
         width = target.vector_width if filters > 8 else min(8, target.vector_width)

@@ -1,6 +1,13 @@
-// A network's first convolution, straight from its planar input. With so few channels there is no depth to tile, so a
-// work-item keeps PIXELS neighbouring outputs x VECTORS vectors of filters in registers. With POOL 2 it computes two
-// such rows in turn, and finishes the largest of each square.
+// A network's first convolution (its stem), read straight from the planar input. So few channels are not worth tiling,
+// so a work-item slides along a row with its sums in registers. With POOL 2 it computes two rows, and keeps the maximum
+// of each 2x2 square.
+//
+// Macros:
+//   SIZE, STRIDE     The side of the square window, and its stride.
+//   CHANNELS         The input's channels.
+//   CHANNEL_LOOP     UNROLL or ROLLED, for the loop over them.
+//   PIXELS, VECTORS  A work-item keeps this many neighbouring pixels, by this many vectors of filters.
+//   SPAN             The input columns under those pixels.
 #include "epilogue.h"
 #include "window.h"
 
@@ -8,7 +15,7 @@
 #define OUTPUTS (PIXELS / POOL)
 #define PANEL (VECTORS * WIDTH)
 
-// With `guarded`, a column outside the picture reads the nearest one and counts as zero.
+// Adds one row of the window, for one channel. With `guarded`, columns outside the picture count as zero.
 HELPER void add_row(floatv sum[PIXELS][VECTORS], global const float *line, READS(weights), const int tap,
                     const int filter, const int left, const int in_w, const bool guarded) {
     float values[SPAN];
@@ -30,6 +37,8 @@ kernel void stem(global const float *restrict x, READS(weights), const int in_h,
                  const int out_h, const int rows, EPILOGUE) {
     FOR_EACH(row, rows, block, (out_w + OUTPUTS - 1) / OUTPUTS, filter, weights_pitch, PANEL) {
         const int n = row / out_h, column = block * OUTPUTS, left = column * POOL * STRIDE - pad;
+        // `clear` means that no column is outside. A GPU would run both sides of the branch, so it never takes this
+        // one.
         const bool clear = ROW_PER_ITEM && left >= 0 && left + SPAN <= in_w;
         floatv largest[OUTPUTS][VECTORS];
         UNROLL for (int below = 0; below < POOL; below++) {

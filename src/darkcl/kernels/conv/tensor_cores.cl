@@ -1,4 +1,8 @@
-// Half-precision convolution on NVIDIA's tensor cores. A work-group computes TILE_M pixels x TILE_N filters.
+// FP16 convolution on NVIDIA's tensor cores, as an implicit GEMM. A work-group computes TILE_M pixels x TILE_N filters.
+//
+// Macros:
+//   GROUPED      1 if the convolution has groups. A tile's filters are always in one group.
+//   WHOLE_TILES  1 if the filters are a multiple of TILE_N, so that stores need no test.
 #include "epilogue.h"
 #include "fragments.h"
 #include "tensor_patches.h"
@@ -12,11 +16,12 @@ void tensor_cores(READS(x), global const uint4 *restrict weights, WINDOW, const 
     const int origin = x_offset + (GROUPED ? panel * TILE_N / group_filters * channels : 0);
 
     Patches patches;
-    start_patches(&patches, first_pixel + MEMBER / ROW_CHUNKS, PATCH_ROW_STEP, MEMBER % ROW_CHUNKS * CHUNK, origin,
+    start_patches(&patches, first_pixel + THREAD / ROW_CHUNKS, PATCH_ROW_STEP, THREAD % ROW_CHUNKS * CHUNK, origin,
                   x_pitch, out_w, WINDOW_ARGUMENTS);
     float sum[BANDS][WARP_N / 2];
     UNROLL for (int i = 0; i < BANDS; i++) UNROLL for (int j = 0; j < WARP_N / 2; j++) sum[i][j] = 0.0f;
-    multiply_tile(sum, ring, steps, &patches, READ_ARGUMENTS(x), weights + panel * steps * WEIGHT_CHUNKS, WINDOW_ARGUMENTS);
+    multiply_tile(sum, ring, steps, &patches, READ_ARGUMENTS(x), weights + panel * steps * WEIGHT_CHUNKS,
+                  WINDOW_ARGUMENTS);
 
     UNROLL for (int row = 0; row < 2 * BANDS; row++) {
         const int pixel = first_pixel + WARP_ROW + PIECE_ROW(LANE, row);

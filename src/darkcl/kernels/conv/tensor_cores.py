@@ -17,7 +17,7 @@ from darkcl.kernels.conv.common import (
     window_arguments,
     with_wide_groups,
 )
-from darkcl.kernels.conv.costs import REGISTERS, soft_max
+from darkcl.kernels.conv.costs import REGISTERS, smooth_max
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
 FIRST_PTX = 75  # Turing.
@@ -49,7 +49,7 @@ class Mma(Variant[Conv]):
         return ceil_div(site.op.window.taps * round_up(site.inputs[1].shape.c, 8), self.tile_k)
 
     def defines(self) -> dict[str, int | str]:
-        """What tensor_tiles.h needs."""
+        """The macros of tensor_tiles.h and tensor_loop.h."""
         return {
             **{"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": self.tile_k, "THREADS": self.threads},
             **{"WARP_M": self.warp_m, "WARP_N": self.warp_n, "STAGES": self.stages, "LAG": 0},
@@ -64,7 +64,7 @@ class Mma(Variant[Conv]):
         arguments: dict[str, Argument] = {"x": x, "weights": Pointer(packed), **window_arguments(site)}
         arguments |= {"panels": panels, "steps": steps}
         defines = self.defines() | {
-            **{"TEAMS": 1, "SHARED_BYTES": self.ring_bytes, "POINTWISE": site.op.window == POINTWISE},
+            **{"TILES_PER_GROUP": 1, "SHARED_BYTES": self.ring_bytes, "POINTWISE": site.op.window == POINTWISE},
             **{"GROUPED": site.op.groups > 1, "WHOLE_CHUNKS": weights.shape.c % 8 == 0},
             "WHOLE_TILES": out.c % self.tile_n == 0,
         }
@@ -87,7 +87,7 @@ class Wgmma(Mma):
 
 
 def wgmma(tile_m: int, tile_n: int, stages: int, lag: int = 0) -> Wgmma:
-    """The instruction gives each warp 16 whole rows."""
+    """A tiling for wgmma, in which each warp always holds 16 whole rows."""
     return Wgmma(tile_m, tile_n, 64, stages, 16, tile_n, lag)
 
 
@@ -135,10 +135,10 @@ def tile_cycles(tiles: Mma, site: Site[Conv], target: Target) -> float:
     multiplying, ahead = (
         (sums / 4700, tiles.stages - 1 - tiles.lag) if isinstance(tiles, Wgmma) else (sums / 1100, tiles.stages - 1)
     )
-    step = tiles.tile_k * soft_max(multiplying, (tiles.tile_m + tiles.tile_n) / 31, 2)
+    step = tiles.tile_k * smooth_max(multiplying, (tiles.tile_m + tiles.tile_n) / 31, 2)
     busy = per_unit * (steps * step + sums / 5.5)
     waiting = ceil_div(per_unit, resident) * (steps * (870 / ahead + 0.36 * step) + 1800 + 14 * sums / tiles.threads)
-    return soft_max(busy, waiting, 2)
+    return smooth_max(busy, waiting, 2)
 
 
 def tiles_for(target: Target) -> tuple[Mma, ...]:

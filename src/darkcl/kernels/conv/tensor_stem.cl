@@ -1,6 +1,14 @@
-// A network's first convolution on NVIDIA's tensor cores. Its whole depth is STEPS fragments, so a warp keeps 32
-// filters in registers and gathers the patches straight from the planar input, 32 positions at a time along a row.
-// A lane ends with four of those positions: eight columns apart or, with POOL 2, the square under one output.
+// A network's first convolution on NVIDIA's tensor cores. A warp keeps the weights of 32 filters in registers, and
+// gathers patches straight from the planar input, 32 positions at a time along a row.
+//
+// Each lane ends with the sums of four positions. They are eight columns apart or, with POOL 2, the 2x2 square under
+// one output.
+//
+// Macros:
+//   SIZE, STRIDE  The side of the square window, and its stride.
+//   CHANNELS      The input's channels.
+//   STEPS         The depth, SIZE * SIZE * CHANNELS, in steps of 16.
+//   THREADS       The work-group's size.
 #include "epilogue.h"
 #include "fragments.h"
 #include "window.h"
@@ -17,7 +25,7 @@ void tensor_stem(global const float *restrict x, global const uint2 *restrict we
     const int n = row / out_h, top = (row - n * out_h) * POOL * STRIDE - pad;
     const int c = panel * 32 + PIECE_COLUMN(lane, 0);
 
-    // In each step, a lane supplies four places of the depth.
+    // A lane supplies four of the 16 depths in each step.
     uint2 b[STEPS][4];
     int ky[STEPS][4], kx[STEPS][4], offset[STEPS][4];
     UNROLL for (int step = 0; step < STEPS; step++) {

@@ -7,7 +7,7 @@ from darkcl.device.target import Target
 from darkcl.graph.core import Array, Shape
 from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.conv.common import conv_launch, pad_axis, to_halves
-from darkcl.kernels.conv.sliding import geometry, slides, stored
+from darkcl.kernels.conv.sliding import can_slide, geometry, pooled_shape
 from darkcl.kernels.conv.tensor_cores import FIRST_PTX, shuffled_filters
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
@@ -25,9 +25,9 @@ class TensorStem(Variant[Conv]):
     risky = True
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
-        (x, weights, *_), out, (sizes, defines) = site.inputs, stored(site), geometry(site)
+        (x, weights, *_), out, (sizes, defines) = site.inputs, pooled_shape(site), geometry(site)
         panels, steps = ceil_div(out.c, 32), _steps(site)
-        # Long runs spread a warp's set-up, but there must be enough of them to fill the device.
+        # A long run makes loading the weights worthwhile, but there must be enough runs to fill the device.
         wanted_runs = ceil_div(_WARPS_PER_UNIT * target.compute_units, out.n * out.h * panels)
         run = round_up(ceil_div(out.w, wanted_runs), 32 // site.op.pool**2)
         runs = ceil_div(out.w, run)
@@ -40,7 +40,7 @@ class TensorStem(Variant[Conv]):
 
 
 def _pack_fragments(weights: Array) -> Array:
-    """[panel][step][filter][16 of the depth], the depth in Darknet's order. Lane i loads the i-th four of 8 filters."""
+    """Weights as [panel][step][filter][16 depths], in Darknet's order of depth. Each lane loads four halves."""
     rows = to_halves(weights).transpose(0, 3, 1, 2).reshape(len(weights), -1)
     rows = pad_axis(pad_axis(rows, 0, 32), 1, 16)
     fragments: Array = rows.reshape(len(rows) // 32, 32, -1, 16)[:, shuffled_filters(32)].transpose(0, 2, 1, 3)
@@ -48,6 +48,6 @@ def _pack_fragments(weights: Array) -> Array:
 
 
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
-    suits = site.inputs[0].planar and site.output.half and slides(site.op.window) and _steps(site) <= _MOST_STEPS
+    suits = site.inputs[0].planar and site.output.half and can_slide(site.op.window) and _steps(site) <= _MOST_STEPS
     if suits and target.ptx >= FIRST_PTX:
         yield TensorStem()

@@ -1,5 +1,8 @@
-// Convolution for GPUs, as a product of (pixels x depth) and (depth x filters) whose left side is gathered on the fly.
-// While one step of the depth is multiplied from local memory, the next is on its way into registers.
+// Convolution for any GPU, as an implicit GEMM: (pixels x depth) times (depth x filters). While one step of the depth
+// is multiplied from local memory, the next is loaded into registers.
+//
+// Macros:
+//   HALF_ARITHMETIC  1 to multiply in half precision, which needs cl_khr_fp16.
 
 #define CHUNK 4
 #define ROW_CHUNKS (TILE_K / CHUNK)
@@ -7,13 +10,13 @@
 #define PATCH_ROWS ((TILE_M + PATCH_ROW_STEP - 1) / PATCH_ROW_STEP)
 #define WEIGHT_CHUNKS (TILE_K * TILE_N / 4)
 #define WEIGHT_LOADS ((WEIGHT_CHUNKS + THREADS - 1) / THREADS)
-#define LEFT_PITCH (TILE_M / 4 + 1)  // The padding spreads the transposing stores over the banks.
+#define LEFT_PITCH (TILE_M / 4 + 1)  // The padding avoids bank conflicts in store_down().
 #define RIGHT_PITCH (TILE_N / 4)
 
 #include "epilogue.h"
 #include "patches.h"
 
-#if HALF_TERMS
+#if HALF_ARITHMETIC
 // Many GPUs multiply halves twice as fast. Only one step's products are summed as halves; the steps add up in float.
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define TERM half
@@ -40,7 +43,7 @@ HELPER void fetch(Step *step, Patches *patches, READS(x), global const term4 *we
     advance_patches(patches, x_pitch, WINDOW_ARGUMENTS);
 }
 
-HELPER void share(const Step *step, local TERM *left, local term4 *right) {
+HELPER void store_step(const Step *step, local TERM *left, local term4 *right) {
     const int thread = (int)get_local_id(0);
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
         const int row = thread / ROW_CHUNKS + i * PATCH_ROW_STEP;
@@ -57,7 +60,7 @@ void tiled(READS(x), global const term4 *restrict weights, WINDOW, const int pan
            const int steps_per_split, EPILOGUE) {
     local term4 left[2][TILE_K * LEFT_PITCH], right[2][WEIGHT_CHUNKS];
 
-    // Tiles that run together share their input: a group's panels come first, then the pixels, groups and splits.
+    // Tiles are ordered by split, group, pixels and then panel, so that consecutive ones read the same input.
     const int thread = (int)get_local_id(0), tile = ITEM / THREADS;
     const int row_tiles = (pixels + TILE_M - 1) / TILE_M, groups = filters / group_filters;
     const int first_pixel = tile / panels % row_tiles * TILE_M;
@@ -76,11 +79,11 @@ void tiled(READS(x), global const term4 *restrict weights, WINDOW, const int pan
                   WINDOW_ARGUMENTS);
     if (count > 0) fetch(&step, &patches, READ_ARGUMENTS(x), weights, WINDOW_ARGUMENTS);
     ROLLED for (int k = 0; k < count; k++) {
-        share(&step, (local TERM *)left[k & 1], right[k & 1]);
+        store_step(&step, (local TERM *)left[k & 1], right[k & 1]);
         barrier(CLK_LOCAL_MEM_FENCE);
         weights += WEIGHT_CHUNKS;
         if (k + 1 < count) fetch(&step, &patches, READ_ARGUMENTS(x), weights, WINDOW_ARGUMENTS);
-#if HALF_TERMS
+#if HALF_ARITHMETIC
         term4 part[ITEM_M][ITEM_N / 4];
         EACH_SUM part[i][j] = (term4)((TERM)0.0f);
         multiply(part, left[k & 1], right[k & 1]);
@@ -90,7 +93,7 @@ void tiled(READS(x), global const term4 *restrict weights, WINDOW, const int pan
 #endif
     }
 
-#if HALF_TERMS
+#if HALF_ARITHMETIC
     float4 total = SPLAT(0.0f);
     EACH_SUM total += sum[i][j];
     guard_finite(total.x + total.y + total.z + total.w);

@@ -15,11 +15,12 @@ from darkcl.kernels.conv.common import (
     window_arguments,
     with_wide_groups,
 )
-from darkcl.kernels.conv.costs import REGISTERS, soft_max, with_launches
+from darkcl.kernels.conv.costs import REGISTERS, smooth_max, with_launches
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
-_PRODUCTS_PER_CYCLE = {64: 92, 32: 76, 16: 62}  # In a compute unit, by the sums that a work-item keeps.
+# Multiply-adds of one compute unit, by the number of sums that a work-item keeps.
+_PRODUCTS_PER_CYCLE = {64: 92, 32: 76, 16: 62}
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Tiled(Variant[Conv]):
         return 2 * 4 * self.tile_k * (self.tile_m + 4 + self.tile_n)
 
     def defines(self) -> dict[str, int | str]:
-        """What item_block.h needs."""
+        """The macros of item_block.h."""
         return {
             **{"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": self.tile_k},
             **{"ITEM_M": self.item_m, "ITEM_N": self.item_n, "THREADS": self.threads},
@@ -62,7 +63,7 @@ class Tiled(Variant[Conv]):
         defines: dict[str, int | str] = {
             **self.defines(),
             **{"POINTWISE": site.op.window == POINTWISE, "WHOLE_CHUNKS": weights.shape.c % 4 == 0},
-            "HALF_TERMS": self.half_terms,
+            "HALF_ARITHMETIC": self.half_terms,
         }
         if groups > 1 and weights.shape.c % 4:
             defines["x_access"] = "x_type"  # Later groups start at unaligned channels.
@@ -71,7 +72,7 @@ class Tiled(Variant[Conv]):
         return [conv_launch("tiled", summing, target, arguments, items, 4, defines, **needs), *finishing]
 
     def cycles(self, site: Site[Conv], target: Target) -> float:
-        """About how long it takes, without its launches."""
+        """The estimated time, without the cost of launching."""
         site = with_wide_groups(site, self.tile_n)
         weights, out, sums = site.inputs[1].shape, convolved(site), self.item_m * self.item_n
         steps = ceil_div(ceil_div(weights.h * weights.w * round_up(weights.c, 4), self.tile_k), self.splits)
@@ -80,7 +81,7 @@ class Tiled(Variant[Conv]):
         depth = (steps * self.tile_k + 6) / (1.5 if self.half_terms else 1)  # Storing a sum costs as much as 6 terms.
         busy, waiting = self.tile_m * self.tile_n * depth / _PRODUCTS_PER_CYCLE[sums], 540 * steps + 1.5 * sums * depth
         turns, rest = divmod(ceil_div(tiles, target.compute_units), resident)
-        total = turns * soft_max(resident * busy, waiting) + (rest > 0) * soft_max(rest * busy, waiting)
+        total = turns * smooth_max(resident * busy, waiting) + (rest > 0) * smooth_max(rest * busy, waiting)
         return total + (self.splits > 1) * self.splits * out.size / (4.5 * target.compute_units)
 
     def total_cycles(self, site: Site[Conv], target: Target) -> float:

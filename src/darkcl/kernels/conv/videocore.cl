@@ -1,6 +1,12 @@
-// Convolution for the Raspberry Pi's VideoCore IV, in the one style that its compiler reliably gets right: a padded
-// input, a single loop with no branch inside, offsets moved by additions and selects, and at most eight sums.
-// A work-item computes 4 neighbouring pixels x VECTORS vectors of 16 filters. DEPTHWISE gives each filter one channel.
+// Convolution for the Raspberry Pi's VideoCore IV. A work-item computes 4 neighbouring pixels x VECTORS vectors of 16
+// filters.
+//
+// It keeps to the one style that this GPU's compiler reliably gets right: a padded input (from pad.cl), a single loop
+// with no branch inside, offsets moved by additions and selects, and at most eight sums.
+//
+// Macros:
+//   VECTORS    1 or 2.
+//   DEPTHWISE  1 if each filter reads one channel.
 #include "epilogue.h"
 
 #define PANEL (VECTORS * 16)

@@ -17,7 +17,7 @@ class VideoCore(Variant[Conv]):
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
         (x, weights, *_), window, out = site.inputs, site.op.window, convolved(site)
         depthwise = site.op.groups > 1
-        # Wide enough for a last block of four pixels, even where some of them are not stored.
+        # The padded input is wide enough for a last block of four pixels, even if some are not stored.
         high = (out.h - 1) * window.stride[0] + window.reach[0]
         wide = (round_up(out.w, 4) - 1) * window.stride[1] + window.reach[1]
         padded = dense("padded", Shape(out.n, high, wide, round_up(x.shape.c, 16 if depthwise else 4)))

@@ -70,7 +70,7 @@ def _tiles_at_once(site: Site[Conv], tile: int, target: Target) -> int:
     filters, _, _, channels = site.inputs[1].shape
     workspace = min(_GPU_WORKSPACE, target.largest_buffer // 2, target.memory // 16)
     if target.family == Family.CPU:
-        # Each round reads all the weights again, so a round is never much smaller than they are.
+        # Tiles are done in rounds, and each round reads all the weights. So large weights need large rounds.
         workspace = min(
             workspace, max(_CPU_WORKSPACE * target.compute_units // 2, 16 * (tile + 2) ** 2 * filters * channels)
         )
@@ -102,7 +102,7 @@ def _on_cpu(site: Site[Conv], target: Target) -> Iterator[tuple[float, Winograd]
     filters, _, _, channels = site.inputs[1].shape
     if min(filters, channels) >= 2 * target.vector_width:
         for tile in _POINTS:
-            # In multiplies for each weight. Reading a weight from memory costs about as much as 24 of them.
+            # The cost is in multiplies per weight. Reading a weight from memory costs about 24 multiplies.
             tiles = round_up(_tile_count(site, tile), 6)
             cost = (tile + 2) ** 2 * (max(tiles, 24) + 8 + tiles * 24 * (1 / filters + 1 / channels))
             for product in blockings(filters, target)[:2]:
@@ -128,7 +128,7 @@ def _on_gpu(site: Site[Conv], target: Target) -> Iterator[tuple[float, Winograd]
 
 @lru_cache(maxsize=256)
 def _ranked(site: Site[Conv], target: Target) -> list[tuple[float, Winograd]]:
-    """Best first, each with its likely time over that of the direct method."""
+    """Best first, each with its estimated time as a fraction of the direct convolution's."""
     x, window = site.inputs[0], site.op.window
     estimate = {Family.CPU: _on_cpu, Family.GPU: _on_gpu}.get(target.family)
     if (
@@ -141,9 +141,9 @@ def _ranked(site: Site[Conv], target: Target) -> list[tuple[float, Winograd]]:
 
 
 def offer_faster(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
-    return (variant for share, variant in _ranked(site, target) if share < 1)
+    return (variant for ratio, variant in _ranked(site, target) if ratio < 1)
 
 
 def offer_slower(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
-    """For `tune`, which may know better."""
-    return (variant for share, variant in _ranked(site, target) if share >= 1)
+    """The variants that are estimated to lose to the direct convolution. `tune` times them anyway."""
+    return (variant for ratio, variant in _ranked(site, target) if ratio >= 1)

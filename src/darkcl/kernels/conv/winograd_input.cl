@@ -1,4 +1,7 @@
-// Transforms the SPAN x SPAN patch under each output tile. A row of y is one tile: all channels of each point in turn.
+// Winograd's input transform, of the SPAN x SPAN patch under each output tile. Each tile is one row of y, which holds
+// all channels of the first transformed point, then all of the second, and so on.
+//
+// Macros: none of its own.
 #include "window.h"
 #include "winograd.h"
 

@@ -1,5 +1,7 @@
-// Turns each tile's SPAN x SPAN products back into TILE x TILE outputs, and finishes them, or with POOL 2 the
-// largest of each square of them.
+// Winograd's output transform: turns each tile's SPAN x SPAN products into TILE x TILE outputs, and applies the
+// epilogue. With POOL 2 it first takes the maximum of each 2x2 square.
+//
+// Macros: none of its own.
 #include "epilogue.h"
 #include "winograd.h"
 

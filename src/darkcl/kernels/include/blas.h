@@ -1,5 +1,13 @@
-// A stack of matrices `t` is a buffer, and an offset and three strides that count numbers, real or complex.
-// The preamble says how each is stored: t_type and t_access.
+// How BLAS kernels address matrices. A batch of matrices `t` is a buffer, an offset and three strides. These count
+// values of the type `number`, which is real or complex.
+//
+// Macros:
+//   COMPLEX     1 if a number is a pair of TERMs. Set by Python.
+//   MATRIX(t)   Declares a matrix's parameters. PLACE(t) declares only its offset and strides.
+//   INDEX       The index of a number.
+//   GET(t, at)  Loads that number.
+//   ZERO, TIMES, CONJUGATED, EQUALS
+//               Arithmetic on numbers, real or complex.
 #include "terms.h"
 
 #define PLACE(t) const int t##_offset, const int t##_batch, const int t##_row, const int t##_column

@@ -1,4 +1,8 @@
-// Double precision, which only BLAS has. These follow the float versions in blas.h.
+// Double precision, which only BLAS has. source.py adds this header when a matrix is double.
+//
+// Macros:
+//   get_double, load_double, ...
+//             The counterparts of the float macros in blas.h and vectors.h.
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 
 #define TERM double

@@ -1,4 +1,15 @@
-// What every convolution does with a finished sum: bias, activation, residual, and the store, perhaps upsampled.
+// The epilogue of every convolution: add the bias, apply the activation, add the residual, and store. Python sets the
+// macros from BARE to RAGGED.
+//
+// Macros:
+//   BARE       1 to store the sums with no bias or activation.
+//   RECTIFIER  1 if the activation is max(v, slope * v). Otherwise it is formula(), which source.py generates.
+//   RESIDUAL   1 to add the tensor `residual`, and then apply a rectifier with `after_slope`.
+//   UPSAMPLE   Each output is stored in a square of this many pixels a side.
+//   POOL       2 if a 2x2 max-pool is merged in, else 1. The kernel takes the maximum before it calls FINISH.
+//   RAGGED     1 if the last vector may reach past the last filter, so that only some lanes are stored.
+//   EPILOGUE   Declares the kernel's last parameters, which include the output y.
+//   FINISH     Applies the epilogue to one vector of sums.
 
 #if RESIDUAL
 #define RESIDUAL_PARAMETERS READS(residual), const float after_slope,

@@ -1,5 +1,11 @@
-// Of each 16 x 8 sums from the tensor cores, a lane holds two columns in two rows. The filters were shuffled when they
-// were packed, so that its four pairs in each block of 32 columns are neighbours and leave in one 16-byte store.
+// The layout of the tensor cores' sums. In each 16 x 8 fragment, a lane holds two columns of two rows. The host
+// permutes the filters so that a lane's four pairs in each block of 32 columns are eight neighbouring channels. These
+// eight are called a piece, and are written by one 16-byte store.
+//
+// Macros:
+//   PIECE_ROW(lane, lower)  The row of a lane's piece. Each step of `lower` is 8 rows.
+//   PIECE_COLUMN(lane, block)
+//                           Its first channel.
 
 #define PIECE_ROW(lane, lower) ((lower) * 8 + (int)(lane) / 4)
 #define PIECE_COLUMN(lane, block) ((block) * 32 + (int)(lane) % 4 * 8)

@@ -1,4 +1,9 @@
-// Half-precision storage. All arithmetic stays in float.
+// Tensors that are stored as halves, and the check that a value fits in one. Values are converted to float when they
+// are loaded.
+//
+// Macros:
+//   guard_half(v)      Sets the overflow flag if a lane of v is too large for a half.
+//   guard_finite(one)  Sets it if a float is infinite or NaN.
 
 #define load_one_half(p) vload_half(0, p)
 #define store_one_half(v, p) vstore_half(v, 0, p)
@@ -19,7 +24,7 @@ HELPER float largest_magnitude(const floatv v) {
     return largest;
 }
 
-// A value that does not fit raises a flag, and the host runs the network again in float.
+// When the flag is set, the host runs the network again in FP32, or skips the training step.
 #define guard_parameter_half , global int *RESTRICT overflowed
 #define guard_argument_half , overflowed
 #define guard_half(v) if (largest_magnitude(v) > 65504.0f) *overflowed = 1

@@ -1,4 +1,9 @@
-// NVIDIA's vloada_half reads one value at a time, so whole vectors move as integers and are converted in registers.
+// Aligned loads and stores of halves on NVIDIA's GPUs. Their vloada_half reads one value at a time, so these move whole
+// vectors as integers and convert them in registers.
+//
+// Macros:
+//   load_aligned_half, store_aligned_half
+//             What LOAD and STORE use when t_access is aligned_half.
 #include "halves_common.h"
 
 #if WIDTH == 4

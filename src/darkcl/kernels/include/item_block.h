@@ -1,12 +1,20 @@
-// A GPU's innermost loop. A work-group computes a TILE_M x TILE_N tile, and each work-item ITEM_M x ITEM_N of it, in
-// blocks of 4 x 4. Local memory holds TILE_K lines of each side, LEFT_PITCH and RIGHT_PITCH fours long.
+// The innermost loop of a matrix product on a GPU, reading both matrices from local memory. Each work-item keeps its
+// sums in registers, in blocks of 4 x 4.
+//
+// Macros:
+//   TILE_M, TILE_N           The rows and columns of the tile that a work-group computes. Set by Python.
+//   TILE_K                   The depth that local memory holds at a time. Set by Python.
+//   ITEM_M, ITEM_N           The rows and columns that one work-item computes. Set by Python.
+//   THREADS                  The work-group's size. Set by Python.
+//   LEFT_PITCH, RIGHT_PITCH  From one depth to the next in local memory, in term4s. Set by the kernel.
+//   EACH_SUM                 Loops over i and j of sum[i][j].
 #include "terms.h"
 
 #define ITEMS_M (TILE_M / ITEM_M)
 #define ITEMS_N (TILE_N / ITEM_N)
 #define EACH_SUM UNROLL for (int i = 0; i < ITEM_M; i++) UNROLL for (int j = 0; j < ITEM_N / 4; j++)
 
-// Each 32 work-items are 4 x 8 blocks, so that each of their reads of local memory is one transaction.
+// Each 32 work-items are laid out 4 down by 8 across, so that their reads of local memory take one transaction.
 #define THREAD ((int)get_local_id(0))
 #define ACROSS (THREAD % 8 + THREAD / 32 % (ITEMS_N / 8) * 8)
 #define DOWN (THREAD / 8 % 4 + THREAD / 32 / (ITEMS_N / 8) * 4)
@@ -33,7 +41,7 @@ HELPER void multiply(term4 sum[ITEM_M][ITEM_N / 4], local const term4 *left, loc
     }
 }
 
-// Stores four neighbours along the depth, one in each of four lines.
+// Transposes as it stores: four values that are consecutive in depth go to four lines of local memory.
 HELPER void store_down(const term4 chunk, local TERM *to, const int pitch) {
     to[0] = chunk.x;
     to[4 * pitch] = chunk.y;

@@ -1,4 +1,11 @@
-// exp, log and sqrt: the driver's, or our own from multiplies and adds where the driver's are wrong or slow.
+// exp, log and sqrt. Kernels use the driver's, or those below where the driver's are wrong or slow.
+//
+// Macros:
+//   OWN_EXP, OWN_LOG, OWN_SQRT
+//                           1 to use the function below in place of the driver's. Set by Python.
+//   ROUGH_MATHS             1 to use the fast native_ functions, for results that are stored as halves. Set by Python.
+//   EXP, LOG, SQRT, DIVIDE  Whichever function was chosen.
+//   SPLAT(x)                A floatv with x in every lane.
 
 #define SPLAT(x) ((floatv)(x))
 #define as_floatv VECTOR_OF(as_float)
@@ -30,7 +37,7 @@ HELPER floatv own_sqrt(const floatv x) {
     return x * r;
 }
 
-// From 2^23 up, every float is whole.
+// From 2^23 up, every float is already an integer.
 HELPER floatv own_floor(const floatv x) {
     const floatv near = CLAMP(x, SPLAT(-8388608.0f), SPLAT(8388608.0f));
     const floatv cut = CONVERT(float, CONVERT(int, near));
@@ -57,7 +64,7 @@ HELPER floatv own_floor(const floatv x) {
 #define SQRT sqrt
 #endif
 
-// Rough maths is for results that are about to be rounded to 11 bits anyway.
+// The native functions are less exact, but a half keeps only 11 bits.
 #if ROUGH_MATHS
 #define DIVIDE native_divide
 #else

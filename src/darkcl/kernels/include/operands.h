@@ -1,4 +1,10 @@
-// Up to four inputs of a formula, each with its own strides. A stride of 0 broadcasts.
+// The inputs of a pointwise formula, x0 to x3. Each has a stride for every axis, and a stride of 0 broadcasts.
+//
+// Macros:
+//   INPUTS            How many inputs there are, from 1 to 4. Set by Python.
+//   OPERANDS          Declares their parameters.
+//   EACH_OPERAND(DO)  Expands DO(index, tensor) for each.
+//   STRIDED_AT        The index of a value.
 
 #define STRIDED(t) READS(t), const int t##_picture, const int t##_row, const int t##_column, const int t##_channel
 #define STRIDED_AT(t, n, row, column, c) \

@@ -1,5 +1,13 @@
-// How far boxes overlap, how Darknet moves one toward another, and what else the detection losses share.
-// A box is centre x, centre y, width and height. graph/overlaps.py has the definitions.
+// What the detection losses share: IoU and its variants, their gradients, and the ground truth. A box is centre x,
+// centre y, width and height. The NumPy definitions are in graph/autodiff/.
+//
+// Macros:
+//   MSE, IOU, GIOU, DIOU, CIOU
+//                        The kinds of box loss.
+//   TALLIES              How many statistics write_tallies() stores for each anchor.
+//   LOW(box), HIGH(box)  The top left and bottom right corners.
+//   CENTRED(size)        A box of that size about the origin.
+//   FOR_EACH_TRUTH       Loops over a picture's ground-truth boxes, whose TRUTH_BOX and TRUTH_CLASS can be read.
 
 #define MSE 0
 #define IOU 1
@@ -28,19 +36,22 @@ HELPER int cell_of(const float place, const int cells) {
 }
 
 // The arctangent of width over height, by a series about the nearest eighth of a turn.
-HELPER float slant(const float4 box) {
-    const bool wide = box.z > 2.41421356f * box.w, middling = box.z > 0.41421356f * box.w;
-    const float above = wide ? -box.w : middling ? box.z - box.w : box.z;
-    const float below = wide ? box.z : middling ? box.z + box.w : box.w;
+HELPER float aspect_angle(const float4 box) {
+    const bool wide = box.z > 2.41421356f * box.w, near_square = box.z > 0.41421356f * box.w;
+    const float above = wide ? -box.w : near_square ? box.z - box.w : box.z;
+    const float below = wide ? box.z : near_square ? box.z + box.w : box.w;
     const float t = above / MAX(below, TINY), s = t * t;
-    const float series = t + t * s * (((8.05374450e-2f * s - 1.38776856e-1f) * s + 1.99777106e-1f) * s - 3.33329492e-1f);
-    return series + (wide ? QUARTER_TURN : middling ? 0.5f * QUARTER_TURN : 0.0f);
+    const float series =
+        t + t * s * (((8.05374450e-2f * s - 1.38776856e-1f) * s + 1.99777106e-1f) * s - 3.33329492e-1f);
+    return series + (wide ? QUARTER_TURN : near_square ? 0.5f * QUARTER_TURN : 0.0f);
 }
 
+// The width and height of the intersection, which are negative if the boxes are apart.
 HELPER float2 inner_sides(const float4 a, const float4 b) {
     return MIN(HIGH(a), HIGH(b)) - MAX(LOW(a), LOW(b));
 }
 
+// The width and height of the smallest box that encloses both.
 HELPER float2 hull_sides(const float4 a, const float4 b) {
     return MAX(HIGH(a), HIGH(b)) - MIN(LOW(a), LOW(b));
 }
@@ -49,6 +60,7 @@ HELPER float squared_length(const float2 v) {
     return v.x * v.x + v.y * v.y;
 }
 
+// IoU, or the variant that `kind` names.
 HELPER float overlap(const float4 a, const float4 b, const int kind) {
     const float2 inner = inner_sides(a, b);
     const float shared = MAX(inner.x, 0.0f) * MAX(inner.y, 0.0f), both = a.z * a.w + b.z * b.w - shared;
@@ -58,14 +70,15 @@ HELPER float overlap(const float4 a, const float4 b, const int kind) {
     if (kind == GIOU) return iou - 1.0f + both / MAX(hull.x * hull.y, TINY);
     const float apart = squared_length(a.xy - b.xy) / MAX(squared_length(hull), TINY);
     if (kind == DIOU) return iou - clamped_exp(0.6f * LOG(MAX(apart, TINY)));
-    const float twist = (slant(b) - slant(a)) / QUARTER_TURN, misfit = twist * twist;
-    return iou - apart - misfit * misfit / (1.0f - iou + misfit + 1e-6f);
+    const float angle_gap = (aspect_angle(b) - aspect_angle(a)) / QUARTER_TURN, aspect_error = angle_gap * angle_gap;
+    return iou - apart - aspect_error * aspect_error / (1.0f - iou + aspect_error + 1e-6f);
 }
 
 HELPER float2 where_less(const float2 a, const float2 b) {
     return (float2)(a.x < b.x ? 1.0f : 0.0f, a.y < b.y ? 1.0f : 0.0f);
 }
 
+// The gradient of the overlap with respect to `box`, as Darknet computes it.
 HELPER float4 pull(const float4 box, const float4 truth, const int kind) {
     const float2 inner = inner_sides(box, truth), hull = hull_sides(box, truth);
     const float shared = inner.x * inner.y, both = box.z * box.w + truth.z * truth.w - shared;
@@ -82,20 +95,24 @@ HELPER float4 pull(const float4 box, const float4 truth, const int kind) {
     }
     float4 result = (float4)(edges.xy + edges.zw, edges.zw - edges.xy);
     if (kind >= DIOU) {
-        const float2 way = truth.xy - box.xy;
-        const float diagonal = squared_length(hull), share = squared_length(way) / (diagonal * diagonal);
-        const float2 moving = 2.0f * way / diagonal - 2.0f * hull * (outside.zw - outside.xy) * share;
-        result = (apart ? nothing : result) + (float4)(moving, hull * (outside.zw + outside.xy) * share);
+        const float2 to_truth = truth.xy - box.xy;
+        const float diagonal = squared_length(hull), penalty_slope = squared_length(to_truth) / (diagonal * diagonal);
+        const float2 centre_gradient =
+            2.0f * to_truth / diagonal - 2.0f * hull * (outside.zw - outside.xy) * penalty_slope;
+        result = (apart ? nothing : result) +
+                 (float4)(centre_gradient, hull * (outside.zw + outside.xy) * penalty_slope);
     }
     if (kind == CIOU) {
-        const float twist = (slant(truth) - slant(box)) / QUARTER_TURN, misfit = twist * twist;
-        const float force = misfit / (1.0f - shared / both + misfit + 1e-6f) * 2.0f / QUARTER_TURN * twist;
-        result += (float4)(0.0f, 0.0f, force * box.w, -force * box.z);
+        const float angle_gap = (aspect_angle(truth) - aspect_angle(box)) / QUARTER_TURN;
+        const float aspect_error = angle_gap * angle_gap;
+        const float aspect_gradient =
+            aspect_error / (1.0f - shared / both + aspect_error + 1e-6f) * 2.0f / QUARTER_TURN * angle_gap;
+        result += (float4)(0.0f, 0.0f, aspect_gradient * box.w, -aspect_gradient * box.z);
     }
     return result;
 }
 
-// One picture's truths.
+// One picture's ground truth: at most `most` rows of a box and a class. A row whose x is 0 ends the list.
 typedef struct {
     global const float *rows;
     int pitch, most, classes;
@@ -119,13 +136,14 @@ HELPER int best_truth(const Truths *truths, const float4 box, float *best) {
     return which;
 }
 
+// One anchor's statistics: the squared deltas of the box and of the rest, the IoU loss, and the truths matched.
 HELPER void write_tallies(global float *tallies, global const float *delta, const int coordinates, const int entries,
-                          const float lacking, const float matches) {
+                          const float iou_loss, const float matches) {
     float of_box = 0.0f, of_rest = 0.0f;
     for (int i = 0; i < coordinates; i++) of_box += delta[i] * delta[i];
     for (int i = coordinates; i < entries; i++) of_rest += delta[i] * delta[i];
     tallies[0] = of_box;
     tallies[1] = of_rest;
-    tallies[2] = lacking;
+    tallies[2] = iou_loss;
     tallies[3] = matches;
 }

@@ -1,12 +1,20 @@
-// The left matrix of an implicit GEMM: a row for each output pixel, and along it every tap's channels in turn, padded
-// to whole chunks of CHUNK. A work-item follows one column of chunks through PATCH_ROWS rows, TILE_K at a step.
+// Addresses the left matrix of an implicit GEMM, which im2col would build. It has a row for each output pixel, holding
+// the channels under each tap of the window in turn. A work-item reads one chunk from each of its rows at each step.
+//
+// Macros:
+//   POINTWISE     1 for a 1x1 window with no stride or padding, which needs no bounds tests. Set by Python.
+//   WHOLE_CHUNKS  1 if the channels are a multiple of CHUNK. Otherwise each tap's are padded. Set by Python.
+//   CHUNK         The channels that one load takes. Set by the includer.
+//   PATCH_ROWS    The rows that one work-item reads. Set by the includer.
+//   TILE_K        The depth that one step advances.
 #include "window.h"
 
 typedef struct {
     int corner[PATCH_ROWS];  // Where the window's top left corner would be in x.
     int top[PATCH_ROWS], left[PATCH_ROWS];
     int c, ky, kx;
-    int shift, inside;  // The tap's distance from the corner, and a bit for each row where it is within the picture.
+    // `shift` is the tap's offset from the corner. Bit i of `inside` says whether row i's tap is within the picture.
+    int shift, inside;
 } Patches;
 
 #define PADDED_CHANNELS ((channels + CHUNK - 1) / CHUNK * CHUNK)
@@ -32,7 +40,7 @@ HELPER void advance_patches(Patches *patches, const int pitch, WINDOW) {
     if (!POINTWISE && patches->c >= PADDED_CHANNELS) find_tap(patches, pitch, WINDOW_ARGUMENTS);
 }
 
-// Rows past the last pixel repeat it, and are never stored.
+// Rows past the last pixel read that pixel again. Their sums are never stored.
 HELPER void start_patches(Patches *patches, const int first_pixel, const int row_step, const int depth,
                           const int origin, const int pitch, const int out_w, WINDOW) {
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {

@@ -1,4 +1,7 @@
-// A pool's geometry, as kernel arguments. `rows` are those of the kernel's own output, through the whole batch.
+// A pool's geometry, as kernel parameters. `rows` counts the rows of the kernel's own output, through the whole batch.
+//
+// Macros:
+//   POOLING  Declares the parameters.
 
 #define POOLING                                                                                                 \
     const int in_h, const int in_w, const int channels, const int size_y, const int size_x, const int stride_y, \

@@ -1,4 +1,18 @@
-// Every PTX instruction that we use, each in a small wrapper. Shared memory is addressed by 32-bit integers.
+// Wrappers for NVIDIA's PTX instructions. source.py adds this header when a tensor is half and the GPU is NVIDIA's.
+// Shared memory is NVIDIA's name for local memory, and is addressed here by 32-bit integers.
+//
+// Macros:
+//   PTX                The compute capability times ten, such as 80. It is 0 without this header. Set by Python.
+//   HOPPER             Defined only for wgmma, as a prefix that makes a line a PTX comment. The driver's compiler
+//                      refuses wgmma, so darkcl.device removes the prefix from the compiled PTX. Set by Python.
+//   WGMMA_SLOTS        The wgmma instruction's operands, as "{%0,%1,...}, ...". Set by Python.
+//   SUM_OPERANDS(sum)  The asm constraints that bind the sums to those operands. Set by Python.
+//   DECLARE_SHARED     Allocates shared memory and gives its address.
+//   COPY_ASYNC         Starts a copy from global to shared memory. COMMIT_COPIES ends a batch of copies, and
+//                      AWAIT_COPIES(n) waits until at most n batches are unfinished.
+//   LOAD_FRAGMENTS     ldmatrix, which loads the registers that mma.sync takes.
+//   MULTIPLY_FRAGMENTS, WGMMA
+//                      mma.sync, and Hopper's wgmma.
 
 #define STRING_EXPANDED(x) #x
 #define STRING(x) STRING_EXPANDED(x)
@@ -39,17 +53,17 @@ HELPER float4 load_shared(const uint address) {
     return (float4)(x, y, z, w);
 }
 
-// The value of the lane whose number differs by `mask`.
-HELPER uint exchange(const uint value, const int mask) {
+// The value held by the warp's lane whose number is this lane's XOR `mask`.
+HELPER uint shuffle_xor(const uint value, const int mask) {
     uint other;
     __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(value), "r"(mask));
     return other;
 }
 
-// A barrier for `count` work-items only. Those of number 0 are the whole work-group's.
+// A barrier for only `count` work-items. Barrier number 0 is the one that OpenCL's barrier() uses.
 #define PARTIAL_BARRIER(number, count) __asm__ volatile("bar.sync %0, " STRING(count) ";" :: "r"(number) : "memory")
 
-// Counters by which one work-group learns that another's stores can be read.
+// Atomic counters with release and acquire ordering, which tell one work-group that another's stores are visible.
 #define INCREMENT_RELEASING(counter) __asm__ volatile("red.release.gpu.global.add.s32 [%0], 1;" :: "l"(counter) : "memory")
 
 HELPER int load_acquiring(global const int *counter) {
@@ -58,7 +72,7 @@ HELPER int load_acquiring(global const int *counter) {
     return value;
 }
 
-HELPER int exchange_for_next(global int *counter) {
+HELPER int fetch_and_increment(global int *counter) {
     int before;
     __asm__ volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
     return before;
@@ -88,24 +102,24 @@ HELPER void COPY_ASYNC(const uint to, global const void *from, const int bytes) 
 #define COMMIT_COPIES()
 #define AWAIT_COPIES(pending)
 
-#define MULTIPLY_SHALLOW(sum, a0, a1, b)                                                                          \
+#define MULTIPLY_K8(sum, a0, a1, b)                                                                                  \
     __asm__ volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};" \
                      : "+f"((sum)[0]), "+f"((sum)[1]), "+f"((sum)[2]), "+f"((sum)[3]) : "r"(a0), "r"(a1), "r"(b))
-#define MULTIPLY_FRAGMENTS(sum, a, b0, b1)         \
-    {                                              \
-        MULTIPLY_SHALLOW(sum, (a)[0], (a)[1], b0); \
-        MULTIPLY_SHALLOW(sum, (a)[2], (a)[3], b1); \
+#define MULTIPLY_FRAGMENTS(sum, a, b0, b1)    \
+    {                                         \
+        MULTIPLY_K8(sum, (a)[0], (a)[1], b0); \
+        MULTIPLY_K8(sum, (a)[2], (a)[3], b1); \
     }
 #endif
 
-// Four 8x8 matrices; each lane names one row.
-#define LOAD_FRAGMENTS(into, address, way)                                            \
+// Loads four 8x8 matrices. Each lane gives the address of one row. `way` is "" or ".trans".
+#define LOAD_FRAGMENTS(into, address, way)                                                  \
     __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" way ".shared.b16 {%0,%1,%2,%3}, [%4];" \
                      : "=r"((into)[0]), "=r"((into)[1]), "=r"((into)[2]), "=r"((into)[3]) : "r"(address))
 
-// Hopper's own instructions. The preamble defines HOPPER as the mark that darkcl.device switches on.
+// Hopper's own instructions.
 #ifdef HOPPER
-#define SHOW_COPIES_TO_WGMMA() __asm__ volatile(HOPPER "fence.proxy.async.shared::cta;" ::: "memory")
+#define FENCE_ASYNC_PROXY() __asm__ volatile(HOPPER "fence.proxy.async.shared::cta;" ::: "memory")
 #define BEGIN_WGMMA() __asm__ volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory")
 #define COMMIT_WGMMA() __asm__ volatile(HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory")
 #define AWAIT_WGMMA(pending) __asm__ volatile(HOPPER "wgmma.wait_group.sync.aligned " STRING(pending) ";" ::: "memory")
@@ -113,9 +127,9 @@ HELPER void COPY_ASYNC(const uint to, global const void *from, const int bytes) 
 #define PIN_SUMS(sum) __asm__ volatile("" : SUM_OPERANDS(sum) :: "memory")
 
 // sum (64 x TILE_N) += a (64x16) * b (16 x TILE_N), both in shared memory.
-#define WGMMA(sum, a, b)                                                                                       \
+#define WGMMA(sum, a, b)                                                                                      \
     __asm__ volatile(HOPPER "wgmma.mma_async.sync.aligned.m64n" STRING(TILE_N) "k16.f32.f16.f16 " WGMMA_SLOTS \
-                     ", 1, 1, 1, " STRING(LEFT_ACROSS) ", " STRING(RIGHT_ACROSS) ";" \
+                     ", 1, 1, 1, " STRING(LEFT_TRANSPOSED) ", " STRING(RIGHT_TRANSPOSED) ";"                  \
                      : SUM_OPERANDS(sum) : "l"(a), "l"(b))
 
 // Describes swizzled rows of 128 bytes, in groups of eight. The next block of 64 rows is 8 KiB on.

@@ -1,5 +1,13 @@
-// A CPU's innermost loop. PIXELS x VECTORS sums stay in registers while a panel of weights streams past, and each
-// input value is broadcast straight from where it lies, in the address space INPUT_SPACE.
+// The innermost loop of a matrix product on a CPU. PIXELS x VECTORS sums stay in registers. Each step loads one row of
+// a panel of weights, and broadcasts one input value for each pixel.
+//
+// Macros:
+//   PIXELS        The rows of the block of sums. Set by Python.
+//   VECTORS       The vectors in each row. Set by Python.
+//   INPUT_SPACE   The inputs' address space, global or private. Set by Python or by the kernel.
+//   WEIGHT_SPACE  The weights' address space. It is global unless the kernel sets it.
+//   PANEL         The filters that one block covers.
+//   FINISH_BLOCK  Applies the epilogue to the block's first `count` pixels.
 #include "terms.h"
 
 #ifndef WEIGHT_SPACE
@@ -15,7 +23,8 @@
 #define PREFETCH(p)
 #endif
 
-// Meanwhile a line is fetched from memory for each channel, from `upcoming` on and `apart` bytes apart. They need not exist.
+// Adds `channels` steps to the sums. Each step also prefetches one cache line, starting at `upcoming` and moving
+// `apart` bytes. Those addresses need not be valid.
 HELPER void accumulate(termv sum[PIXELS][VECTORS], INPUT_SPACE const TERM *const from[PIXELS],
                        WEIGHT_SPACE const termv *weights, const int channels, global const char *upcoming,
                        const int apart) {
@@ -28,7 +37,8 @@ HELPER void accumulate(termv sum[PIXELS][VECTORS], INPUT_SPACE const TERM *const
     }
 }
 
-// A last vector that would pass the last filter was packed to end there, so it repeats a few and is stored whole.
+// If the filters do not fill the last vector, the host packs it to end at the last filter. It then repeats a few
+// filters of the vector before, and can be stored whole.
 #define FINISH_BLOCK(sum, first_pixel, count, panel)                                                \
     UNROLL for (int i = 0; i < PIXELS; i++) {                                                       \
         UNROLL for (int j = 0; j < VECTORS; j++) {                                                  \

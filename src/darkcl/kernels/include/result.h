@@ -1,4 +1,7 @@
-// c = alpha * value + beta * old. `old` is c as it was, and with beta 0 it is never read.
+// Stores a BLAS result as c = alpha * value + beta * old. `old` is c as it was, and is never read if beta is 0.
+//
+// Macros:
+//   RESULT  Declares c, old, alpha and beta. RESULT_ARGUMENTS passes them on.
 #include "blas.h"
 
 #define RESULT global c_type *c, global const c_type *old, PLACE(c), const number alpha, const number beta
@@ -6,7 +9,7 @@
 #define old_type c_type
 #define old_access c_access
 
-// A factor of one leaves infinities as they are.
+// A complex factor of 1 is skipped, since its imaginary 0 would turn an infinity into NaN.
 HELPER number scaled(const number v, const number factor) {
     return COMPLEX && EQUALS(factor, 1) ? v : TIMES(v, factor);
 }

@@ -1,5 +1,17 @@
-// Batch norm's kernels. A work-item keeps one vector of channels and takes a share of the pixels, so it prepares the
-// channels' constants once. On a CPU its pixels are neighbours; on a GPU, its neighbours' pixels are.
+// What the batch norm kernels have in common. A work-item takes one vector of channels over a share of the pixels, so
+// it loads the channels' constants once. On a CPU a share is `run` consecutive pixels. On a GPU it is every `shares`-th
+// pixel, so that neighbouring work-items read neighbouring memory.
+//
+// Macros:
+//   RECTIFIER               1 if the activation is max(v, slope * v). Otherwise it is formula(). Set by Python.
+//   PIXEL_LOOP              The unrolling pragma for a GPU's loop over its pixels. Set by Python.
+//   SHARES                  Declares the parameters that divide the work.
+//   NORMALIZING             Declares the input, its mean and variance (`moments`), and the bias and scale (`affine`).
+//   FOR_EACH_SHARE          Declares `share` and `c`.
+//   FOR_ITS_PIXELS          Loops `pixel` over that share.
+//   LOAD_CHANNEL_CONSTANTS  Declares mean, variance, bias, scale, and `shrink`, which is 1 / the standard deviation.
+//   ACTIVATED(v), SLOPE_AT(v)
+//                           The activation, and its derivative.
 
 #define SHARES const int pixels, const int channels, const int shares, const int run
 
@@ -19,7 +31,7 @@
     const floatv bias = LOAD(affine, AT(affine, 0, c)), scale = LOAD(affine, AT(affine, 1, c));        \
     const floatv shrink = 1.0f / SQRT(variance + epsilon);
 
-// Backward, `formula` is the activation's derivative.
+// In the backward kernels, Python generates the activation's derivative as formula().
 #if RECTIFIER
 #define ACTIVATED(v) MAX(v, v * slope)
 #define SLOPE_AT(v) (v > SPLAT(0.0f) ? SPLAT(1.0f) : SPLAT(slope))

@@ -1,5 +1,16 @@
-// A team of THREADS work-items multiplies a tile through a ring of STAGES stages in shared memory.
-// A stage holds TILE_M lines of the left side, then TILE_N of the right, each TILE_K halves deep.
+// The layout of a tensor-core tile in shared memory, which is a ring buffer of stages. A stage holds TILE_M lines of
+// the left matrix, then TILE_N of the right, each TILE_K halves deep.
+//
+// Macros:
+//   TILE_M, TILE_N   The rows and columns of a tile. Set by Python, as are all down to SHARED_BYTES.
+//   TILE_K           The depth in one stage.
+//   STAGES           The stages in the ring.
+//   WARP_M, WARP_N   The rows and columns of the sums that one warp holds.
+//   THREADS          The work-items that compute one tile.
+//   TILES_PER_GROUP  The tiles that a work-group computes at once, each with its own ring. Only a chain has several.
+//   SHARED_BYTES     The size of all the work-group's rings.
+//   THREAD, LANE     This work-item's number among its tile's THREADS, and in its warp.
+//   TILE_BARRIER()   A barrier for one tile's work-items.
 
 #define CHUNK 8
 #define ROW_CHUNKS (TILE_K / CHUNK)
@@ -8,17 +19,17 @@
 #define STAGE_BYTES ((TILE_M + TILE_N) * ROW_BYTES)
 
 // Each warp holds WARP_M x WARP_N of the tile's sums, in bands of 16 rows.
-#define MEMBER ((uint)get_local_id(0) % THREADS)
-#define LANE (MEMBER % 32)
-#define WARP_ROW (MEMBER / 32 / (TILE_N / WARP_N) * WARP_M)
-#define WARP_COLUMN (MEMBER / 32 % (TILE_N / WARP_N) * WARP_N)
+#define THREAD ((uint)get_local_id(0) % THREADS)
+#define LANE (THREAD % 32)
+#define WARP_ROW (THREAD / 32 / (TILE_N / WARP_N) * WARP_M)
+#define WARP_COLUMN (THREAD / 32 % (TILE_N / WARP_N) * WARP_N)
 #define BANDS (WARP_M / 16)
 
-#define TEAM_BARRIER() PARTIAL_BARRIER(TEAMS == 1 ? 0u : 1u + (uint)get_local_id(0) / THREADS, THREADS)
+#define TILE_BARRIER() PARTIAL_BARRIER(TILES_PER_GROUP == 1 ? 0u : 1u + (uint)get_local_id(0) / THREADS, THREADS)
 
-// Chunks change places within a row so that a column of them covers all the banks.
+// The byte offset of a 16-byte chunk. Chunks are permuted within each row to avoid bank conflicts.
 #define SWIZZLED(row, chunk) ((row) * ROW_BYTES + (((chunk) ^ ((row) / (8 / ROW_CHUNKS) % ROW_CHUNKS)) << 4))
 
-// A side that is ACROSS lies in blocks of 64 lines, in each of which a row of 128 bytes is one depth.
-#define ACROSS_BYTES (TILE_K * 128)
-#define SWIZZLED_ACROSS(k, line) ((line) / 64 * ACROSS_BYTES + (k) * 128 + (((line) / 8 % 8 ^ (k) % 8) << 4))
+// The same for a transposed matrix. It lies in blocks of 64 lines, with 128 bytes for each depth.
+#define TRANSPOSED_BYTES (TILE_K * 128)
+#define SWIZZLED_TRANSPOSED(k, line) ((line) / 64 * TRANSPOSED_BYTES + (k) * 128 + (((line) / 8 % 8 ^ (k) % 8) << 4))

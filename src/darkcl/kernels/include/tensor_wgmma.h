@@ -1,21 +1,22 @@
-// A step of the depth on Hopper. Each 128 work-items multiply 64 rows straight from shared memory, and
-// asynchronously, so they start the next copies while the tensor cores run. With LAG 1, a step's products are still
-// running when the next step's are issued.
+// One step of tensor_loop.h with Hopper's wgmma. Each 128 work-items multiply 64 rows straight from shared memory. The
+// instruction is asynchronous, so they start the next copies while the tensor cores run.
+//
+// Macros: none of its own.
 
-HELPER void settle_sums(float sum[BANDS][WARP_N / 2]) {
+HELPER void await_sums(float sum[BANDS][WARP_N / 2]) {
     AWAIT_WGMMA(0);
     PIN_SUMS(sum[0]);
 }
 
 HELPER void begin_step(float sum[BANDS][WARP_N / 2], const uint stage) {
-    SHOW_COPIES_TO_WGMMA();
-    TEAM_BARRIER();
+    FENCE_ASYNC_PROXY();
+    TILE_BARRIER();
     BEGIN_WGMMA();
-    const ulong left = tile_descriptor(stage + MEMBER / 128 * 64 * ROW_BYTES);
+    const ulong left = tile_descriptor(stage + THREAD / 128 * 64 * ROW_BYTES);
     const ulong right = tile_descriptor(stage + LEFT_BYTES);
     // A descriptor counts in units of 16 bytes.
     UNROLL for (int part = 0; part < TILE_K / 16; part++)
-        WGMMA(sum[0], left + part * (LEFT_ACROSS ? 128 : 2), right + part * (RIGHT_ACROSS ? 128 : 2));
+        WGMMA(sum[0], left + part * (LEFT_TRANSPOSED ? 128 : 2), right + part * (RIGHT_TRANSPOSED ? 128 : 2));
     COMMIT_WGMMA();
 }
 

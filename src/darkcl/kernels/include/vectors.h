@@ -1,4 +1,16 @@
-// floatv is a vector of WIDTH floats, or one float.
+// Vector types and small utilities. Every kernel gets this header, then tensors.h and maths.h, without an #include.
+// `floatv` and `intv` are vectors of WIDTH lanes, or scalars if WIDTH is 1.
+//
+// Macros:
+//   WIDTH                   The lanes in a vector, which are usually neighbouring channels. Set by Python.
+//   ITEM                    This work-item's global id. Every launch is one-dimensional.
+//   HELPER                  Declares a function that is always inlined.
+//   UNROLL, ROLLED          Unroll the next loop fully, or not at all.
+//   MIN, MAX, CLAMP, ABSOLUTE
+//                           In place of the built-ins, for scalars and vectors.
+//   VLOAD, VSTORE, CONVERT  In place of vloadN, vstoreN and convert_typeN.
+//   PASTE(a, b)             Joins two tokens after expanding them.
+//   VECTOR_OF(name)         Appends WIDTH to a name: float becomes float8.
 
 #define PASTE_EXPANDED(a, b) a##b
 #define PASTE(a, b) PASTE_EXPANDED(a, b)
@@ -14,7 +26,7 @@
 #define ITEM ((int)get_global_id(0))
 
 // The PoCL wheel inlines its built-ins only on the few processors that they were compiled for. On others, each is a
-// call that spills every vector register, so these take the compiler's own.
+// call that spills every vector register. So on PoCL these use Clang's own built-ins.
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define VLOAD(type, n, p) ({ PASTE(type, n) moved; __builtin_memcpy(&moved, p, sizeof moved); moved; })
 #define VSTORE(n, v, p) ({ const __typeof__(+(v)) moved = (v); __builtin_memcpy(p, &moved, sizeof moved); })

@@ -1,6 +1,15 @@
-// A weight gradient on a GPU is a matrix product whose depth is the output's pixels. Its left side has a row for each
-// tap and channel, the channels padded to whole chunks of CHUNK, and its right side a column for each filter.
-// Padding may hold anything, since its sums are never stored. A work-item fetches one pixel of each TILE_K.
+// Addresses the two matrices of a weight gradient on a GPU. This is a matrix product whose depth is the output's
+// pixels. Its rows are each tap's input channels, padded to a multiple of CHUNK, and its columns are the filters.
+// Padding may hold anything, since its sums are never stored.
+//
+// Macros:
+//   TILE_M, TILE_N  The rows and columns of the tile that a work-group computes. Set by Python.
+//   TILE_K          The pixels in one step. Each work-item fetches from one of them. Set by Python.
+//   THREADS         The work-group's size. Set by Python.
+//   CHUNK           The channels that one load takes. Set by the kernel.
+//   TILING          Declares the parameters that divide the work. `run` is the pixels in one split of the depth.
+//   FIND_TILE       Declares this work-group's split, first_row, first_filter, end and steps.
+//   MEMBER          This work-item's local id.
 #include "window.h"
 
 #define FETCHERS (THREADS / TILE_K)  // The work-items that share a pixel.
@@ -12,16 +21,17 @@
 
 #define TILING const int out_w, const int filters, const int row_tiles, const int panels, const int run
 
-// Tiles that run together share their pixels.
+// Consecutive tiles read the same pixels, which keeps those in cache.
 #define FIND_TILE                                                                               \
     const int tile = ITEM / THREADS, split = tile / (panels * row_tiles);                       \
     const int first_filter = tile % panels * TILE_N, first_row = tile / panels % row_tiles * TILE_M; \
     const int end = MIN(split * run + run, pixels), steps = (end - split * run + TILE_K - 1) / TILE_K;
 
+// A work-item's position in the output, which moves on by TILE_K pixels at each step without dividing.
 typedef struct {
-    int down[LEFT_LOADS], across[LEFT_LOADS], shift[LEFT_LOADS];  // From a window's place to each chunk's tap.
+    int down[LEFT_LOADS], across[LEFT_LOADS], shift[LEFT_LOADS];  // Each chunk's tap, relative to the window.
     int pixel, picture, row, column;
-    int pictures_on, rows_on, columns_on;  // TILE_K pixels.
+    int pictures_on, rows_on, columns_on;  // TILE_K pixels, as whole pictures, rows and columns.
 } Walk;
 
 HELPER void start_walk(Walk *walk, const int first_pixel, const int first_row, const int pitch, const int out_w,
@@ -53,7 +63,7 @@ HELPER void walk_on(Walk *walk, const int out_h, const int out_w) {
     walk->picture += walk->pictures_on + next_picture;
 }
 
-// Where chunk i lies, from x's first value, or -1 if it is padding.
+// The offset in x of chunk i, or -1 if it is padding.
 HELPER int left_chunk(const Walk *walk, const int i, const int end, const int pitch, WINDOW) {
     const int top = walk->row * stride_y, left = walk->column * stride_x;
     const bool inside = (walk->pixel < end) & WITHIN(top + walk->down[i], in_h) & WITHIN(left + walk->across[i], in_w);

@@ -1,5 +1,9 @@
-// A convolution's geometry, as kernel arguments. `channels` is the number that one filter reads, and
-// `group_filters` the number of filters that read the same ones.
+// A convolution's geometry, as kernel parameters. `channels` is the number that one filter reads, `pixels` counts the
+// outputs of the whole batch, and `group_filters` is the number of filters in one group.
+//
+// Macros:
+//   WINDOW             Declares the parameters. WINDOW_ARGUMENTS passes them on to a helper.
+//   WITHIN(i, length)  Whether 0 <= i < length.
 
 #define WINDOW                                                                                                    \
     const int in_h, const int in_w, const int channels, const int size_y, const int size_x, const int stride_y,   \

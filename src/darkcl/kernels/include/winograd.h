@@ -1,5 +1,10 @@
-// Winograd's F(TILE, 3) along one axis, for TILE 2 or 4. The larger interpolates at 0, +-A, +-B and infinity;
-// these points lose about a quarter of the precision that the textbook's +-1 and +-2 do.
+// The transforms of Winograd's F(TILE, 3) along one axis, done in place on values that are `step` apart.
+//
+// Macros:
+//   TILE  The outputs along one side of a tile, 2 or 4. Set by Python.
+//   SPAN  The inputs along that side.
+//   A, B  F(4, 3) interpolates at 0, +-A, +-B and infinity. These points give about a quarter of the rounding error of
+//         the usual +-1 and +-2.
 
 #define SPAN (TILE + 2)
 #define A 0.625f

@@ -1,8 +1,12 @@
-// c = alpha * x + beta * c, where x is the sum of `layers` layers. With no layers, x is not read.
-// It is axpy, scal and copy, and it packs and finishes products. A work-item takes `run` columns of a row.
+// c = alpha * x + beta * c, where x is the sum of `layers` matrices that lie `layer_size` apart. With no layers, x is
+// not read. A work-item takes `run` columns of a row.
+//
+// It serves axpy, scal and copy. It also repacks a product's operands, and adds up its partial sums.
+//
+// Macros: none of its own.
 #include "result.h"
 
-kernel void blend(MATRIX(x), const int conjugated, const int layers, const int layer_size, const int batches,
+kernel void axpby(MATRIX(x), const int conjugated, const int layers, const int layer_size, const int batches,
                   const int rows, const int columns, const int run, RESULT) {
     const int runs = (columns - 1) / run + 1, line = ITEM / runs, batch = line / rows, row = line - batch * rows;
     if (batch >= batches) return;
