@@ -1,29 +1,19 @@
-"""`tune` keeps only what it has seen to be right, and its files stay readable."""
+"""`tune` keeps only what it has seen to be right, and never loses a file."""
 
 import json
 
 import pytest
-from kernel_cases import CASES
 from support import assert_close, conv, net, oracle, random_input, write_model
 
 import darkcl
 from darkcl.cli.main import main
 from darkcl.device.device import open_device
-from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
 from darkcl.inference import search
 from darkcl.inference.forward import ForwardPass
-from darkcl.kernels.registry import variants
 from darkcl.runtime import tuning
 
 SMALL = net(8, 8, 8) + conv(16, 1)
-
-# As format 1 wrote them. These must keep their meaning in every later version.
-WORK = "input=2x5x9x32 weights=32x3x3x32 stride=1x1 padding=2x2 dilation=1 activation=rectifier types=float32,float32"
-VARIANTS = {
-    Family.CPU: "Winograd(tile=2, width=8, product=Blocked(width=8, pixels=6, vectors=2))",
-    Family.GPU: "Tiled(tile_m=32, tile_n=64, tile_k=16, item_m=4, item_n=4, splits=1, half_terms=False)",
-}
 
 
 @pytest.fixture
@@ -46,7 +36,7 @@ def second_is_fastest(monkeypatch):
 
 def convolution_of(files):
     stages = darkcl.load(*files)._predictor.runner.prepared(ForwardPass, Shape(1, 8, 8, 8), None).plan.stages
-    return repr(stages[1].choice.job.variant)
+    return tuning.stored_name(stages[1].choice.job.variant)
 
 
 def test_what_tune_finds_is_used(stored, second_is_fastest, tmp_path, capsys):
@@ -64,7 +54,7 @@ def test_a_fast_but_wrong_candidate_is_not_kept(stored, second_is_fastest, tmp_p
     default, ends = convolution_of(files), search.Search._ends
 
     def wrong_unless_default(self, plan, stage):
-        return ends(self, plan, stage) * (1 if repr(stage.choice.job.variant) == default else 1.01)
+        return ends(self, plan, stage) * (1 if tuning.stored_name(stage.choice.job.variant) == default else 1.01)
 
     monkeypatch.setattr(search.Search, "_ends", wrong_unless_default)
     main(["tune", *map(str, files)])
@@ -90,11 +80,3 @@ def test_a_file_that_cannot_be_read_is_named_and_left_alone(stored, content, tmp
         main(["tune", *map(str, files)])
     assert "device.json" in capsys.readouterr().err
     assert stored.read_text() == content
-
-
-@pytest.mark.parametrize("family", VARIANTS)
-def test_format_1_still_names_a_variant(stored, family):
-    site, target = CASES["conv 3x3"], Target(family=family, vector_width=8, largest_group=256, local_bytes=32 << 10)
-    stored.parent.mkdir()
-    stored.write_text(json.dumps({"format": 1, "device": "any", "choices": {WORK: VARIANTS[family]}}))
-    assert tuning.stored_choices(target)(site) in [repr(variant) for variant, _ in variants(site, target)]

@@ -1,8 +1,14 @@
-"""The variants that `darkcl tune` found fastest on a device, kept in a small JSON file."""
+"""The variants that `darkcl tune` found fastest on a device, kept in a small JSON file.
+
+Its `choices` map each convolution's `describe` to a variant's `stored_name`. Users keep these files, so a change to
+what either function returns for an existing case needs a new FORMAT and a migration.
+"""
 
 import json
+import re
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +19,13 @@ from darkcl.graph.activations import NAME_OF, is_rectifier
 from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.launch import Site, Variant
 
-# Users keep these files. A change to `describe`, or to a variant's name or fields, needs a new number and a migration.
-FORMAT = 1
+FORMAT = 2
 
-Tuned = Callable[[Site[Any]], str | None]
+Tuned = Callable[[Site[Any]], str | None]  # The stored name of the variant to try first for a site.
 
 
 def describe(site: Site[Any]) -> str | None:
-    """The work, without what does not change the best variant. Only convolutions have choices worth keeping."""
+    """A site's key in the file: whatever decides its fastest variant. Only convolutions are tuned."""
     if not isinstance(site.op, Conv):
         return None
     op, (x, weights, *_), window = site.op, site.inputs, site.op.window
@@ -33,12 +38,39 @@ def describe(site: Site[Any]) -> str | None:
 
 
 def stored_name(variant: Variant[Any]) -> str:
-    """What a tuning file calls this variant."""
-    return repr(variant)
+    """What the file calls a variant, such as `blocked(pixels=6, vectors=2, width=8)`. It survives refactoring:
+
+    - The name is the class's `stored_as`, so the class may be renamed.
+    - A field may be renamed if it keeps its old name in `field(metadata={"stored_as": ...})`.
+    - A field at its default is left out, so one may be added whose default is the old behaviour.
+    - Fields are in alphabetical order, so they may be moved.
+    """
+    assert is_dataclass(variant)
+    values = {
+        field.metadata.get("stored_as", field.name): stored_name(value) if isinstance(value, Variant) else value
+        for field in fields(variant)
+        if (value := getattr(variant, field.name)) != field.default
+    }
+    name = getattr(variant, "stored_as", type(variant).__name__)
+    return f"{name}({', '.join(f'{key}={values[key]}' for key in sorted(values))})"
+
+
+def _from_format_1(choices: Mapping[str, str]) -> dict[str, str]:
+    """Format 1 held each variant's repr. It also told relu10 from hardtan, which is the same function."""
+
+    def convert(text: str) -> str:
+        if not (match := re.fullmatch(r"(\w+)\((.*)\)", text)):
+            return text  # It names no variant, so it is kept and never chosen.
+        values = dict(re.findall(r"(\w+)=(\w+(?:\(.*\))?)", match[2]))
+        kept = sorted(values.items() - {("splits", "1"), ("half_terms", "False"), ("lag", "0")})
+        name = "tensor_stem" if match[1] == "TensorStem" else match[1].lower()
+        return f"{name}({', '.join(f'{key}={convert(value)}' for key, value in kept)})"
+
+    return {work.replace("=relu10 ", "=hardtan "): convert(variant) for work, variant in choices.items()}
 
 
 def tuning_file(target: Target) -> Path:
-    """The driver's version is no part of the name: a choice is still checked when a new driver builds it."""
+    """The name leaves out the driver's version, so results survive an update. The new driver still checks them."""
     return cache.cache_folder() / "tuning" / f"{cache.digest(target.platform, target.name, target.profile)}.json"
 
 
@@ -46,9 +78,10 @@ def read_choices(target: Target) -> dict[str, str]:
     path = tuning_file(target)
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format"] != FORMAT:
-            raise FormatError(f"{path} has format {stored['format']!r}, and this darkcl reads format {FORMAT}")
-        return {work: str(variant) for work, variant in stored["choices"].items()}
+        if stored["format"] not in (1, FORMAT):
+            raise FormatError(f"{path} has format {stored['format']!r}, and this darkcl reads formats up to {FORMAT}")
+        choices = {work: str(variant) for work, variant in stored["choices"].items()}
+        return _from_format_1(choices) if stored["format"] == 1 else choices
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -65,6 +98,11 @@ def stored_choices(target: Target) -> Tuned:
 
 
 def store_choices(target: Target, choices: Mapping[str, str]) -> None:
-    """Add to what other networks' searches have found."""
-    stored = {"format": FORMAT, "device": target.name, "choices": read_choices(target) | dict(choices)}
-    cache.write_atomically(tuning_file(target), json.dumps(stored, indent=1).encode())
+    """Add these to the file. One that cannot be read, such as a newer darkcl's, raises FormatError and is kept."""
+    from filelock import FileLock
+
+    path = tuning_file(target)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):  # Another process may be adding its own results.
+        stored = {"format": FORMAT, "device": target.name, "choices": read_choices(target) | dict(choices)}
+        cache.write_atomically(path, json.dumps(stored, indent=1).encode())

@@ -20,6 +20,8 @@ _ITEMS_PER_CORE = 8
 
 @dataclass(frozen=True)
 class Blocked(Variant[Conv]):
+    stored_as = "blocked"
+
     width: int
     pixels: int
     vectors: int
@@ -29,7 +31,7 @@ class Blocked(Variant[Conv]):
         return self.width * self.vectors
 
     def defines(self, filters: int) -> dict[str, int | str]:
-        """The macros of register_block.h."""
+        """The macros of register_block.h, and the epilogue's RAGGED."""
         return {"PIXELS": self.pixels, "VECTORS": self.vectors, "RAGGED": filters < self.width}
 
     def packed(self, weights: Operand) -> Operand:

@@ -11,6 +11,8 @@ from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil
 
 @dataclass(frozen=True)
 class Plain(Variant[Conv]):
+    stored_as = "plain"
+
     splits: int = 1
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:

@@ -42,6 +42,8 @@ def geometry(site: Site[Conv]) -> tuple[dict[str, Argument], dict[str, int | str
 
 @dataclass(frozen=True)
 class Depthwise(Variant[Conv]):
+    stored_as = "depthwise"
+
     width: int
     pixels: int
 
@@ -55,6 +57,8 @@ class Depthwise(Variant[Conv]):
 
 @dataclass(frozen=True)
 class Stem(Variant[Conv]):
+    stored_as = "stem"
+
     width: int
     pixels: int
     vectors: int

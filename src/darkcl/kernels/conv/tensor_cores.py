@@ -28,6 +28,7 @@ _SHARED_BYTES = 227 << 10  # In one of Hopper's compute units.
 
 @dataclass(frozen=True)
 class Mma(Variant[Conv]):
+    stored_as = "mma"
     risky = True
 
     tile_m: int
@@ -74,6 +75,8 @@ class Mma(Variant[Conv]):
 
 @dataclass(frozen=True)
 class Wgmma(Mma):
+    stored_as = "wgmma"
+
     lag: int = 0
 
     def defines(self) -> dict[str, int | str]:

@@ -22,6 +22,7 @@ def _steps(site: Site[Conv]) -> int:
 
 @dataclass(frozen=True)
 class TensorStem(Variant[Conv]):
+    stored_as = "tensor_stem"
     risky = True
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:

@@ -1,7 +1,7 @@
 """The tiled implicit GEMM for GPUs, in portable OpenCL."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.ops.conv import Conv
@@ -25,13 +25,15 @@ _PRODUCTS_PER_CYCLE = {64: 92, 32: 76, 16: 62}
 
 @dataclass(frozen=True)
 class Tiled(Variant[Conv]):
+    stored_as = "tiled"
+
     tile_m: int
     tile_n: int
     tile_k: int
     item_m: int
     item_n: int
     splits: int = 1
-    half_terms: bool = False
+    half_arithmetic: bool = field(default=False, metadata={"stored_as": "half_terms"})
 
     @property
     def threads(self) -> int:
@@ -52,7 +54,7 @@ class Tiled(Variant[Conv]):
         site = with_wide_groups(site, self.tile_n)
         (x, weights, *_), out, groups = site.inputs, convolved(site), site.op.groups
         packed = panels(weights, self.tile_n, 4, self.tile_k)
-        packed = packed.packed(packed.shape, to_halves, dtype="float16") if self.half_terms else packed
+        packed = packed.packed(packed.shape, to_halves, dtype="float16") if self.half_arithmetic else packed
         steps, panel_count = packed.shape.w // self.tile_k, packed.shape.h // groups
         summing, finishing = split_depth(site, self.splits, target)
         arguments: dict[str, Argument] = {
@@ -63,7 +65,7 @@ class Tiled(Variant[Conv]):
         defines: dict[str, int | str] = {
             **self.defines(),
             **{"POINTWISE": site.op.window == POINTWISE, "WHOLE_CHUNKS": weights.shape.c % 4 == 0},
-            "HALF_ARITHMETIC": self.half_terms,
+            "HALF_ARITHMETIC": self.half_arithmetic,
         }
         if groups > 1 and weights.shape.c % 4:
             defines["x_access"] = "x_type"  # Later groups start at unaligned channels.
@@ -78,7 +80,8 @@ class Tiled(Variant[Conv]):
         steps = ceil_div(ceil_div(weights.h * weights.w * round_up(weights.c, 4), self.tile_k), self.splits)
         tiles = self.splits * ceil_div(out.pixels, self.tile_m) * ceil_div(out.c, self.tile_n)
         resident = REGISTERS // (self.threads * (2 * sums + (32 if self.tile_k > 8 else 0)))
-        depth = (steps * self.tile_k + 6) / (1.5 if self.half_terms else 1)  # Storing a sum costs as much as 6 terms.
+        # Storing a sum costs as much as 6 terms.
+        depth = (steps * self.tile_k + 6) / (1.5 if self.half_arithmetic else 1)
         busy, waiting = self.tile_m * self.tile_n * depth / _PRODUCTS_PER_CYCLE[sums], 540 * steps + 1.5 * sums * depth
         turns, rest = divmod(ceil_div(tiles, target.compute_units), resident)
         total = turns * smooth_max(resident * busy, waiting) + (rest > 0) * smooth_max(rest * busy, waiting)
@@ -116,7 +119,7 @@ def tilings(site: Site[Conv], target: Target) -> list[Tiled]:
     ]
     x = site.inputs[0]
     if target.half_arithmetic and x.half and site.output.half and x.aligned(4) and weights.c % 4 == 0:
-        choices += [replace(choice, half_terms=True) for choice in choices if choice.splits == 1]
+        choices += [replace(choice, half_arithmetic=True) for choice in choices if choice.splits == 1]
     return sorted(choices, key=lambda choice: choice.total_cycles(site, target))
 
 

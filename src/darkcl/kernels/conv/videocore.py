@@ -12,6 +12,8 @@ from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil
 
 @dataclass(frozen=True)
 class VideoCore(Variant[Conv]):
+    stored_as = "videocore"
+
     vectors: int
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:

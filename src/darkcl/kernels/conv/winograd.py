@@ -25,6 +25,8 @@ _GPU_WORKSPACE = 1024 * MIB
 
 @dataclass(frozen=True)
 class Winograd(Variant[Conv]):
+    stored_as = "winograd"
+
     tile: int
     width: int
     product: Blocked | Tiled

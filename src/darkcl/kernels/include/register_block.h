@@ -6,6 +6,7 @@
 //   VECTORS       The vectors in each row. Set by Python.
 //   INPUT_SPACE   The inputs' address space, global or private. Set by Python or by the kernel.
 //   WEIGHT_SPACE  The weights' address space. It is global unless the kernel sets it.
+//   RAGGED        1 if there are fewer filters than lanes. Only FINISH_BLOCK uses it. Set by Python.
 //   PANEL         The filters that one block covers.
 //   FINISH_BLOCK  Applies the epilogue to the block's first `count` pixels.
 #include "terms.h"
