@@ -1,6 +1,7 @@
 """cfg, weights, `.data`, names, lists and labels, as people really save them."""
 
 import struct
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,7 @@ def file_of(content, name="file"):
     return Path(name)
 
 
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
 def test_every_kind_of_text_file_reads_the_same_however_it_is_saved(save):
     sections = read_cfg(file_of(save("# für Müller\n" + net(8, 4) + conv(5))))
@@ -53,6 +55,7 @@ def test_every_kind_of_text_file_reads_the_same_however_it_is_saved(save):
     assert (labels.class_id.tolist(), labels.boxes[0].tolist(), problems) == ([1, 0], [0.5, 0.25, 1, 0.5], [])
 
 
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
 def test_short_lists_of_names_in_any_script_are_not_garbled():
     words = ["cat", "Straße", "señal", "naïve", "猫", "кошка", "قطة", "€5", "???", "å", "ø", "data/img_001.jpg"]
     rng = np.random.default_rng(0)
@@ -216,3 +219,41 @@ def test_a_classifiers_truth_is_the_nearest_label_in_the_path(path, label):
 def test_a_path_that_tells_no_one_class_is_refused(path, message):
     with pytest.raises(FormatError, match=message):
         PathClasses(["cat", "dog"]).of(Path(path))
+
+
+@pytest.mark.parametrize("read", [read_names, read_list])
+def test_a_file_that_is_not_utf8_says_how_it_was_read(read):
+    with pytest.warns(DarkclWarning, match="file is not UTF-8, so it was read as Windows-1252, which gives 'Ô²ÅÌ'"):
+        read(file_of("cat\n圆盘\n".encode("gbk")))
+
+
+@pytest.mark.parametrize(
+    "comment", ["日本語、テスト".encode("shift_jis"), "für".encode("cp1252"), bytes(range(14, 256)), b"\0"]
+)
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_what_a_comment_holds_never_matters(comment, start):
+    def commented(text):
+        return file_of(start + b"#" + comment + b"\r" + text.encode().replace(b"\n", b" #" + comment + b"\n"))
+
+    sections = read_cfg(commented("[net]\n[softmax]\ntree=é\n"))
+    assert (sections[1].line, sections[1].text("tree")) == (3, "é")
+    assert read_data(commented("names=é#1\n")).text("names") == "é#1"
+    assert read_labels(commented("1 .5 .5 .5 .5\n"), 2)[0].class_id.tolist() == [1]
+
+
+def test_cvats_data_prefix_stands_for_the_unpacked_folder():
+    write_files(
+        Path(),
+        {"zip/train.txt": "data/obj_train_data/a.jpg\nother/a.jpg", "zip/obj_train_data/a.jpg": "", "zip/a.jpg": ""},
+    )
+    listed = read_list(read_data(file_of("train = data/train.txt", "zip/obj.data")).path("train"))
+    assert listed == [(1, Path("zip/obj_train_data/a.jpg")), (2, Path("other/a.jpg"))]
+
+
+def test_a_short_list_needs_little_memory():
+    tracemalloc.start()
+    try:
+        assert read_list(file_of("a.jpg")) == [(1, Path("a.jpg"))]
+        assert tracemalloc.get_traced_memory()[1] < 16 * MIB
+    finally:
+        tracemalloc.stop()

@@ -1,1 +1,1 @@
-"""Darknet's files: cfg, weights, `.data`, names, lists and labels."""
+"""The text files around a model (`.data`, names, lists and labels), and safe writing of any file."""

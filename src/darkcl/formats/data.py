@@ -1,6 +1,5 @@
 """The `.data` file, and the lists of class names and pictures that it points to."""
 
-import re
 from pathlib import Path
 
 from darkcl.errors import FormatError
@@ -10,9 +9,8 @@ from darkcl.formats.text import MIB, StrPath, excerpt, locate, read_lines, unquo
 
 def read_data(path: StrPath) -> Options:
     options = Options(str(path))
-    for number, whole in enumerate(read_lines(path, ".data file", limit=MIB), 1):
-        # A path may hold # or ;, so a comment starts only at the line's start or after a blank.
-        line = re.split(r"(?:^|\s)[#;]", whole, maxsplit=1)[0].strip()
+    # A path may hold # or ;, so a comment starts only at the line's start or after a blank.
+    for number, line in enumerate(read_lines(path, ".data file", limit=MIB, comment=r"(?<!\S)[#;]"), 1):
         key, equals, value = line.partition("=")
         if equals:
             options.add(key.strip().lower(), unquoted(value.strip()), number)
@@ -27,7 +25,7 @@ def read_names(path: StrPath) -> list[str]:
 
 
 def read_list(path: StrPath) -> list[tuple[int, Path]]:
-    """The pictures of a list file, each with its line number. One that is nowhere keeps its path as written."""
+    """The pictures of a list file, each with its line number. One that cannot be found keeps its path as written."""
     return [
         (number, _listed(unquoted(line), path))
         for number, line in enumerate(read_lines(path, "list file", limit=512 * MIB), 1)

@@ -1,4 +1,4 @@
-"""Ground truth. A detector's is a file of `class cx cy w h` lines for each picture; a classifier's is in the path."""
+"""Ground truth: a file of `class cx cy w h` lines for each picture or, for a classifier, a label in its path."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from darkcl.formats.options import NUMBER
 from darkcl.formats.text import excerpt, read_lines
 
 _PICTURE_FOLDERS = ("images", "jpegimages", "raw")
-_ROUNDING = 0.01  # How far past the picture a converted box may reach.
+_ROUNDING = 0.01  # A box may be this far outside the picture, since converters round.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -60,14 +60,14 @@ def _under_labels(path: Path) -> Iterator[Path]:
 
 
 def read_labels(path: Path, classes: int) -> tuple[Labels, list[Problem]]:
-    """The sound boxes of a label file, and what is wrong with its other lines."""
+    """The valid boxes of a label file, and what is wrong with its other lines."""
     rows: list[tuple[float, ...]] = []
     first_lines: dict[tuple[float, ...], int] = {}
     problems = []
-    for number, line in enumerate(read_lines(path, "label file"), 1):
-        if not (fields := line.partition("#")[0].split()):
+    for number, line in enumerate(read_lines(path, "label file", comment="#"), 1):
+        if not (fields := line.split()):
             continue
-        if fault := _misshapen(fields) or _impossible(row := tuple(map(float, fields)), classes):
+        if fault := _syntax_error(fields) or _range_error(row := tuple(map(float, fields)), classes):
             problems.append(Problem(f"{path}, line {number}", fault))
             continue
         rows.append(row)
@@ -77,7 +77,7 @@ def read_labels(path: Path, classes: int) -> tuple[Labels, list[Problem]]:
     return Labels(table[:, 0].astype(np.int64), table[:, 1:].astype(np.float32)), problems
 
 
-def _misshapen(fields: list[str]) -> str | None:
+def _syntax_error(fields: list[str]) -> str | None:
     form = "a label is `class x y width height`"
     for field in fields:
         if "," in field or ";" in field:
@@ -90,7 +90,7 @@ def _misshapen(fields: list[str]) -> str | None:
     return None
 
 
-def _impossible(row: tuple[float, ...], classes: int) -> str | None:
+def _range_error(row: tuple[float, ...], classes: int) -> str | None:
     class_id, x, y, w, h = row
     box = f"{x:g} {y:g} {w:g} {h:g}"
     if not (0 <= class_id < classes and class_id.is_integer()):

@@ -1,4 +1,4 @@
-"""`key=value` lines that remember where they stood and whether anything read them."""
+"""`key=value` lines, with their line numbers for messages, and a record of which keys were read."""
 
 import math
 import re
@@ -12,6 +12,9 @@ from darkcl.errors import DarkclWarning, FormatError
 from darkcl.formats.text import excerpt, locate
 
 LARGEST_INTEGER = 2**31 - 1
+MOST_KEYS = 1024  # In one section.
+LONGEST_LIST = 65536  # Numbers in one value.
+MOST_WARNINGS = 50  # For one file.
 
 NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
@@ -29,13 +32,15 @@ class Options:
     origin: str
     name: str = ""
     line: int = 0
+    warned: set[str] = field(default_factory=set)  # The warnings given so far. A file's sections share one set.
     _entries: dict[str, tuple[str, int]] = field(default_factory=dict)
     _asked: set[str] = field(default_factory=set)
-    _warned: set[str] = field(default_factory=set)
 
     def add(self, key: str, value: str, line: int) -> None:
         if key in self._entries:
             self.warn(f"{excerpt(key)} is set again on line {line}; the first value is used", key)
+        elif len(self._entries) == MOST_KEYS:
+            raise FormatError(f"{self.origin}, line {line}: there are too many keys; the limit is {MOST_KEYS}")
         else:
             self._entries[key] = (value, line)
 
@@ -43,7 +48,7 @@ class Options:
         return key in self._entries
 
     def content(self) -> tuple[str, list[tuple[str, str]]]:
-        """What it says, wherever it stands and however it is laid out."""
+        """Its name, keys and values, whatever their order and line numbers."""
         return self.name, sorted((key, value) for key, (value, _) in self._entries.items())
 
     def without(self, keys: Collection[str]) -> "Options":
@@ -57,9 +62,10 @@ class Options:
         return FormatError(f"{self.where(key)}: {message}")
 
     def warn(self, message: str, key: str = "") -> None:
-        """Warn once, though a section is read again for each input size."""
-        if message not in self._warned:
-            self._warned.add(message)
+        """Each message is given once for a file, at the first line that it applies to."""
+        if message not in self.warned and len(self.warned) < MOST_WARNINGS:
+            self.warned.add(message)
+            message += "; further warnings about this file are not shown" * (len(self.warned) == MOST_WARNINGS)
             warnings.warn(f"{self.where(key)}: {message}", DarkclWarning, stacklevel=2)
 
     def accept(self, keys: str) -> None:
@@ -68,7 +74,7 @@ class Options:
 
     def warn_unread(self) -> None:
         for key in self._entries:
-            if key not in self._asked:
+            if key not in self._asked and len(self.warned) < MOST_WARNINGS:
                 self.warn(f"[{self.name}] has no key {excerpt(key)}; it is ignored{suggestion(key, self._asked)}", key)
 
     def text(self, key: str, default: str | None = None) -> str:
@@ -100,6 +106,8 @@ class Options:
         if default is not None and key not in self:
             return default
         items = [item.strip() for item in self.text(key).rstrip(", \t").split(",")]
+        if len(items) > LONGEST_LIST:
+            raise self.error(f"{key}= lists {len(items)} numbers; the limit is {LONGEST_LIST}", key)
         for item in items:
             if not NUMBER.fullmatch(item) or not math.isfinite(float(item)) or abs(float(item)) > 3e38:
                 raise self.error(f"{key}= holds {excerpt(item)}, which is not a number", key)
