@@ -11,7 +11,7 @@ from layer_support import model_of, noise, outputs_in_turn
 from support import DETECTOR, conv, net, section
 
 from darkcl import DarkclError, DarkclWarning, FormatError
-from darkcl.frontends.darknet.model import ALIASES, LOWERINGS
+from darkcl.frontends.darknet.lowering import ALIASES, LOWERINGS
 
 FIRST = net() + conv(4)  # Its section starts on line 5, and the next on line 11.
 
@@ -58,7 +58,9 @@ REFUSED = {
 
 WARNED = {
     FIRST + conv(4, strid=2): r"line 17: \[convolutional\] has no key 'strid'; it is ignored \(did you mean stride\?\)",
-    FIRST + conv(4, activation="silu"): "line 16: activation='silu' is unknown, so it is relu",
+    FIRST + conv(4, activation="silu") * 3: "line 16: activation=silu runs as swish",
+    FIRST + conv(4, activation="sigmoid") * 3: r"line 16: .* is unknown, so it is relu.*\(did you mean logistic\?\)",
+    FIRST + conv(4, dilate=1) * 3: "line 17: .* has no key 'dilate'",
     FIRST + conv(4, binary=1): "binary=1 runs on the weights as they are stored",
     FIRST + conv(4, xnor=1, groups=2): "with xnor=1 there is one group",
     net() + conv(6) + section("yolo", classes=1, nms_kind="soft"): "nms_kind= takes default, greedynms",
@@ -81,6 +83,47 @@ def test_warned_of_once(text):
         model = model_of(text)
         model.lower_layers(model.input_shape._replace(n=2))
     assert len(caught) == 1
+
+
+def test_silu_is_swish():
+    x = noise(1, 3, 4, 4)
+    with pytest.warns(DarkclWarning, match="runs as swish"):
+        (y,) = outputs_in_turn(section("activation", activation="SiLU"), [x])
+    np.testing.assert_allclose(y, x / (1 + np.exp(-x)), atol=1e-6)
+
+
+def listing(count, item="0"):
+    return ",".join([item] * count)
+
+
+WIDE = net(1, 1) + conv(1 << 20, 1)
+TOO_LARGE = {
+    "layers= lists 100000 numbers": FIRST + section("route", layers=listing(100_000)),
+    "layers= lists 1025 layers": FIRST + section("route", layers=listing(1025)),
+    "from= lists 60000 layers": FIRST + section("shortcut", from_=listing(60_000)),
+    "list too many layers": FIRST + section("route", layers=listing(1000)) * 900,
+    "mask= lists 2000 anchors": net() + conv(12000) + section("yolo", classes=1, mask=listing(2000)),
+    "anchors= lists 500000 numbers": net() + conv(6) + section("yolo", classes=1, anchors=listing(500_000, "8")),
+    "too many keys": FIRST + "".join(f"key{number}=1\n" for number in range(100_000)),
+    "at most 4096 sections": FIRST + section("empty") * 5000,
+    "brings the weights to": WIDE + conv(1 << 20, 1),
+    "layers so far read": WIDE + section("empty") * 20,
+    "so far read 268435457": net(16384, 16384, 1) + section("softmax") + section("l2norm"),
+    "size=63 times": WIDE + section("normalization", size=63),
+}
+
+
+@pytest.mark.parametrize("message", TOO_LARGE)
+def test_past_a_limit(message):
+    with pytest.raises(FormatError, match=f"line [0-9]+: .*{message}"):
+        model_of(TOO_LARGE[message])
+
+
+def test_warnings_have_a_limit():
+    with pytest.warns(DarkclWarning) as caught:
+        model_of(FIRST + "".join(section("empty", **{f"key{number}": 1}) for number in range(200)))
+    assert len(caught) == 50
+    assert str(caught[-1].message).endswith("further warnings about this file are not shown")
 
 
 @cache

@@ -106,7 +106,7 @@ def test_history():
 def test_the_other_forks_header_is_warned_of_once(name, parts, dialect, revision, writer):
     text = section("net", inputs=4) + section(name, output=4) * 2
     with pytest.warns(darkcl.DarkclWarning, match=f"looks like {writer}'s") as caught:
-        model_of(text, [np.zeros(2 * parts * 20)], Header(revision=revision), dialect=dialect)
+        model_of(text, [np.ones(2 * parts * 20)], Header(revision=revision), dialect=dialect)
     assert len(caught) == 1
 
 

@@ -131,6 +131,7 @@ def test_bad_maps(text, message, tmp_path):
         read_map(tmp_path / "map", 6)
 
 
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
 def test_mangled_files_give_a_sound_result_or_our_error(tmp_path):
     rng, path = random.Random(0), tmp_path / "file"
 

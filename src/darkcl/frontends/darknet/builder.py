@@ -21,7 +21,11 @@ from darkcl.model import Head, State
 Dialect = Literal["alexeyab", "pjreddie"]
 
 MOST_VALUES = 1 << 30  # In one layer's output for one picture.
-MOST_CHANNELS = 1 << 20
+MOST_CHANNELS = 1 << 20  # Of one layer's output, unless it is a vector.
+MOST_TOTAL_CHANNELS = 1 << 24  # Of all layers' inputs together. Lowering takes time and memory for each.
+MOST_PARAMETERS = 1 << 31
+MOST_SOURCES = 1024  # Layers that one route or shortcut lists.
+MOST_TOTAL_SOURCES = 16384
 
 
 class ShapeMismatchError(Exception):
@@ -30,7 +34,7 @@ class ShapeMismatchError(Exception):
 
 @dataclass(frozen=True)
 class Settings:
-    """What a caller, not the cfg, chooses."""
+    """Options that come from the caller, and not from the cfg."""
 
     hier: float = 0.5  # How likely a class in a tree must be for a box to take it, and not its parent.
     class_map: tuple[int, ...] | None = None  # Score just these classes of a detector's tree.
@@ -69,7 +73,8 @@ class Builder:
     filters: dict[Tensor, Filters] = field(default_factory=dict)  # By the output of their convolution.
 
     def __post_init__(self) -> None:
-        self.seed = Tensor(Shape(self.input.shape.n, 1, 1, 1))  # An input, if anything is random.
+        self.seed = Tensor(Shape(self.input.shape.n, 1, 1, 1))  # A graph input, if a layer such as dropout uses it.
+        self._total_sources = 0
         self.graph.label = "the input"
         self._first = self.graph.add(COPY, self.input)
 
@@ -96,6 +101,11 @@ class Builder:
     def earlier(self, section: Options, key: str) -> list[tuple[int, Layer]]:
         """The layers that `key` lists, counted from the first or, if negative, back from this one."""
         indices = [index + len(self.layers) * (index < 0) for index in section.integers(key)]
+        self._total_sources += len(indices)
+        if len(indices) > MOST_SOURCES:
+            raise section.error(f"{key}= lists {len(indices)} layers; the limit is {MOST_SOURCES}", key)
+        if self._total_sources > MOST_TOTAL_SOURCES:
+            raise section.error(f"routes and shortcuts list too many layers; the limit is {MOST_TOTAL_SOURCES}", key)
         if not all(0 <= index < len(self.layers) for index in indices):
             raise section.error(
                 f"{key}={section.text(key)[:60]} must name layers before this one, layer {len(self.layers)}", key
@@ -109,7 +119,7 @@ class Builder:
         return first
 
     def require_channels(self, section: Options, wanted: int, why: str) -> None:
-        """Refuse any other input, and blame the line that sets its channels."""
+        """Refuse an input with other channels. The error points at the line that sets them."""
         given = self.x.shape.c
         if given == wanted:
             return
@@ -136,6 +146,7 @@ class Builder:
         return BatchNorm(scale, mean, variance, None if self.dialect == "pjreddie" else self.settings.epsilon)
 
     def carry(self, before: Tensor, after: Tensor) -> None:
+        """Make `after` of one pass the `before` of the next."""
         self.states.append(State(before, after))
 
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
@@ -145,6 +156,7 @@ class Builder:
         return tensor
 
     def formula(self, function: Callable[..., Expr], *inputs: Tensor) -> Tensor:
+        """A pointwise op. `function` takes one expression for each input."""
         op = Pointwise(function(*map(operand, range(len(inputs)))))
         return inputs[0] if op == COPY else self.add(op, *inputs)
 
@@ -153,7 +165,8 @@ class Builder:
     ) -> Tensor:
         """`arrange` applied to each picture in Darknet's (c, h, w) layout, giving `size`, also (c, h, w).
 
-        It is really applied to the values' indices; -1 stands for zero. Equal keys must mean equal functions.
+        `arrange` is given an array of indices, and the result is a gather. An index of -1 gives zero.
+        The indices are cached by `key`, so equal keys must mean equal functions.
         """
         _, h, w, c = x.shape
 

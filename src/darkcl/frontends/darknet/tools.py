@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from darkcl.errors import FormatError, UsageError
-from darkcl.formats.text import StrPath, replacing, same_file
+from darkcl.formats.files import StrPath, refuse_overwriting, replacing
 from darkcl.frontends.darknet.builder import Layer
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import Header, WeightsFile
@@ -17,7 +17,7 @@ _MATRIX_LAYERS = ("connected", "rnn", "gru", "lstm")
 
 
 def write_partial(model: DarknetModel, weights: StrPath, out: StrPath, layers: int) -> None:
-    """The weights of the first `layers` layers, as if they had seen no pictures. The source may itself be partial."""
+    """Write the weights of the first `layers` layers, with `seen` at 0. The source may itself be partial."""
     if layers > len(model.native.layers):
         raise UsageError(f"{model.origin} has {len(model.native.layers)} layers, so {layers} cannot be kept")
     counts = [0] * len(model.native.layers)
@@ -25,8 +25,7 @@ def write_partial(model: DarknetModel, weights: StrPath, out: StrPath, layers: i
         counts[blob.layer] += blob.count
     ends = list(accumulate(counts))
     source = WeightsFile(weights)
-    if source.size not in [source.header.size + 4 * end for end in ends[layers - 1 :]]:
-        source.require(ends[-1], model.origin)
+    source.require(ends[-1], model.origin, shorter=ends[layers - 1 :])
     _write_mean(model, [source], ends[layers - 1], out, seen=0)
 
 
@@ -40,8 +39,7 @@ def write_average(model: DarknetModel, weights: Sequence[StrPath], out: StrPath)
 
 
 def _write_mean(model: DarknetModel, sources: Sequence[WeightsFile], count: int, out: StrPath, seen: int) -> None:
-    if any(same_file(out, given) for given in [model.origin, *(source.origin for source in sources)]):
-        raise UsageError(f"{out} is the file to write, and is also one of the inputs")
+    refuse_overwriting([out], [*model.paths, *(source.path for source in sources)])
     with replacing(out) as file:
         file.write(replace(_version(model, sources[0].header), seen=seen).pack())
         for start in range(0, count, _CHUNK):
@@ -54,7 +52,7 @@ def _write_mean(model: DarknetModel, sources: Sequence[WeightsFile], count: int,
 
 
 def _version(model: DarknetModel, source: Header) -> Header:
-    """The dialect's own, unless the source's says how its numbers are ordered."""
+    """The header to write: the dialect's, unless the source's version is what tells how its numbers are ordered."""
     if source.transposed or any(layer.type in ("gru", "lstm") for layer in model.native.layers):
         return source
     return Header(revision=0) if model.dialect == "pjreddie" else Header()
@@ -65,9 +63,9 @@ def count_operations(model: DarknetModel) -> int:
     layers = model.native.layers
     matrices = [blob for blob in model.native.blobs if layers[blob.layer].type in _MATRIX_LAYERS]
     in_matrices = sum(2 * blob.count for blob in matrices if blob.role == "weights")
-    return in_matrices + sum(_in_full(layer) for layer in layers if layer.type == "convolutional")
+    return in_matrices + sum(_convolution_operations(layer) for layer in layers if layer.type == "convolutional")
 
 
-def _in_full(convolution: Layer) -> int:
+def _convolution_operations(convolution: Layer) -> int:
     """Darknet's table of layers counts 32 XNOR operations as one, and its `ops` does not."""
     return convolution.operations * (32 if convolution.section and convolution.section.flag("xnor") else 1)

@@ -1,9 +1,10 @@
 """YOLO9000's files: the tree of classes, and maps that pick some of its nodes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 
 from darkcl.errors import FormatError
 from darkcl.formats.text import StrPath, excerpt, read_lines
@@ -20,6 +21,7 @@ class Tree:
 
     names: tuple[str, ...]
     parents: tuple[int, ...]
+    path: Path | None = field(default=None, compare=False)
 
     @cached_property
     def siblings(self) -> list[tuple[int, int]]:
@@ -55,7 +57,7 @@ def read_tree(path: StrPath) -> Tree:
         parents.append(parent)
         levels[node] = levels[parent] + 1
         with_children.add(parent)
-    return Tree(tuple(names), tuple(parents))
+    return Tree(tuple(names), tuple(parents), Path(path).absolute())
 
 
 def read_map(path: StrPath, classes: int) -> tuple[int, ...]:

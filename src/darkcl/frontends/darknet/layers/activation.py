@@ -13,13 +13,19 @@ from darkcl.graph.expression import Expr, exp, maximum, where_positive
 
 _ACROSS_CHANNELS = ("normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval")
 _NAMES = (*ACTIVATIONS, *_ACROSS_CHANNELS)
+_OTHER_NAMES = {"sigmoid": "logistic", "leakyrelu": "leaky", "lrelu": "leaky", "identity": "linear", "none": "linear"}
 
 
 def activation_name(section: Options, default: str, key: str = "activation") -> str:
     name = section.text(key, default)
     if name in _NAMES:
         return name
-    section.warn(f"{key}={excerpt(name)} is unknown, so it is relu, as in Darknet{suggestion(name, _NAMES)}", key)
+    if name.lower() == "silu":
+        other = "Darknet does not know silu and runs relu: if Darknet trained these weights, write relu"
+        section.warn(f"{key}=silu runs as swish, which is the same function. {other}; if not, write swish", key)
+        return "swish"
+    hint = suggestion(_OTHER_NAMES.get(name.lower().replace("_", ""), name), _NAMES)
+    section.warn(f"{key}={excerpt(name)} is unknown, so it is relu, as in Darknet{hint}", key)
     return "relu"
 
 

@@ -37,7 +37,7 @@ def convolutional(section: Options, net: Builder) -> Layer:
     operations = 2 * shape.size * y.shape.h * y.shape.w // (32 if xnor else 1)
 
     name = activation_name(section, "logistic")
-    # bin_output says that only the signs are read next, which Darknet disbelieves if a joining layer reads them.
+    # With bin_output=1 Darknet skips the activation, unless a route or shortcut reads this layer.
     only_signs = section.flag("bin_output") and xnor and len(net.layers) not in net.joined
     y = blurred(section, net, y if only_signs else activated(net, name, y))
     return Layer(_with_coordinates(net, y) if section.flag("coordconv") else y, operations, filters=filters)
@@ -50,7 +50,7 @@ def connected(section: Options, net: Builder) -> Layer:
 
 
 def deconvolutional(section: Options, net: Builder) -> Layer:
-    """A convolution, with its filters turned round, of the input spread out among zeros."""
+    """Lowered as a convolution with flipped filters, on the input with zeros inserted between its pixels."""
     count, stride = section.integer("filters", 1, most=MOST_CHANNELS), section.integer("stride", 1, most=255)
     size = section.integer("size", 1, most=255)
     border = size - 1 - _padding(section, size)
@@ -74,7 +74,7 @@ def _spread(values: Array, stride: int, border: int) -> Array:
 
 
 def local(section: Options, net: Builder) -> Layer:
-    """Each place has filters of its own, so it is one group of a convolution on all the patches side by side."""
+    """Each output pixel has its own filters. Lowered as a grouped 1x1 convolution, with one group for each patch."""
     count, stride = section.integer("filters", 1, most=MOST_CHANNELS), section.integer("stride", 1, most=255)
     size = section.integer("size", 1, most=255)
     padding = size - 1 if section.flag("pad") else 0
@@ -112,7 +112,7 @@ def convolve(net: Builder, x: Tensor, filters: Filters, window: Window, groups: 
 
 
 def padded_window(section: Options, size: int, same: bool = False) -> Window:
-    """The window at stride 1. `size` is the default; so, with `same`, is padding that keeps the picture's size."""
+    """The window at stride 1. `size` is the default size. With `same`, the default padding keeps the input's size."""
     size, dilation = section.integer("size", size, most=255), section.integer("dilation", 1, most=255)
     dilation = 1 if size == 1 else dilation
     both_sides = 2 * dilation * _padding(section, size, size // 2 if same and "pad" not in section else 0)
@@ -171,7 +171,7 @@ def _shared(section: Options, net: Builder, shape: Shape) -> Filters:
 
 
 def _with_coordinates(net: Builder, x: Tensor) -> Tensor:
-    """The first three channels become each pixel's x, y and distance from the centre, in half pictures."""
+    """The first three channels become each pixel's x, y and distance from the centre, with -1 and 1 at the edges."""
     _, h, w, c = x.shape
 
     def coordinates() -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from darkcl.formats.options import Options
-from darkcl.frontends.darknet.builder import Builder, Layer
+from darkcl.frontends.darknet.builder import MOST_TOTAL_CHANNELS, Builder, Layer
 from darkcl.graph.core import Shape, deferred
 from darkcl.graph.expression import apply, exp, maximum
 
@@ -22,6 +22,8 @@ def batchnorm(section: Options, net: Builder) -> Layer:
 def normalization(section: Options, net: Builder) -> Layer:
     alpha, beta, kappa = section.number("alpha", 1e-4), section.number("beta", 0.75), section.number("kappa", 1)
     x, size = net.x, section.integer("size", 5, most=63)
+    if x.shape.c * size > MOST_TOTAL_CHANNELS:
+        raise section.error(f"size={size} times {x.shape.c} channels is past the limit, {MOST_TOTAL_CHANNELS}", "size")
     neighbours = np.arange(x.shape.c)[:, None] + np.arange(size) - (size - 1) // 2
     squares = net.formula(lambda value: value * value, x)
     means = net.pooled_channels(squares, np.where(neighbours < x.shape.c, neighbours.clip(-1), -1), "mean")

@@ -48,7 +48,7 @@ def avgpool(section: Options, net: Builder) -> Layer:
     _, h, w, _ = x.shape
     if h * w <= _LARGEST_SINGLE_SUM:
         return Layer(net.add(Pool(Window((h, w)), "mean"), x))
-    # Rows first: the sums are short, so they are precise and there are many to share out.
+    # Rows first: many short sums round less than one long one, and run in parallel.
     return Layer(net.add(Pool(Window((h, 1)), "mean"), net.add(Pool(Window((1, w)), "mean"), x)))
 
 

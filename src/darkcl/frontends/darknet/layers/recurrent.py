@@ -29,7 +29,7 @@ _WRITERS = {(0, 2, 0): "pjreddie", (0, 2, 5): "alexeyab"}  # By the version in a
 
 
 @dataclass
-class _Parts:
+class _InnerLayers:
     """Makes a recurrent layer's inner layers, in the file's order. With no window they are fully connected."""
 
     section: Options
@@ -61,7 +61,7 @@ def rnn(section: Options, net: Builder) -> Layer:
     outputs = section.integer("output", 1, most=MOST_CHANNELS)
     hidden = section.integer("hidden", outputs, most=MOST_CHANNELS)
     feedback = {1: "logistic", 2: "loggy"}.get(section.integer("logistic", 0, least=0))
-    return _elman(_Parts(section, net, activation_name(section, "logistic")), hidden, outputs, feedback)
+    return _elman(_InnerLayers(section, net, activation_name(section, "logistic")), hidden, outputs, feedback)
 
 
 def crnn(section: Options, net: Builder) -> Layer:
@@ -70,71 +70,71 @@ def crnn(section: Options, net: Builder) -> Layer:
         other, own = (key, f"{key}_filters") if net.dialect == "pjreddie" else (f"{key}_filters", key)
         return section.integer(own, section.integer(other, 1, most=MOST_CHANNELS), most=MOST_CHANNELS)
 
-    parts = _Parts(section, net, activation_name(section, "logistic"), _steady_window(section))
-    return _elman(parts, filters("hidden"), filters("output"))
+    inner = _InnerLayers(section, net, activation_name(section, "logistic"), _same_size_window(section))
+    return _elman(inner, filters("hidden"), filters("output"))
 
 
-def _elman(parts: _Parts, hidden: int, outputs: int, feedback: str | None = None) -> Layer:
-    net, before = parts.net, parts.state(hidden)
-    from_input, from_state = parts.take(net.x.shape, hidden), parts.take(before.shape, hidden, feedback)
-    to_output = parts.take(before.shape, outputs)
-    after = _sum(net, from_input(net.x), from_state(before), *[before] * parts.section.flag("shortcut"))
+def _elman(inner: _InnerLayers, hidden: int, outputs: int, feedback: str | None = None) -> Layer:
+    net, before = inner.net, inner.state(hidden)
+    from_input, from_state = inner.take(net.x.shape, hidden), inner.take(before.shape, hidden, feedback)
+    to_output = inner.take(before.shape, outputs)
+    after = _sum(net, from_input(net.x), from_state(before), *[before] * inner.section.flag("shortcut"))
     net.carry(before, after)
-    return parts.layer(to_output(after))
+    return inner.layer(to_output(after))
 
 
 def gru(section: Options, net: Builder) -> Layer:
     _warn_of_other_fork(section, net)
-    x, parts, outputs = net.x, _Parts(section, net), section.integer("output", 1, most=MOST_CHANNELS)
-    before = parts.state(outputs)
+    x, inner, outputs = net.x, _InnerLayers(section, net), section.integer("output", 1, most=MOST_CHANNELS)
+    before = inner.state(outputs)
     in_file = (before, x) if net.dialect == "pjreddie" else (x, before)
-    gates = {source: {gate: parts.take(source.shape, outputs) for gate in "zrh"} for source in in_file}
+    gates = {source: {gate: inner.take(source.shape, outputs) for gate in "zrh"} for source in in_file}
     update, reset = (_sum(net, gates[x][gate](x), gates[before][gate](before)) for gate in "zr")
     kept = net.formula(lambda state, gate: state * logistic(gate), before, reset)
     total = _sum(net, gates[x]["h"](x), gates[before]["h"](kept))
     candidate = activated(net, "tanh" if section.flag("tanh") else "logistic", total)
     after = net.formula(lambda old, new, gate: new + logistic(gate) * (old - new), before, candidate, update)
     net.carry(before, after)
-    return parts.layer(after)
+    return inner.layer(after)
 
 
 def lstm(section: Options, net: Builder) -> Layer:
     _warn_of_other_fork(section, net)
-    parts, outputs = _Parts(section, net), section.integer("output", 1, most=MOST_CHANNELS)
-    hidden, cell = parts.state(outputs), parts.state(outputs)
-    gates = _gate_sums(parts, "ifog" if net.dialect == "pjreddie" else "figo", outputs, hidden, net.x)
+    inner, outputs = _InnerLayers(section, net), section.integer("output", 1, most=MOST_CHANNELS)
+    hidden, cell = inner.state(outputs), inner.state(outputs)
+    gates = _gate_sums(inner, "ifog" if net.dialect == "pjreddie" else "figo", outputs, hidden, net.x)
     next_cell = _next_cell(net, cell, gates, "tanh")
     y = _gated(net, next_cell, gates["o"], "tanh")
     net.carry(cell, next_cell)
     net.carry(hidden, y)
-    return parts.layer(y)
+    return inner.layer(y)
 
 
 def conv_lstm(section: Options, net: Builder) -> Layer:
     section.accept("time_normalizer shortcut")
     x, outputs = net.x, section.integer("output", 1, most=MOST_CHANNELS)
-    parts = _Parts(section, net, activation_name(section, "linear"), _steady_window(section))
+    inner = _InnerLayers(section, net, activation_name(section, "linear"), _same_size_window(section))
     squash, limit = activation_name(section, "tanh", "lstm_activation"), section.integer("state_constrain", 32, least=0)
-    hidden, cell = parts.state(outputs), parts.state(outputs)
-    peepholes = {gate: parts.take(cell.shape, outputs) for gate in "fio"} if section.flag("peephole") else {}
+    hidden, cell = inner.state(outputs), inner.state(outputs)
+    peepholes = {gate: inner.take(cell.shape, outputs) for gate in "fio"} if section.flag("peephole") else {}
     narrowed = None
     if section.flag("bottleneck"):
         net.require_channels(section, outputs, "as many as its output=, for bottleneck=1")
         both = net.add(Concat(), hidden, x)
-        narrowed = activated(net, squash, parts.take(both.shape, outputs)(both))
-    gates = _gate_sums(parts, "figo", outputs, *([narrowed] if narrowed else [hidden, x]))
+        narrowed = activated(net, squash, inner.take(both.shape, outputs)(both))
+    gates = _gate_sums(inner, "figo", outputs, *([narrowed] if narrowed else [hidden, x]))
 
-    def peeping(gate: str, into: Tensor) -> Tensor:
+    def with_peephole(gate: str, into: Tensor) -> Tensor:
         return _sum(net, gates[gate], peepholes[gate](into)) if peepholes else gates[gate]
 
-    next_cell = _next_cell(net, cell, gates | {gate: peeping(gate, cell) for gate in "fi"}, squash)
-    y = _gated(net, next_cell, peeping("o", next_cell), squash)
+    next_cell = _next_cell(net, cell, gates | {gate: with_peephole(gate, cell) for gate in "fi"}, squash)
+    y = _gated(net, next_cell, with_peephole("o", next_cell), squash)
     net.carry(
         cell, net.formula(lambda value: minimum(maximum(value, -limit), limit), next_cell) if limit else next_cell
     )
     net.carry(hidden, y)
-    parts.operations += (12 if peepholes else 9) * y.shape.size // y.shape.n
-    return parts.layer(_with_first_half(net, y, narrowed) if narrowed and section.flag("shortcut") else y)
+    inner.operations += (12 if peepholes else 9) * y.shape.size // y.shape.n
+    return inner.layer(_with_first_half(net, y, narrowed) if narrowed and section.flag("shortcut") else y)
 
 
 def history(section: Options, net: Builder) -> Layer:
@@ -148,10 +148,10 @@ def history(section: Options, net: Builder) -> Layer:
     return Layer(y)
 
 
-def _gate_sums(parts: _Parts, order: str, outputs: int, *sources: Tensor) -> dict[str, Tensor]:
+def _gate_sums(inner: _InnerLayers, order: str, outputs: int, *sources: Tensor) -> dict[str, Tensor]:
     """What goes into each gate. The file has every gate's weights for one source, and then for the next."""
-    terms = [{gate: parts.take(source.shape, outputs)(source) for gate in order} for source in sources]
-    return {gate: _sum(parts.net, *(each[gate] for each in terms)) for gate in order}
+    terms = [{gate: inner.take(source.shape, outputs)(source) for gate in order} for source in sources]
+    return {gate: _sum(inner.net, *(each[gate] for each in terms)) for gate in order}
 
 
 def _next_cell(net: Builder, cell: Tensor, gates: dict[str, Tensor], squash: str) -> Tensor:
@@ -179,7 +179,7 @@ def _with_first_half(net: Builder, x: Tensor, added: Tensor) -> Tensor:
     return net.formula(lambda value, other, inside: value + other * inside, x, added, mask)
 
 
-def _steady_window(section: Options) -> Window:
+def _same_size_window(section: Options) -> Window:
     """A state is fed back through the same window, so that must keep the picture's size."""
     window = padded_window(section, 3, same=True)
     if section.integer("stride", 1) != 1 or window.padding[0] != window.reach[0] - 1:

@@ -21,7 +21,7 @@ def route(section: Options, net: Builder) -> Layer:
     groups = section.integer("groups", 1)
     group = section.integer("group_id", 0, least=0, most=groups - 1)
     first_index, first = sources[0]
-    # Layers of different sizes join end to end, which is of use only to a layer that takes a vector.
+    # Layers of different sizes are flattened and concatenated, which works only if the next layer takes a vector.
     as_vector = any(after.name in _TAKE_VECTORS for after in net.sections[len(net.layers) + 1 :][:1])
     uneven = [(index, layer.tensor) for index, layer in sources if layer.tensor.shape[:3] != first.tensor.shape[:3]]
     if uneven and not as_vector:
@@ -44,25 +44,25 @@ def shortcut(section: Options, net: Builder) -> Layer:
     x, sources, name = net.x, net.earlier(section, "from"), activation_name(section, "linear")
     others = [_fitted(net, layer.tensor, x, index) for index, layer in sources]
     operations = x.shape.size // x.shape.n * len(sources)
-    shares = _learnt_shares(section, net, 1 + len(others))
+    weights = _term_weights(section, net, 1 + len(others))
     alpha, beta = section.number("alpha", 1), section.number("beta", 1)
     if (alpha, beta) != (1, 1):
-        if shares or len(others) > 1:
+        if weights or len(others) > 1:
             raise section.error("alpha= and beta= need one layer in from=, and no weights_type=", "alpha")
         # alpha scales only the values that something is added to.
         scales = _where_added(sources[0][1].tensor.shape, x.shape, alpha)
         return Layer(activated(net, name, x, scales, *others, of=lambda a, own, b: a * own + b * beta), operations)
-    total = net.formula(mul, x, shares[0]) if shares else x
+    total = net.formula(mul, x, weights[0]) if weights else x
     for count, other in enumerate(others, 1):
         finish = name if count == len(others) else "linear"
-        if shares:
-            total = activated(net, finish, total, other, shares[count], of=lambda a, b, share: a + b * share)
+        if weights:
+            total = activated(net, finish, total, other, weights[count], of=lambda a, b, weight: a + b * weight)
         else:
             total = activated(net, finish, total, other, of=add)
-    return Layer(total, operations * (2 if shares else 1))
+    return Layer(total, operations * (2 if weights else 1))
 
 
-def _learnt_shares(section: Options, net: Builder, terms: int) -> list[Tensor]:
+def _term_weights(section: Options, net: Builder, terms: int) -> list[Tensor]:
     """What each term of a weighted shortcut is multiplied by. Empty if it has no weights."""
     kind = section.choice("weights_type", "none", ("none", "per_feature", "per_layer", "per_channel"))
     if kind == "none":
@@ -71,10 +71,12 @@ def _learnt_shares(section: Options, net: Builder, terms: int) -> list[Tensor]:
     rule = section.choice("weights_normalization", "none", ("none", "relu", "avg_relu", "softmax"))
     shape = Shape(1, 1, 1, net.x.shape.c)
     blob = net.parameters.take("scale", terms * (shape.c if kind == "per_channel" else 1))
-    return [deferred((blob, term), shape, partial(_share, blob, rule, terms, term, shape)) for term in range(terms)]
+    return [
+        deferred((blob, term), shape, partial(_term_weight, blob, rule, terms, term, shape)) for term in range(terms)
+    ]
 
 
-def _share(blob: Blob, rule: str, terms: int, term: int, shape: Shape) -> Array:
+def _term_weight(blob: Blob, rule: str, terms: int, term: int, shape: Shape) -> Array:
     weights = blob.read().reshape(terms, -1)
     if rule != "none":
         weights = np.exp(weights - weights.max(axis=0)) if rule == "softmax" else weights.clip(1e-3)

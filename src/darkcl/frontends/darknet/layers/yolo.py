@@ -17,6 +17,8 @@ from darkcl.model import Head
 
 Sizes = tuple[tuple[float, float], ...]
 
+MOST_ANCHORS = 1024
+
 _TRAINING_KEYS = (
     "max map jitter resize random ignore_thresh truth_thresh iou_thresh iou_thresh_kind iou_loss iou_normalizer "
     "obj_normalizer cls_normalizer delta_normalizer max_delta counters_per_class label_smooth_eps objectness_smooth"
@@ -47,11 +49,11 @@ def gaussian_yolo(section: Options, net: Builder) -> Layer:
     entries = 9 + classes
     y = squash_entries(net, net.x, [1, 1, 1, 1, 0, 1, 0, 1, 1, *[1] * classes], [scale, 1, scale, *[1] * (6 + classes)])
 
-    doubts = net.pooled_channels(y, np.reshape(of_each_box([1, 3, 5, 7], entries, boxes), (boxes, 4)), "mean")
+    uncertainties = net.pooled_channels(y, np.reshape(of_each_box([1, 3, 5, 7], entries, boxes), (boxes, 4)), "mean")
     source = net.formula(
-        lambda value, doubt: value * (1 - doubt),
+        lambda value, uncertainty: value * (1 - uncertainty),
         net.picked(y, of_each_box([0, 2, 4, 6, *range(8, entries)], entries, boxes)),
-        net.picked(doubts, of_each_box([*[-1] * 5, *[0] * classes], 1, boxes)),
+        net.picked(uncertainties, of_each_box([*[-1] * 5, *[0] * classes], 1, boxes)),
     )
     if shift := to_centre(section):
         cells = np.zeros((boxes, 5 + classes))
@@ -65,15 +67,15 @@ def to_centre(section: Options) -> float:
     return _TO_CENTRE[section.choice("yolo_point", "center", _TO_CENTRE)]
 
 
-def proposing(net: Builder, head: Head) -> Head:
+def objectness_only(net: Builder, head: Head) -> Head:
     """The same boxes with one class, whose score is the objectness."""
     channels = of_each_box([0, 1, 2, 3, 4, 4], 5 + head.coding.classes, len(head.coding.anchors))
     return Head(net.picked(head.source, channels), replace(head.coding, classes=1, gate_only=True))
 
 
 def anchors(section: Options, least: int = 0) -> list[tuple[float, float]]:
-    """The `num=` anchors, and more, up to `least`, if they are listed."""
-    count = section.integer("num", 1, most=1024)
+    """The first `num=` anchors or, if that many are listed, the first `least`."""
+    count = section.integer("num", 1, most=MOST_ANCHORS)
     values = _anchor_numbers(section) if "anchors" in section else [0.5] * 2 * count
     if len(values) < 2 * count:
         section.warn(
@@ -97,8 +99,10 @@ def _anchor_numbers(section: Options) -> list[float]:
 
 def _masked_anchors(section: Options, net: Builder, gain: float = 1) -> Sizes:
     """This layer's anchors, as fractions of the network's input."""
-    count = section.integer("num", 1, most=1024)
+    count = section.integer("num", 1, most=MOST_ANCHORS)
     mask = section.integers("mask", list(range(count)))
+    if len(mask) > MOST_ANCHORS:
+        raise section.error(f"mask= lists {len(mask)} anchors; the limit is {MOST_ANCHORS}", "mask")
     every = anchors(section, max(mask) + 1)
     if not all(0 <= index < len(every) for index in mask):
         raise section.error(f"mask= counts anchors from 0 to {len(every) - 1}", "mask")
@@ -109,7 +113,7 @@ def _masked_anchors(section: Options, net: Builder, gain: float = 1) -> Sizes:
 
 
 def require_filters(section: Options, net: Builder, boxes: int, called: str, extra: int = 5) -> int:
-    """The number of classes, once the layer before is known to give `extra` more values than that for each box."""
+    """Check that the layer before gives `classes + extra` channels for each box, and return `classes`."""
     classes = section.integer("classes", 20, most=MOST_CHANNELS)
     net.require_channels(section, boxes * (classes + extra), f"{boxes} {called} x ({classes} classes + {extra})")
     return classes
@@ -129,7 +133,7 @@ def of_each_box(chosen: Sequence[int], entries: int, boxes: int) -> tuple[int, .
 
 
 def squash_entries(net: Builder, x: Tensor, squashed: list[int], scales: list[float]) -> Tensor:
-    """The logistic on some of each box's entries, and then each entry scaled about one half."""
+    """Apply the logistic to the entries that `squashed` marks, and then scale each entry's distance from 0.5."""
     boxes = x.shape.c // len(squashed)
     return net.formula(
         lambda value, squash, scale: where_positive(squash, logistic(value), value) * scale - (scale - 1) * 0.5,
