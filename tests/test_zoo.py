@@ -1,6 +1,7 @@
 """Models by name. Downloads come only from a server of the test's own."""
 
 import hashlib
+import re
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -11,6 +12,7 @@ from support import REFERENCE, conv, needs_reference, net, section, write_model
 
 import darkcl
 from darkcl import zoo
+from darkcl.formats import files
 
 COCO_DETECTOR = (
     net() + conv(8, stride=2) + conv(85, 1, activation="linear") + section("yolo", classes=80, anchors="8,8")
@@ -98,12 +100,34 @@ def test_commands_take_a_name_for_both_files(publisher, photo, tmp_path):
     assert {line.partition(":")[0] for line in by_files} <= set(zoo.COCO_NAMES)
 
 
-@needs_reference
+def test_a_download_under_way_has_no_name_to_leave_behind(publisher, tmp_path, monkeypatch):
+    if not (probe := files._open_unnamed(tmp_path)):
+        pytest.skip("this file system has no unnamed files")
+    probe.close()
+    seen = []
+    monkeypatch.setattr(zoo._Bar, "update", lambda *_: seen.append(list((tmp_path / "cache/models").iterdir())))
+    zoo.fetch_weights("tiny")
+    assert seen[0] == []
+
+
 @pytest.mark.parametrize("name", zoo.MODELS)
-def test_checksums_are_those_of_the_copies_at_hand(name):
-    for suffix, published in zip(("cfg", "weights"), zoo.MODELS[name], strict=True):
-        algorithm, _, digest = published.checksum.partition(":")
-        copies = [*REFERENCE.glob(f"cfg/alexeyab/{name}.{suffix}"), *REFERENCE.glob(f"models/*/{name}.{suffix}")]
-        assert copies or suffix == "weights"
-        assert all(hashlib.new(algorithm, copy.read_bytes()).hexdigest() == digest for copy in copies)
+def test_published_files_have_secure_addresses_and_whole_checksums(name):
+    for published in zoo.MODELS[name]:
+        assert re.fullmatch("sha1:[0-9a-f]{40}|sha256:[0-9a-f]{64}", published.checksum)
+        assert {folder.partition(":")[0] for folder in published.folders} == {"https"}
+
+
+@needs_reference
+@pytest.mark.parametrize("suffix", ["cfg", "weights"])
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_checksums_are_those_of_the_reference_copies(name, suffix):
+    copies = [*REFERENCE.glob(f"cfg/alexeyab/{name}.{suffix}"), *REFERENCE.glob(f"models/*/{name}.{suffix}")]
+    if suffix == "weights" and not copies:
+        pytest.skip(f"the reference data has no copy of {name}.weights")
+    algorithm, _, digest = zoo.MODELS[name][suffix == "weights"].checksum.partition(":")
+    assert {hashlib.new(algorithm, copy.read_bytes()).hexdigest() for copy in copies} == {digest}
+
+
+@needs_reference
+def test_cocos_names_are_darknets():
     assert (REFERENCE / "cfg/data/coco.names").read_text().splitlines() == zoo.COCO_NAMES

@@ -1,15 +1,17 @@
 """Models by name: our own `starter`, and well-known detectors of COCO's classes, fetched from their publishers."""
 
+import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from darkcl.device.cache import cache_folder
 from darkcl.errors import FormatError
+from darkcl.formats.files import StrPath, file_errors, replacing
 from darkcl.formats.options import suggestion
-from darkcl.formats.text import StrPath
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -30,10 +32,15 @@ COCO_NAMES = (  # noqa: SIM905
 
 @dataclass(frozen=True)
 class Published:
-    """The file's name is the model's, with a suffix. docs/models.md says where each checksum comes from."""
+    """Where a model's cfg or weights file is published. docs/models.md says where each checksum comes from."""
 
     folders: tuple[str, ...]  # Addresses to try, in order.
     checksum: str
+
+    def matches(self, file: BinaryIO) -> bool:
+        algorithm, _, digest = self.checksum.partition(":")
+        file.seek(0)
+        return hashlib.file_digest(file, algorithm).hexdigest() == digest  # type: ignore[arg-type]
 
 
 _CFGS = ("https://raw.githubusercontent.com/AlexeyAB/darknet/59596d7880f6504768df41d6daa586f5cb2b932f/cfg",)
@@ -83,7 +90,7 @@ def resolved(
 
 
 def is_name(word: str) -> bool:
-    """A file of that name comes first. A bare word that is neither gets an error that lists the models."""
+    """Whether `word` names a model, and no file. A bare word that names neither is an error."""
     if os.path.isfile(word):  # noqa: PTH113 (this one never raises)
         return False
     known = [STARTER, *MODELS]
@@ -109,38 +116,46 @@ def fetch_weights(name: str) -> Path:
 
 
 def _fetch(file: str, published: Published) -> Path:
-    import pooch  # type: ignore[import-untyped]
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
-
     path, failures = cache_folder().absolute() / "models" / file, []
-    for folder in published.folders:
-        url = f"{folder}/{file}"
-        columns = file, BarColumn(), DownloadColumn(), TimeRemainingColumn()
-        bars = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-        downloader = pooch.HTTPDownloader(progressbar=_Bar(bars), chunk_size=1 << 16)
+    with suppress(OSError), path.open("rb") as cached:
+        if published.matches(cached):
+            return path
+    for url in (f"{folder}/{file}" for folder in published.folders):
         try:
-            return Path(pooch.retrieve(url, published.checksum, file, path.parent, downloader=downloader))
-        except OSError as error:
-            failures.append(f"{url}: {_reason(error)}")
-        except ValueError:
-            failures.append(f"{url}: what came is not the published file")
-        finally:
-            if bars.live.is_started:
-                bars.stop()
+            with file_errors("create", path.parent):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as output:
+                _download(url, output, file)
+                if not published.matches(output):
+                    raise FormatError("what came is not the published file")
+            return path
+        except FormatError as error:
+            failures.append(f"{url}: {error}")
     stale = " The file that is there now is not the published one." if os.path.exists(path) else ""  # noqa: PTH110
     advice = f"Download it some other way, and save it as {path} ({published.checksum}).{stale}"
     raise FormatError("\n".join([f"cannot download {file}", *failures, advice]))
 
 
-def _reason(error: OSError) -> str:
-    if (response := getattr(error, "response", None)) is not None:
-        return f"the server answered {response.status_code}"
-    return error.strerror or "the connection failed"
+def _download(url: str, output: BinaryIO, title: str) -> None:
+    import pooch  # type: ignore[import-untyped]
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = title, BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    bars = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    try:
+        pooch.HTTPDownloader(progressbar=_Bar(bars), chunk_size=1 << 16)(url, output, None)
+    except OSError as error:
+        if (response := getattr(error, "response", None)) is not None:
+            raise FormatError(f"the server answered {response.status_code}") from None
+        raise FormatError(error.strerror or "the connection failed") from None
+    finally:
+        if bars.live.is_started:
+            bars.stop()
 
 
 class _Bar:
-    """A rich progress bar, with the face of tqdm that pooch expects."""
+    """A rich progress bar, with the methods of tqdm that pooch calls."""
 
     total = 0
 
