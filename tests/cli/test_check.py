@@ -87,3 +87,12 @@ def test_a_classifiers_set(tmp_path):
     done = command("check", "c.data", cwd=tmp_path)
     assert problems(done) == ["list, line 4: error: the path 4.png holds no class's label"]
     assert (row(done, " ant"), row(done, " bee")) == (["1"], ["2"])
+
+
+def test_a_damaged_jpeg_is_a_warning_and_a_missing_end_marker_is_nothing(folder):
+    Image.fromarray(random_picture(128, 128)).save(folder / "a.jpg")
+    data = (folder / "a.jpg").read_bytes()
+    write_files(folder, {"a.jpg": data[:-2], "b.jpg": data[:2000] + data[2500:], "a.txt": "", "b.txt": ""})
+    append(folder / "valid.txt", "\na.jpg\nb.jpg\n")
+    (problem,) = problems(succeeds("check", "obj.data", cwd=folder))
+    assert "warning: b.jpg is damaged" in problem

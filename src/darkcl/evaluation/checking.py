@@ -16,7 +16,7 @@ from darkcl.frontends.darknet.builder import MOST_CHANNELS
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.ranks.team import ALONE, Team
 from darkcl.threads import map_ahead
-from darkcl.vision.images import is_rotated, to_pixels
+from darkcl.vision.images import hidden_damage, is_rotated, to_pixels
 
 LISTS = ("train", "valid", "test")
 
@@ -52,8 +52,8 @@ class Findings:
         self._problems[problem] = None
 
     @contextmanager
-    def carrying_on(self, data: Options, key: str) -> Iterator[None]:
-        """A fault in the file that `key` names is one more problem, and the check goes on."""
+    def catching(self, data: Options, key: str) -> Iterator[None]:
+        """Record a FormatError as a problem at `key`, and let the check go on."""
         try:
             yield
         except FormatError as error:
@@ -75,11 +75,11 @@ def check(
     if not any(key in data for key in LISTS):
         raise data.error("this file has no train= or valid= list to check")
     lists = _read_lists(data, findings)
-    # A picture that is listed again is examined, and so reported, only where it first stands.
+    # A picture that is listed more than once is examined and reported only at its first line.
     first = _first_mentions(lists, data, findings)
     _check_pictures(list(dict.fromkeys(first.values())), findings, on_progress, team)
     for key, samples in lists.items():
-        with findings.carrying_on(data, key):
+        with findings.catching(data, key):
             findings.lists[key] = summary = ListSummary(len(samples))
             _count_classes([first[sample] for sample in samples], summary, findings)
     if not findings.is_classifier:
@@ -89,16 +89,16 @@ def check(
 
 
 def _check_counts(data: Options, model: DarknetModel | None, findings: Findings) -> None:
-    """Settle the number of classes: the cfg's, else the `.data` file's, else that of the names."""
+    """Compare the numbers of classes. The cfg's is used, else the `.data` file's, else that of the names."""
     counts: list[tuple[int, str]] = []
     if model:
         heads, output = model.native.heads, model.native.results[0].tensor
         counts += [(head.coding.classes, model.origin) for head in heads] or [(output.shape.size, model.origin)]
     if "classes" in data:
-        with findings.carrying_on(data, "classes"):
+        with findings.catching(data, "classes"):
             counts.append((data.integer("classes", most=MOST_CHANNELS), "classes="))
     key = names_key(data, findings.is_classifier)
-    with findings.carrying_on(data, key):
+    with findings.catching(data, key):
         findings.names = read_names(data.path(key))
         # Darknet's own ImageNet lists name more classes than its classifiers have.
         if not (findings.is_classifier and counts and len(findings.names) > counts[0][0]):
@@ -123,7 +123,7 @@ def _read_lists(data: Options, findings: Findings) -> dict[str, list[Sample]]:
             findings.report(problem)
 
     for key in filter(data.__contains__, LISTS):
-        with findings.carrying_on(data, key):
+        with findings.catching(data, key):
             lists[key] = present(listed(data, key), report_once)
     return lists
 
@@ -148,26 +148,27 @@ def _first_mentions(lists: dict[str, list[Sample]], data: Options, findings: Fin
 def _check_pictures(
     samples: Sequence[Sample], findings: Findings, on_progress: Callable[[int, int], None], team: Team
 ) -> None:
-    def examine_all(own: Sequence[Sample]) -> Iterator[Problem | None]:
+    def examine_all(own: Sequence[Sample]) -> Iterator[tuple[list[Problem], bool]]:
         return map_ahead(_examine, own, _DECODED_AHEAD)
 
     team.require_same("the number of pictures", len(samples))
-    for done, problem in enumerate(team.spread(samples, examine_all, _CHECKED_AT_ONCE), 1):
-        if problem:
-            findings.rotated += problem.is_warning
+    for done, (problems, rotated) in enumerate(team.spread(samples, examine_all, _CHECKED_AT_ONCE), 1):
+        findings.rotated += rotated
+        for problem in problems:
             findings.report(problem)
         on_progress(done, len(samples))
 
 
-def _examine(sample: Sample) -> Problem | None:
+def _examine(sample: Sample) -> tuple[list[Problem], bool]:
+    """What is wrong with a picture, and whether its EXIF tag rotates it."""
     try:
         to_pixels(sample.picture, exif=False)
+        damage, rotated = hidden_damage(sample.picture), is_rotated(sample.picture)
     except ImageError as error:
-        return Problem(sample.where, str(error))
-    if not is_rotated(sample.picture):
-        return None
-    what = f"{sample.picture} is rotated by its EXIF tag, and is read upright unless -no_exif is given"
-    return Problem(sample.where, what, is_warning=True)
+        return [Problem(sample.where, str(error))], False
+    warnings = [f"is damaged, so part of it may be wrong: {damage}"] if damage else []
+    warnings += ["is rotated by its EXIF tag, and is read upright unless -no_exif is given"] * rotated
+    return [Problem(sample.where, f"{sample.picture} {what}", is_warning=True) for what in warnings], rotated
 
 
 def _count_classes(samples: Sequence[Sample], summary: ListSummary, findings: Findings) -> None:

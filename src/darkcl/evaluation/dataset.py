@@ -34,7 +34,7 @@ def listed(data: Options, key: str) -> list[Sample]:
 
 
 def present(samples: Sequence[Sample], report: Report) -> list[Sample]:
-    """Those whose picture exists. If none does, the list as a whole is at fault."""
+    """The samples whose picture exists. If none does, one error is raised for the whole list."""
     exists = [os.path.exists(sample.picture) for sample in samples]  # noqa: PTH110 (this one never raises)
     if len(samples) > 1 and not any(exists):
         first = samples[0]
@@ -49,7 +49,7 @@ def present(samples: Sequence[Sample], report: Report) -> list[Sample]:
 
 
 def labels_of(sample: Sample, classes: int, report: Report) -> Labels:
-    """A picture's sound boxes. Without a label file it has none, as in Darknet."""
+    """A picture's valid boxes. Without a label file it has none, as in Darknet."""
     path = label_path(sample.picture)
     if not os.path.exists(path):  # noqa: PTH110
         report(Problem(sample.where, f"the label file {path} is missing; a picture with no objects needs an empty one"))
@@ -66,7 +66,7 @@ def labels_of(sample: Sample, classes: int, report: Report) -> Labels:
 def boxed(
     samples: Sequence[Sample], classes: int, report: Report, on_progress: Callable[[int], None] = lambda done: None
 ) -> dict[Sample, Labels]:
-    """Every label is read before any picture, so that a bad set fails at once."""
+    """Each sample's boxes. No picture is opened, so bad labels are found quickly."""
     if len(samples) > 1 and not any(os.path.exists(label_path(sample.picture)) for sample in samples):  # noqa: PTH110
         raise FormatError(
             f"no picture of {samples[0].list_file} has a label file, such as {label_path(samples[0].picture)}; "

@@ -1,11 +1,12 @@
-"""Any picture a user has, as uint8 rows of the network's channels."""
+"""Read a picture from a file, bytes, a PIL image or an array, as uint8 pixels with the network's channels."""
 
 import io
 import math
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,38 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from darkcl.errors import ImageError, UsageError
-from darkcl.formats.text import StrPath, file_errors
+from darkcl.errors import DarkclWarning, ImageError, UsageError
+from darkcl.formats.files import StrPath, file_errors
+from darkcl.vision import jpeg
+from darkcl.vision.bit_depth import load_as_8_bits
 
 Pixels = NDArray[np.uint8]
 Encoded = bytes | bytearray | memoryview  # The contents of a picture file.
 Picture = StrPath | Encoded | Image.Image | NDArray[Any]
 
-
+# Formats that can be both read and written.
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}
+READABLE_SUFFIXES = SUFFIXES | {
+    ".heic",
+    ".heif",
+    ".hif",
+    ".jp2",
+    ".j2k",
+    ".mpo",
+    ".apng",
+    ".dib",
+    ".tga",
+    ".pbm",
+    ".pnm",
+}
 MOST_PIXELS = 1 << 27
+
+_OTHER_PICTURE_SUFFIXES = {
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw", ".raw"),
+    *(".jxl", ".exr", ".hdr", ".pfm", ".psd", ".svg", ".dcm", ".fits", ".ico", ".pcx", ".qoi", ".dds"),
+}
+_LABEL_SUFFIXES = {".txt", ".xml", ".json"}
+_HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -37,7 +60,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
-# We refuse large pictures ourselves, so Pillow need not warn of them.
+# Pictures over MOST_PIXELS are refused here, so Pillow need not warn of large ones.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
@@ -56,8 +79,21 @@ def read_image(picture: StrPath | Encoded | Image.Image, channels: int, exif: bo
     """Decoded, with each side divided by `shrink` and rounded up."""
     if channels not in _MODES:
         raise UsageError(f"this network takes {channels} channels, which no picture file has")
-    with _opened(picture) as image:
-        return _converted(image, channels, exif, shrink)
+    try:
+        return _decoded(picture, channels, exif, shrink)
+    except ImageError:
+        if isinstance(picture, Image.Image) or not (mended := _with_end_marker(picture)):
+            raise
+    return _decoded(mended, channels, exif, shrink)
+
+
+def _with_end_marker(picture: StrPath | Encoded) -> bytes | None:
+    """The whole file of a JPEG that lacks nothing else. Pillow refuses those, unless a global setting is changed."""
+    with suppress(ImageError), _opened(picture) as image:
+        if image.format in ("JPEG", "MPO"):
+            data = bytes(picture) if isinstance(picture, Encoded) else Path(picture).read_bytes()
+            return data + jpeg.END_MARKER if jpeg.lacks_only_its_end_marker(data) else None
+    return None
 
 
 def stored_size(path: StrPath) -> tuple[int, int]:
@@ -68,9 +104,9 @@ def stored_size(path: StrPath) -> tuple[int, int]:
 
 @contextmanager
 def _opened(picture: StrPath | Encoded | Image.Image) -> Iterator[Image.Image]:
-    source = io.BytesIO(bytes(picture)) if isinstance(picture, Encoded) else picture
+    """Any failure, in opening or in the caller's block, becomes an ImageError that names the picture."""
     try:
-        with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as image:
+        with nullcontext(picture) if isinstance(picture, Image.Image) else _open(picture) as image:
             if not 0 < image.width * image.height <= MOST_PIXELS:
                 raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MOST_PIXELS} pixels")
             yield image
@@ -84,24 +120,46 @@ def _opened(picture: StrPath | Encoded | Image.Image) -> Iterator[Image.Image]:
     raise ImageError(f"cannot read the picture {name}: {reason}")
 
 
-def _converted(image: Image.Image, channels: int, exif: bool, shrink: int) -> Image.Image:
-    if (quick := math.gcd(shrink, 8)) > 1:  # A JPEG decodes much faster at a half, a quarter or an eighth.
-        width = image.width
-        if drafted := image.draft(None, (max(1, width // quick), max(1, image.height // quick))):
-            shrink //= round(width / drafted[1][2])
-    image.load()  # A TIFF turns itself as it loads.
-    if exif and (turn := _turn(image)) is not None:
-        image = image.transpose(turn)
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16 bits at 255.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        values = np.nan_to_num(np.asarray(image))
-        image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).clip(0, 255).round().astype(np.uint8))
-    elif image.mode == "P":
-        image = image.convert("RGBA")
-    converted = image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
-    return converted.reduce(shrink) if shrink > 1 else converted
+def _open(picture: StrPath | Encoded) -> Image.Image:
+    def source() -> StrPath | io.BytesIO:
+        return io.BytesIO(bytes(picture)) if isinstance(picture, Encoded) else picture
+
+    try:
+        return Image.open(source())
+    except UnidentifiedImageError:
+        if not _is_heif(bytes(picture)[:12] if isinstance(picture, Encoded) else _start_of(picture)):
+            raise
+    # Imported here to keep a start fast, and not registered with Pillow, whose plugins belong to the user's program.
+    from pi_heif import HeifImageFile  # type: ignore[import-untyped]
+
+    image: Image.Image = HeifImageFile(source())  # It turns the photo upright, and resets the EXIF tag.
+    return image
+
+
+def _start_of(path: StrPath) -> bytes:
+    with suppress(OSError):
+        if Path(path).is_file():  # Opening a pipe again would block.
+            with Path(path).open("rb") as file:
+                return file.read(12)
+    return b""
+
+
+def _is_heif(start: bytes) -> bool:
+    return start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS
+
+
+def _decoded(picture: StrPath | Encoded | Image.Image, channels: int, exif: bool, shrink: int) -> Image.Image:
+    with _opened(picture) as opened:
+        if (quick := math.gcd(shrink, 8)) > 1:  # A JPEG decodes much faster at a half, a quarter or an eighth.
+            width = opened.width
+            if drafted := opened.draft(None, (max(1, width // quick), max(1, opened.height // quick))):
+                shrink //= round(width / drafted[1][2])
+        image = load_as_8_bits(opened, None if isinstance(picture, Image.Image) else partial(_open, picture))
+        if exif and (turn := _turn(opened)) is not None:  # After loading, since a TIFF turns itself as it loads.
+            image = image.transpose(turn)
+        image = image.convert("RGBA") if image.mode == "P" else image
+        image = image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
+        return image.reduce(shrink) if shrink > 1 else image
 
 
 def _from_array(array: NDArray[Any], channels: int) -> Pixels:
@@ -115,8 +173,14 @@ def _from_array(array: NDArray[Any], channels: int) -> Pixels:
 
 def is_rotated(path: StrPath) -> bool:
     """Whether a readable picture's EXIF tag says to turn or mirror it."""
-    with Image.open(path) as image:
+    with _opened(path) as image:
         return _turn(image) is not None
+
+
+def hidden_damage(path: StrPath) -> str | None:
+    """What is wrong inside a JPEG that decodes without an error, though into partly wrong pixels."""
+    with _opened(path) as image:
+        return jpeg.damage(Path(path).read_bytes() + jpeg.END_MARKER) if image.format in ("JPEG", "MPO") else None
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -133,5 +197,21 @@ def centre_square(pixels: Pixels) -> Pixels:
 
 
 def pictures_in(folder: Path) -> list[Path]:
+    """Chosen by suffix. One warning names the other files that look like pictures."""
     with file_errors("read the folder", folder):
-        return sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    if left := [path.name for path in paths if path.suffix.lower() not in READABLE_SUFFIXES and _is_picture(path)]:
+        names = ", ".join(left[:5]) + f" and {len(left) - 5} more" * (len(left) > 5)
+        advice = "convert or rename them, or name them one by one"
+        warnings.warn(
+            f"{folder} has pictures whose suffix is not read from folders: {names}; {advice}", DarkclWarning, 2
+        )
+    return [path for path in paths if path.suffix.lower() in READABLE_SUFFIXES]
+
+
+def _is_picture(path: Path) -> bool:
+    if (suffix := path.suffix.lower()) in _LABEL_SUFFIXES:
+        return False
+    start = _start_of(path)
+    by_content = start.startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")) or start[8:] == b"WEBP"
+    return suffix in _OTHER_PICTURE_SUFFIXES or by_content or _is_heif(start)
