@@ -23,7 +23,9 @@ from nets import NETS, REFERENCE
 from PIL import Image
 
 import darkcl
-from darkcl.video.detection import Detector
+from darkcl.inference.executor import execute
+from darkcl.network import predictor_of
+from darkcl.video.detection import batched
 from darkcl.video.source import VideoSource
 from darkcl.video.writer import VideoWriter
 
@@ -61,21 +63,20 @@ def stages_alone(net: darkcl.Network, video: Path, thresh: float) -> dict[str, t
     source = VideoSource(video)
     count = source.length
     with closing(source.frames()) as decoded:
-        shots = list(itertools.islice(decoded, LOOP))
-    detector = Detector(net, patient=True, thresh=thresh)
-    found = [detector([decoded.pixels])[0] for decoded in shots]
-    pictures = [shots[index % LOOP].pixels for index in range(count)]
+        loop = list(itertools.islice(decoded, LOOP))
+    job = batched(predictor_of(net).detection(thresh), predictor_of(net))
+    found = [done.result for done in execute(job, enumerate(each.pixels for each in loop))]
+    pictures = [loop[index % LOOP].pixels for index in range(count)]
     writer = VideoWriter(str(video.with_stem("alone")), source)
-    frames = [writer.draw(*pair) for pair in zip(shots, found, strict=True)]
+    frames = [writer.draw(*pair) for pair in zip(loop, found, strict=True)]
     ticks = frames[1].pts
 
     def detect():
-        for first in range(0, count, detector.at_once):
-            detector(pictures[first : first + detector.at_once])
+        return sum(1 for _ in execute(job, enumerate(pictures)))
 
     def draw():
         for index in range(count):
-            writer.draw(shots[index % LOOP], found[index % LOOP])
+            writer.draw(loop[index % LOOP], found[index % LOOP])
 
     def encode():
         with closing(writer):

@@ -1,9 +1,16 @@
-"""Small videos whose frames say which they are, and how to read them back."""
+"""Small videos whose frames say which they are, how to read them back, and servers that send them."""
 
+import io
+import threading
+import time
+from contextlib import contextmanager, suppress
 from fractions import Fraction
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import chain, repeat
 
 import av
 import numpy as np
+from PIL import Image
 
 
 def numbered_picture(index, width=64, height=48):
@@ -42,3 +49,46 @@ def read_video(path):
         frames = list(container.decode(video=0))
         pictures = [frame.to_ndarray(format="rgb24") for frame in frames]
         return container.streams.video[0].average_rate, [frame.time - frames[0].time for frame in frames], pictures
+
+
+@contextmanager
+def served(*answers):
+    """The address of an HTTP server. Each function writes one request's answer, and the last writes all later ones."""
+    answers = chain(answers, repeat(answers[-1]))
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            with suppress(OSError):
+                next(answers)(self)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/video"
+        finally:
+            server.shutdown()
+
+
+def mjpeg(numbers, pause=0, then=lambda: None):
+    """An MJPEG camera's answer, for `served`."""
+
+    def send(handler):
+        handler.send_response(200)
+        handler.send_header("Content-Type", "multipart/x-mixed-replace; boundary=next")
+        handler.end_headers()
+        for number in numbers:
+            # The comment makes a frame longer than what FFmpeg reads to recognise the format, as real frames are.
+            Image.fromarray(numbered_picture(number)).save(jpeg := io.BytesIO(), "JPEG", quality=95, comment=" " * 2048)
+            part = b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n"
+            handler.wfile.write(part % (jpeg.tell(), jpeg.getvalue()))
+            time.sleep(pause)
+        then()
+
+    return send
+
+
+def unavailable(handler):
+    handler.send_error(503)

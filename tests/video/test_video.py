@@ -9,9 +9,8 @@ import subprocess
 import sys
 import threading
 import warnings
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from fractions import Fraction
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import av
@@ -20,69 +19,14 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import assert_same_boxes, rows_of
-from videos import number_of, numbered_picture, read_video, write_video
+from videos import mjpeg, number_of, numbered_picture, read_video, served, unavailable, write_video
 
 import darkcl
-from darkcl.cli.main import main
 from darkcl.network import predictor_of
 from darkcl.video.detection import batched, detect_frames
 from darkcl.video.frames import DecodedFrame
 from darkcl.video.source import VideoSource
 from darkcl.video.writer import VideoWriter
-
-
-@pytest.fixture
-def arguments(detector, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("obj.names").write_text("cat\ndog\nbird\n")
-    Path("obj.data").write_text("names = obj.names\n")
-    return ["detector", "demo", "obj.data", *map(str, detector), "-thresh", "0.6"]
-
-
-@pytest.fixture
-def demo(arguments):
-    def run(*more):
-        try:
-            main([*arguments, *map(str, more)])
-        except SystemExit as ending:
-            return ending.code
-        return 0
-
-    return run
-
-
-@contextmanager
-def served(send):
-    """The address of a server whose answer `send` writes."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            with suppress(OSError):
-                send(self)
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/video"
-        server.shutdown()
-
-
-def camera(numbers, then=lambda: None):
-    """An MJPEG camera, for `served`."""
-
-    def send(handler):
-        handler.send_response(200)
-        handler.send_header("Content-Type", "multipart/x-mixed-replace; boundary=next")
-        handler.end_headers()
-        for number in numbers:
-            Image.fromarray(numbered_picture(number)).save(jpeg := io.BytesIO(), "JPEG", quality=95)
-            part = b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n"
-            handler.wfile.write(part % (jpeg.tell(), jpeg.getvalue()))
-        then()
-
-    return send
 
 
 @pytest.mark.parametrize(
@@ -290,52 +234,21 @@ def test_benchmark_repeats_the_first_frame(demo):
     assert [frame["objects"] for frame in frames] == [frames[0]["objects"]] * 7
 
 
-def test_the_time_limit_ends_a_stream_that_has_stalled(demo):
-    over = threading.Event()
-    with served(camera(range(200), then=over.wait)) as url:
-        code = demo(url, "-time_limit_sec", "1", "-json_file_output", "out.json")
-        over.set()
-    assert code == 0
-    assert isinstance(json.loads(Path("out.json").read_text()), list)
-
-
-def test_a_live_source_drops_old_frames(detector):
-    with served(camera(range(50))) as url:
-        before = set(threading.enumerate())
-        frames = darkcl.detect_video(darkcl.load(*detector), url, 0.9)
-        first = next(frames)
-        for thread in set(threading.enumerate()) - before:  # The caller is busy until the stream has ended.
-            thread.join()
-        rest = list(frames)
-    assert [frame.index for frame in [first, *rest]][-1] == 49
-    assert len(rest) <= 1
-    assert all(number_of(frame.pixels) == frame.index for frame in [first, *rest])
-
-
-def test_a_file_on_a_server_loses_no_frame_and_a_password_is_not_shown(tmp_path):
-    data = write_video(tmp_path / "in.mp4", movflags="faststart").read_bytes()
-
-    def send(handler):
-        handler.send_response(200)
-        handler.send_header("Content-Length", str(len(data)))
-        handler.end_headers()
-        handler.wfile.write(data)
-
-    with served(send) as url:
-        source = VideoSource(url)
-        assert (source.live, len(list(source.frames()))) == (False, 12)
-    with served(lambda handler: handler.send_error(404)) as url, pytest.raises(darkcl.FormatError) as refusal:
-        VideoSource(url.replace("//", "//me:secret@"))
-    assert url in str(refusal.value)
-    assert "secret" not in str(refusal.value)
-
-
 def test_frames_in_python(detector, tmp_path):
     net = darkcl.load(*detector)
     frames = list(darkcl.detect_video(net, write_video(tmp_path / "in.mp4", 20, 10), 0.6))
     assert [(frame.index, number_of(frame.pixels)) for frame in frames] == [(index, index) for index in range(20)]
     np.testing.assert_allclose([frame.time for frame in frames], np.arange(20) / 10)
     assert_same_boxes(rows_of(frames[7].found), rows_of(net.detect(frames[7].pixels, 0.6)))
+
+
+def test_classes_agnostic_and_encoded_frames(detector):
+    net, picture = darkcl.load(*detector), numbered_picture(3)
+    Image.fromarray(picture).save(png := io.BytesIO(), "PNG")
+    for options in ({"classes": [1]}, {"agnostic": True}):
+        (frame,) = darkcl.detect_video(net, [png.getvalue()], 0.4, **options)
+        assert_same_boxes(rows_of(frame.found), rows_of(net.detect(picture, 0.4, **options)))
+        assert 0 < len(frame.found) < len(net.detect(picture, 0.4))
 
 
 def test_frames_from_python_may_share_one_array(detector):
@@ -349,7 +262,7 @@ def test_frames_from_python_may_share_one_array(detector):
     assert [number_of(frame.pixels) for frame in frames] == list(range(20))
 
 
-@pytest.mark.parametrize("source", [None, numbered_picture(0), [1.5]])
+@pytest.mark.parametrize("source", [None, numbered_picture(0), [1.5], b"bytes"])
 def test_what_is_no_video_is_refused(detector, source):
     with pytest.raises(darkcl.UsageError):
         list(darkcl.detect_video(darkcl.load(*detector), source))
@@ -361,6 +274,28 @@ def test_leaving_the_loop_stops_the_threads(detector, tmp_path):
         if frame.index == 2:
             break
     assert set(threading.enumerate()) <= before
+
+
+UNFINISHED = """
+import atexit, itertools, sys, threading, time
+atexit.register(lambda: print([each.name for each in threading.enumerate() if "fill" in each.name]))
+import darkcl, numpy
+net, (video, stream) = darkcl.load(*sys.argv[1:3]), sys.argv[3:]
+sources = [video, stream, itertools.repeat(numpy.zeros((480, 640, 3), "uint8"))]
+runs = [darkcl.detect_video(net, source, 0.9) for source in sources]
+busy = darkcl.detect_video(net, sources[-1], 0.9)
+for run in [*runs, busy]:
+    next(run)
+threading.Thread(target=lambda: sum(1 for _ in busy), daemon=True).start()
+"""
+
+
+def test_unfinished_runs_end_their_threads_before_python_shuts_down(detector, tmp_path):
+    with served(mjpeg(range(3)), unavailable) as url:
+        command = [sys.executable, "-c", UNFINISHED, *detector, write_video(tmp_path / "in.mp4", 100), url]
+        child = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (child.returncode, child.stdout) == (0, "[]\n"), child.stderr
+    assert "Traceback" not in child.stderr
 
 
 def test_a_title_that_is_not_utf_8_does_not_matter(tmp_path):

@@ -1,7 +1,9 @@
 """Detect in each frame, while the next ones are decoded."""
 
+import atexit
 import numbers
 import os
+import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
@@ -11,12 +13,13 @@ import numpy as np
 
 from darkcl.errors import ImageError, UsageError
 from darkcl.extras import require
-from darkcl.formats.text import StrPath
+from darkcl.formats.files import StrPath
 from darkcl.inference.detection import DetectionJob
 from darkcl.inference.executor import execute
 from darkcl.inference.predictor import ClassFilter, Predictor
 from darkcl.network import Network, predictor_of
 from darkcl.threads import Items, prefetch
+from darkcl.video.addresses import is_local
 from darkcl.video.frames import DecodedFrame, Frame
 from darkcl.vision.images import Picture, to_pixels
 from darkcl.vision.results import with_pictures
@@ -42,13 +45,14 @@ def detect_video(
     """Each frame of a video file, stream URL, camera (by its number) or iterable of pictures, with its detections.
 
     Decoding and detection run ahead of the caller, in threads. A file or iterable loses no frame; a live source
-    gives the newest. The other arguments are those of `Network.detect`.
+    gives the newest, and is reconnected if it drops. The other arguments are those of `Network.detect`.
     """
     predictor = predictor_of(net)
     job = predictor.detection(thresh, nms, hier=hier, letterbox=letterbox, classes=classes, agnostic=agnostic)
     if isinstance(source, str | os.PathLike | numbers.Integral):
-        video = open_source(int(source) if isinstance(source, numbers.Integral) else source)
-        return _frames(detect_frames(video.frames(), job if video.live else batched(job, predictor), video.live))
+        video = open_source(int(source) if isinstance(source, numbers.Integral) else source, job)
+        job = job if video.live else batched(job, predictor)
+        return _frames(detect_frames(video.frames(), job, video.live, video.cancel))
     if not isinstance(source, Iterable) or isinstance(source, bytes | bytearray | memoryview):
         raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
     if isinstance(source, np.ndarray) and source.ndim != 4:
@@ -63,11 +67,13 @@ def _frames(results: Items[tuple[Frame, DecodedFrame]]) -> Items[Frame]:
             yield frame
 
 
-def open_source(address: StrPath | int) -> "VideoSource":
-    """PyAV is optional and slow to import, so it is first imported here."""
+def open_source(address: StrPath | int, job: DetectionJob) -> "VideoSource":
+    """If the source may be live, the job is prepared first, so that no frames pile up while its kernels compile."""
     require("av", "video", "darkcl[video]")
-    from darkcl.video.source import VideoSource
+    from darkcl.video.source import VideoSource  # PyAV is optional, and slow to import.
 
+    if not is_local(address):
+        job.prepare()
     return VideoSource(address)
 
 
@@ -77,29 +83,52 @@ def batched(job: DetectionJob, predictor: Predictor) -> DetectionJob:
 
 
 def detect_frames(
-    frames: Items[DecodedFrame], job: DetectionJob, live: bool = False, stop: Callable[[], bool] = lambda: False
+    frames: Items[DecodedFrame],
+    job: DetectionJob,
+    live: bool = False,
+    cancel: Callable[[], None] = lambda: None,
+    stop: Callable[[], bool] = lambda: False,
 ) -> Items[tuple[Frame, DecodedFrame]]:
     """Decodes in one thread and detects in another. With `live`, each stage takes only the newest frame.
 
-    Once `stop()` is true no more frames are taken, but those already taken still get their results.
+    Once `stop()` is true no more frames are taken, but those already taken still get their results. At the end,
+    `cancel()` tells the source not to wait for more.
     """
-    closed = False
+    closed, reading = threading.Event(), threading.Lock()
 
     def numbered() -> Items[tuple[int, DecodedFrame]]:
         with closing(frames):
             yield from enumerate(frames)
 
-    def results() -> Items[tuple[Frame, DecodedFrame]]:
-        queue = prefetch(numbered(), newest_only=live, stop=lambda: closed or stop(), join_timeout=_JOIN_SECONDS)
+    def detected() -> Items[tuple[Frame, DecodedFrame]]:
+        queue = prefetch(numbered(), newest_only=live, stop=is_over, join_timeout=_JOIN_SECONDS)
         with closing(queue):
             pictures = ((item, job.read(item[1].pixels)) for item in queue)
             for (index, decoded), found, _, _ in execute(job, pictures, live=job.shape.n == 1):
                 assert not isinstance(found, ImageError)
                 yield Frame(index, decoded.time, decoded.pixels, with_pictures(found, decoded.pixels, True)), decoded
 
-    with closing(prefetch(results(), newest_only=live)) as ready:
-        try:
-            for result in ready:  # noqa: UP028 (`yield from` would close `ready` before `finally` has run)
-                yield result
-        finally:
-            closed = True
+    def is_over() -> bool:
+        if over := closed.is_set() or stop():
+            cancel()
+        return over
+
+    def close() -> None:
+        closed.set()
+        cancel()
+        with reading:  # At exit, a daemon thread may be waiting for a result.
+            results.close()
+
+    results = prefetch(detected(), newest_only=live)
+    # While Python shuts down it kills threads wherever they are, which can abort the process, so they end before that.
+    atexit.register(close)
+    try:
+        while True:
+            with reading:
+                result = next(results, None)
+            if result is None:
+                return
+            yield result
+    finally:
+        atexit.unregister(close)
+        close()

@@ -1,11 +1,12 @@
 """The live view: a page, an MJPEG stream and Darknet's endless JSON array, over HTTP.
 
-Detection only ever leaves its newest results here. Each viewer has a thread that encodes and sends them.
+Publishing only stores the newest results, so it never waits. Each viewer has a thread that encodes and sends them.
 """
 
 import io
 import ipaddress
 import socket
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -27,14 +28,14 @@ from darkcl.vision.results import Detections
 T = TypeVar("T")
 
 _JSON_BACKLOG = 256  # Frames that a reader may fall behind before it misses some.
-_FAREWELL_SECONDS = 1  # For viewers to take the last frame.
+_CLOSE_WAIT_SECONDS = 1  # How long viewers get to receive the last frame.
 
 
 class _Broadcast(Generic[T]):
     def __init__(self, backlog: int) -> None:
         self._recent: deque[T] = deque(maxlen=backlog)
         self._changed = threading.Condition()
-        self._count, self._followers, self._ended = 0, 0, False
+        self._count, self._subscribers, self._ended = 0, 0, False
 
     def publish(self, item: T) -> None:
         with self._changed:
@@ -43,33 +44,33 @@ class _Broadcast(Generic[T]):
             self._changed.notify_all()
 
     @contextmanager
-    def following(self) -> Iterator[Iterator[T]]:
-        """From the newest item to the end, less those that the follower is too slow for."""
+    def subscribe(self) -> Iterator[Iterator[T]]:
+        """Items from the newest on. A subscriber that falls further behind than the backlog skips some."""
         with self._changed:
-            self._followers += 1
+            self._subscribers += 1
         try:
-            yield self._after(max(0, self._count - 1))
+            yield self._items_from(max(0, self._count - 1))
         finally:
             with self._changed:
-                self._followers -= 1
+                self._subscribers -= 1
                 self._changed.notify_all()
 
-    def _after(self, seen: int) -> Iterator[T]:
+    def _items_from(self, position: int) -> Iterator[T]:
         while True:
             with self._changed:
-                while self._count == seen:
+                while self._count == position:
                     if self._ended:
                         return
                     self._changed.wait()
-                behind = min(self._count - seen, len(self._recent))
-                item, seen = self._recent[-behind], self._count - behind + 1
+                behind = min(self._count - position, len(self._recent))
+                item, position = self._recent[-behind], self._count - behind + 1
             yield item
 
     def end(self) -> None:
         with self._changed:
             self._ended = True
             self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._followers, _FAREWELL_SECONDS)
+            self._changed.wait_for(lambda: not self._subscribers, _CLOSE_WAIT_SECONDS)
 
 
 class _Jpeg:
@@ -115,12 +116,13 @@ class LiveView(ExitStack):
 
 
 class _Server(ThreadingTCPServer):
-    daemon_threads = allow_reuse_address = True
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # On Windows, it would allow a port that is in use.
 
     def __init__(self, host: str, port: int, handler: type["_Handler"], view: LiveView) -> None:
         self.address_family, self.view = socket.AF_INET6 if ":" in host else socket.AF_INET, view
         super().__init__((host, port), handler)
-        self.is_private = _is_loopback(str(self.server_address[0]))
+        self.is_loopback = _is_loopback(str(self.server_address[0]))
 
 
 def _is_loopback(host: str) -> bool:
@@ -135,13 +137,13 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30  # A viewer that takes nothing for this long is dropped.
 
     def handle(self) -> None:
-        with suppress(OSError, ValueError):  # The viewer has gone, or its request is no address.
+        with suppress(OSError, ValueError):  # The viewer has gone, or sent a malformed Host header.
             super().handle()
 
     def do_GET(self) -> None:
-        # Otherwise any web page could watch the camera, by pointing a name of its own at this computer.
+        # Stops DNS rebinding, by which any web page could point its own name at this computer and watch.
         host = urlsplit("//" + self.headers.get("Host", "localhost")).hostname
-        if self.server.is_private and not _is_loopback(host or ""):
+        if self.server.is_loopback and not _is_loopback(host or ""):
             self.send_error(HTTPStatus.FORBIDDEN, "Ask for localhost, or start the demo with -host")
         else:
             self.answer(self.path.partition("?")[0])
@@ -162,7 +164,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 class _JsonHandler(_Handler):
     def answer(self, path: str) -> None:
-        with self.server.view.objects.following() as frames:
+        with self.server.view.objects.subscribe() as frames:
             self.begin("application/json")
             self.wfile.write(b"[\n")
             for count, frame in enumerate(frames):
@@ -182,14 +184,14 @@ class _PageHandler(_Handler):
             self._send_pictures()
 
     def _send_events(self) -> None:
-        with self.server.view.objects.following() as frames:
+        with self.server.view.objects.subscribe() as frames:
             self.begin("text/event-stream")
             for frame in frames:
                 self.wfile.write(b"data: %s\n\n" % frame.replace("\n", "").encode())
             self.wfile.write(b"event: end\ndata:\n\n")
 
     def _send_pictures(self) -> None:
-        with self.server.view.pictures.following() as pictures:
+        with self.server.view.pictures.subscribe() as pictures:
             self.begin("multipart/x-mixed-replace; boundary=mjpegstream")
             self.wfile.write(b"--mjpegstream\r\n")
             for picture in pictures:

@@ -6,16 +6,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from os.path import lexists, realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from darkcl.errors import FormatError, UsageError
-from darkcl.formats.text import StrPath, file_errors, same_file
+from darkcl.formats.files import StrPath, file_errors, refuse_overwriting, same_file
 from darkcl.inference.predictor import Predictor
 from darkcl.interruptions import held_interruptions
 from darkcl.threads import Items, prefetch
+from darkcl.video.addresses import display_name, input_files, local_path, matching_files
 from darkcl.video.detection import batched, detect_frames, open_source
 from darkcl.video.frames import DecodedFrame, Frame
 from darkcl.vision.drawing import painted
@@ -59,8 +61,10 @@ def process_video(
         options: Those of `Network.detect`.
     """
     job = predictor.detection(**options)
-    _check_outputs(source, jpeg_prefix, [out_video, *other_outputs], list(other_inputs))
-    video = open_source(source)
+    if out_video and (out_video := local_path(given := out_video)) is None:
+        raise UsageError(f"the video can only be written to a file, not to {display_name(given)}")
+    _check_outputs(source, jpeg_prefix, [path for path in (out_video, *other_outputs) if path], other_inputs)
+    video = open_source(source, job)
     with ExitStack() as stack:
         job = job if video.live else batched(job, predictor)
         job.prepare()  # Compiling must not count towards the frame rate or the time limit.
@@ -72,7 +76,9 @@ def process_video(
             writer = stack.enter_context(closing(VideoWriter(out_video, video)))
         decoded = _repeat_first(video, endless=bool(time_limit)) if benchmark else video.frames()
         live, deadline = video.live and not benchmark, time.monotonic() + (time_limit or math.inf)
-        results = detect_frames(decoded, job, live, lambda: interrupted.is_set() or time.monotonic() > deadline)
+        results = detect_frames(
+            decoded, job, live, video.cancel, lambda: interrupted.is_set() or time.monotonic() > deadline
+        )
         if writer or jpeg_prefix:
             drawn = prefetch(_draw(results, writer, jpeg_prefix, draw_boxes), newest_only=live)
             yield _write(stack.enter_context(closing(drawn)))
@@ -82,15 +88,17 @@ def process_video(
         raise KeyboardInterrupt
 
 
-def _check_outputs(source: Any, prefix: str | None, outputs: list[Any], inputs: list[Any]) -> None:
-    outputs = list(filter(None, outputs))
-    for output, given in itertools.product(outputs, filter(None, [*inputs, not isinstance(source, int) and source])):
-        if same_file(output, given):
-            raise UsageError(f"{output} is one of the inputs, so it cannot also be written")
+def _check_outputs(
+    source: StrPath | int, jpeg_prefix: str | None, outputs: list[StrPath], other_inputs: Iterable[StrPath | None]
+) -> None:
+    # The video's length is not known yet, so every JPEG that the prefix could replace counts.
+    jpegs = matching_files(f"{jpeg_prefix.replace('%', '%%')}_%08d.jpg") if jpeg_prefix else ()
+    if existing := [path for path in itertools.chain(outputs, jpegs) if lexists(path)]:
+        refuse_overwriting(existing, [*input_files(source), *other_inputs])
     for first, second in itertools.combinations(outputs, 2):
-        if Path(first).resolve() == Path(second).resolve():
+        if realpath(first) == realpath(second) or same_file(first, second):
             raise UsageError(f"two outputs both name {second}")
-    for path in filter(None, [*outputs, prefix and f"{prefix}_00000001.jpg"]):
+    for path in filter(None, [*outputs, jpeg_prefix and f"{jpeg_prefix}_00000001.jpg"]):
         if not Path(path).parent.is_dir():
             raise FormatError(f"cannot write {path}: there is no folder {Path(path).parent}")
 

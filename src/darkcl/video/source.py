@@ -1,142 +1,134 @@
-"""A video file, camera or stream as upright RGB pictures."""
+"""A video file, camera or stream as upright RGB pictures. A camera or stream that drops is reconnected."""
 
-import errno
-import os
-import re
-import sys
+import itertools
+import logging
+import threading
+import time
 import warnings
-from fractions import Fraction
+from collections.abc import Iterator
 from typing import Any
 
 import av
 import numpy as np
-from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from darkcl.errors import DarkclWarning, FormatError
-from darkcl.formats.text import StrPath
+from darkcl.formats.files import StrPath
 from darkcl.threads import Items
+from darkcl.video.addresses import camera_number, display_name, is_local
+from darkcl.video.decoder import Decoder
 from darkcl.video.frames import DecodedFrame
+from darkcl.video.opening import opener_for, reason_for
 from darkcl.vision.images import Pixels
 
-_TIMEOUT_SECONDS = 15  # To open a stream, and for each read from it.
-_MISSING_SECONDS = 0.5  # A whole file may end this much before its header says.
-# Before version 19, PyAV refused a title that is not UTF-8 unless it was told otherwise.
-_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-_CAMERAS = {
-    "linux": ("v4l2", "/dev/video{}", {}),
-    "darwin": ("avfoundation", "{}", {"framerate": "30"}),
-    "win32": ("vfwcap", "{}", {}),
-}
+_log = logging.getLogger(__name__)
+
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 8  # The wait before a reconnection doubles after each failure.
+_GIVE_UP_SECONDS = 30
+
+_TimedFrames = Iterator[tuple[float | None, av.VideoFrame]]
 
 
 class VideoSource:
-    """`what` is a path, a URL, or a camera's number."""
+    """`address` is a path, a URL or a camera's number. It is opened at once, and `frames` can be read once."""
 
-    def __init__(self, what: StrPath | int) -> None:
-        if not isinstance(what, int) and (device := re.fullmatch(r"/dev/video(\d+)", str(what))):
-            what = int(device[1])
-        # A camera's address often holds its password.
-        self.name = f"camera {what}" if isinstance(what, int) else re.sub(r"://[^/]*@", "://", str(what))
+    def __init__(self, address: StrPath | int) -> None:
+        self.name = display_name(address)
+        self._is_camera = camera_number(address) is not None
+        self._is_local = is_local(address)
+        self._cancelled = threading.Event()
         try:
-            self._container = _open(what)
+            self._open = opener_for(address)
+            self._decoder = decoder = self._connect()
         except (av.FFmpegError, ValueError) as error:
-            raise FormatError(f"cannot open the video {self.name}: {_reason(error)}") from None
-        stream = self._container.streams.best("video")
-        # FFmpeg would play a text file, as a terminal shows it.
-        if not isinstance(stream, av.VideoStream) or not stream.codec_context or self._container.format.name == "tty":
-            self.close()
-            raise FormatError(f"{self.name} holds no video that can be decoded")
-        self._stream = stream
-        self.live = isinstance(what, int) or ("://" in str(what) and not self._container.duration)
-        self.rate = _fraction(stream.average_rate) or _fraction(stream.guessed_rate) or Fraction(25)
-        self.pixel_aspect = _fraction(stream.sample_aspect_ratio) or Fraction(1)
-        self._declared_seconds = (self._container.duration or 0) / av.time_base
-        if self._container.format.name == "avi":  # FFmpeg fits a cut file's duration to what is left.
-            self._declared_seconds = float(stream.frames / self.rate)
-        self.length = stream.frames or round(self._declared_seconds * self.rate) or None
-        if not self.live:  # Threads hold frames back.
-            stream.codec_context.thread_type = "AUTO"
+            raise FormatError(f"cannot open the video {self.name}: {reason_for(error)}") from None
+        self.live, self.timed_by_arrival = decoder.live, decoder.timed_by_arrival
+        self.rate, self.length, self.pixel_aspect = decoder.rate, decoder.length, decoder.pixel_aspect
+        # A file that is sent with no stated length looks like a live stream, until it starts again from its beginning.
+        self._may_be_file = str(address).startswith("http") and decoder.format != "mpjpeg"
 
-    def close(self) -> None:
-        self._container.close()
+    def cancel(self) -> None:
+        """Makes `frames` end soon. Any thread may call it."""
+        self._cancelled.set()
 
     def frames(self) -> Items[DecodedFrame]:
-        """The source is closed at the end."""
-        converter, matrix, start, time = VideoReformatter(), None, None, -1 / float(self.rate)
-        with self._container:
-            for frame in self._frames():
-                if matrix is None:
-                    matrix = _display_matrix(frame)
-                    self.pixel_aspect **= -1 if _lies_sideways(matrix) else 1
-                # Some streams have no clock, and that of joined recordings jumps back.
-                clock, expected = self._clock(frame), time + 1 / float(self.rate)
-                if clock is not None and (start is None or clock - start <= time):
-                    start = clock - expected
-                time = expected if clock is None or start is None else clock - start
-                pixels = _upright(converter.reformat(frame, format="rgb24").to_ndarray(), matrix)
-                yield DecodedFrame(time, pixels, frame if _is_upright(matrix) else None)
-
-    def _clock(self, frame: av.VideoFrame) -> float | None:
-        # AVI stores no times to show frames at, and FFmpeg's guesses come out of order.
-        ticks = frame.dts if self._container.format.name == "avi" else frame.pts
-        return None if ticks is None or not self._stream.time_base else float(ticks * self._stream.time_base)
-
-    def _frames(self) -> Items[av.VideoFrame]:
-        """Whatever can be decoded comes first, and then the complaint."""
-        count, damaged, reached, failure = 0, 0, 0.0, ""
+        """Times start at 0 and always rise. An error comes after all that can be decoded. The source is then closed."""
+        converter, matrix = VideoReformatter(), None
+        count, step, seconds, last_arrival = 0, 1 / float(self.rate), 0.0, 0.0
+        frames: _TimedFrames | None = self._decoder.frames(self._cancelled)
         try:
-            for packet in self._container.demux():
-                if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-                    reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
-                if packet.stream is self._stream and packet.size:
-                    frames = self._decoded(packet)
-                    damaged += frames is None or packet.is_corrupt
-                    count += len(frames or [])
-                    yield from frames or []
-        except av.FFmpegError as error:
-            hung_up = self.live and error.errno == errno.EIO  # That is how an MJPEG stream ends.
-            failure = "" if hung_up else _reason(error)
-        last = self._decoded(None) or []
-        yield from last
-        count += len(last)
-        if not self.live and self._declared_seconds - reached > max(_MISSING_SECONDS, 3 / float(self.rate)):
-            failure = failure or f"it is cut short at {reached:.1f} of {self._declared_seconds:.1f} seconds"
+            while frames is not None:
+                offset = None  # From the connection's clock to `seconds`.
+                for position, (clock, frame) in enumerate(frames):
+                    if matrix is None:
+                        matrix = _display_matrix(frame)
+                        self.pixel_aspect **= -1 if _lies_sideways(matrix) else 1
+                    if offset is not None and clock is not None and clock + offset > seconds:
+                        seconds = clock + offset
+                    else:  # The clock is new, or missing, or has jumped back as it does in joined recordings.
+                        if count:
+                            seconds += step if position else max(step, time.monotonic() - last_arrival)
+                        offset = offset if clock is None else seconds - clock
+                    count, last_arrival = count + 1, time.monotonic()
+                    pixels = _upright(converter.reformat(frame, format="rgb24").to_ndarray(), matrix)
+                    yield DecodedFrame(seconds, pixels, frame if _is_upright(matrix) else None)
+                frames = self._after_end(count)
+        finally:
+            self._decoder.close()
+
+    def _connect(self) -> Decoder:
+        return Decoder(self._open(), self.name, self._is_local, self._is_camera)
+
+    def _after_end(self, count: int) -> _TimedFrames | None:
+        """The frames of a new connection, or None if the video is over. Raises if it ended too soon."""
+        failure, damaged = self._decoder.failure, self._decoder.damaged
+        if self._cancelled.is_set():
+            return None
+        if count and (self.live or not self._decoder.has_known_end):
+            return self._reconnect(count)
         if failure or not count:
             raise FormatError(f"{self.name} ends after {count} frames: {failure or 'none can be decoded'}")
-        if damaged and not self.live:
+        if damaged:
             message = f"{self.name} is damaged or cut short: {damaged} of its frames could not be read whole"
             warnings.warn(message, DarkclWarning, stacklevel=1)
+        return None
 
-    def _decoded(self, packet: Any) -> list[av.VideoFrame] | None:
-        try:
-            return self._stream.decode(packet)
-        except av.FFmpegError:
-            return None
-
-
-def _open(what: StrPath | int) -> InputContainer:
-    if isinstance(what, int):
-        kind, address, options = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
-        return av.open(address.format(what), "r", kind, options)
-    address = os.fspath(what)
-    # Without the prefix, FFmpeg takes what stands before a colon for a protocol.
-    address, timeout = (address, _TIMEOUT_SECONDS) if "://" in address else (f"file:{address}", None)
-    container: InputContainer = av.open(address, "r", timeout=timeout, **_ANY_METADATA)
-    return container
-
-
-def _fraction(ratio: Any) -> Fraction | None:
-    """PyAV 19 has a type of its own, with less arithmetic."""
-    return Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else None
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, av.error.InvalidDataError):
-        return "it is not in a known format, or it is damaged or cut short"
-    if isinstance(error, av.error.ExitError):
-        return f"nothing came for {_TIMEOUT_SECONDS} seconds"
-    return getattr(error, "strerror", None) or str(error)
+    def _reconnect(self, count: int) -> _TimedFrames | None:
+        """A connection counts only once it has given a frame. None if the video turns out to be over."""
+        lost, start = self._decoder, time.monotonic()
+        reason = lost.failure or "the connection was closed"
+        # What may be a file is asked again at once and in silence, since it has probably just ended.
+        wait = 0 if self._may_be_file and not lost.failure else _FIRST_WAIT_SECONDS
+        while time.monotonic() - start < _GIVE_UP_SECONDS:
+            self._decoder.close()
+            if wait:
+                _log.warning("lost %s: %s. Reconnecting in %g s", self.name, reason, wait)
+            if self._cancelled.wait(wait):
+                return None
+            wait = min(2 * wait or _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
+            try:
+                self._decoder = decoder = self._connect()
+            except (av.FFmpegError, FormatError) as error:
+                reason = reason_for(error)
+                continue
+            if self._is_camera and decoder.size != lost.size:
+                # When a camera is unplugged, its number can pass to another device. On macOS, that may be the screen.
+                reason = "another device has taken its number"
+                continue
+            frames = decoder.frames(self._cancelled)
+            if (first := next(frames, None)) is None:
+                reason = decoder.failure or "it sent no frame"
+                continue
+            is_replay = self._may_be_file and decoder.first_packet == lost.first_packet
+            if is_replay and lost.failure:
+                raise FormatError(f"{self.name} ends after {count} frames: {lost.failure}")
+            if is_replay or (decoder.format == "hls" and decoder.has_known_end):  # The broadcast is now a recording.
+                return None
+            self._may_be_file = False
+            _log.warning("reconnected to %s after losing it for %.1f s", self.name, time.monotonic() - start)
+            return itertools.chain([first], frames)
+        gave_up = f"gave up reconnecting after {time.monotonic() - start:.0f} s"
+        raise FormatError(f"lost {self.name} after {count} frames, and {gave_up}: {reason}")
 
 
 Matrix = tuple[int, int, int, int]  # A stored pixel (x, y) is shown at (a x + c y, b x + d y).
