@@ -25,7 +25,7 @@ from PIL import Image
 import darkcl
 from darkcl.inference.executor import execute
 from darkcl.network import predictor_of
-from darkcl.video.detection import batched
+from darkcl.video.detection import open_video
 from darkcl.video.source import VideoSource
 from darkcl.video.writer import VideoWriter
 
@@ -60,11 +60,10 @@ def measured(work, count: int) -> tuple[float, float]:
 
 
 def stages_alone(net: darkcl.Network, video: Path, thresh: float) -> dict[str, tuple[float, float]]:
-    source = VideoSource(video)
+    source, job = open_video(video, predictor_of(net), {"thresh": thresh})
     count = source.length
     with closing(source.frames()) as decoded:
         loop = list(itertools.islice(decoded, LOOP))
-    job = batched(predictor_of(net).detection(thresh), predictor_of(net))
     found = [done.result for done in execute(job, enumerate(each.pixels for each in loop))]
     pictures = [loop[index % LOOP].pixels for index in range(count)]
     writer = VideoWriter(str(video.with_stem("alone")), source)

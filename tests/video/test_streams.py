@@ -27,7 +27,7 @@ from darkcl.video.source import VideoSource
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr("darkcl.video.source._FIRST_WAIT_SECONDS", 0.05)
-    monkeypatch.setattr("darkcl.video.source._GIVE_UP_SECONDS", 0.7)
+    monkeypatch.setattr("darkcl.video.source._GIVE_UP_SECONDS", 1.2)
 
 
 def first_frames(address, count):
@@ -155,6 +155,14 @@ def test_a_file_that_a_server_cuts_short_is_an_error(tmp_path, name, options, en
     data = write_video(tmp_path / name, 200, **options).read_bytes()
     with served(body(data, ending, 0.7)) as url, pytest.raises(darkcl.FormatError, match=r"ends after 1\d\d frames"):
         first_frames(url, 201)
+
+
+def test_a_file_of_unknown_length_is_resumed_where_it_was_cut(tmp_path, caplog):
+    data = write_video(tmp_path / "a.ts", 200).read_bytes()
+    with served(body(data, "closing", 0.7), body(data, "closing", 0.5), body(data, "closing")) as url:
+        numbers = numbers_of(first_frames(url, 201))
+    assert (len(numbers), numbers[:100], numbers[150:]) == (200, list(range(100)), list(range(150, 200)))
+    assert "reconnected" in caplog.text
 
 
 @pytest.mark.parametrize(("name", "options"), [("a.ts", {}), FRAGMENTED])

@@ -23,7 +23,7 @@ from videos import mjpeg, number_of, numbered_picture, read_video, served, unava
 
 import darkcl
 from darkcl.network import predictor_of
-from darkcl.video.detection import batched, detect_frames
+from darkcl.video.detection import GPU_BATCH, detect_frames
 from darkcl.video.frames import DecodedFrame
 from darkcl.video.source import VideoSource
 from darkcl.video.writer import VideoWriter
@@ -89,7 +89,7 @@ def test_a_gpu_takes_frames_in_batches_and_loses_none_before_a_failure(gpu, dete
         yield from (DecodedFrame(None, each) for each in pictures)
         raise darkcl.FormatError("cut short")
 
-    job = batched(predictor_of(net).detection(0.6), predictor_of(net))
+    job = predictor_of(net).detection(0.6, batch=predictor_of(net).batch_size(GPU_BATCH))
     results = detect_frames(frames(), job)
     assert job.shape.n > 1
     for picture, (frame, _) in zip(pictures, results, strict=False):

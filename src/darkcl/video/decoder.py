@@ -16,6 +16,7 @@ from darkcl.video import opening
 _MISSING_SECONDS = 0.5  # A whole file may end this much earlier than its header says.
 _EAGAIN_WAIT_SECONDS = 0.002
 _HIGHEST_LIVE_RATE = 1000  # For a stream whose rate it cannot tell, FFmpeg gives that of its clock, such as 90,000.
+_AVFMT_NOTIMESTAMPS = 0x80
 _PLAYLISTS = ("hls", "dash", "sdp")  # Their size in bytes is not the video's.
 
 
@@ -37,8 +38,8 @@ class Decoder:
         is_fragmented = "mp4" in self.format and not stream.frames
         self.has_known_end = self._has_size or not (self.live or is_fragmented)
         # FFmpeg makes up times for formats that store none, such as MJPEG: 25 frames a second.
-        is_untimed = container.format.flags & av.format.Flags.no_timestamps.value or self.format.endswith("_pipe")
-        self.timed_by_arrival = self.live and bool(is_untimed)
+        is_untimed = bool(container.format.flags & _AVFMT_NOTIMESTAMPS) or self.format.endswith("_pipe")
+        self.timed_by_arrival = self.live and is_untimed
 
         rates = filter(None, map(_fraction, (stream.average_rate, stream.guessed_rate)))
         self.rate = next((rate for rate in rates if not self.live or rate < _HIGHEST_LIVE_RATE), Fraction(25))

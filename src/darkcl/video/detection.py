@@ -6,28 +6,28 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from darkcl.errors import ImageError, UsageError
 from darkcl.extras import require
 from darkcl.formats.files import StrPath
-from darkcl.inference.detection import DetectionJob
-from darkcl.inference.executor import execute
+from darkcl.inference.executor import Job, execute
 from darkcl.inference.predictor import ClassFilter, Predictor
 from darkcl.network import Network, predictor_of
 from darkcl.threads import Items, prefetch
 from darkcl.video.addresses import is_local
 from darkcl.video.frames import DecodedFrame, Frame
 from darkcl.vision.images import Picture, to_pixels
-from darkcl.vision.results import with_pictures
+from darkcl.vision.results import Detections, with_pictures
 
 if TYPE_CHECKING:
     from darkcl.video.source import VideoSource
 
-_GPU_BATCH = 4  # Eight frames are hardly faster, and take twice the memory.
+__all__ = ["Frame", "detect_frames", "detect_video", "open_video"]
+
+GPU_BATCH = 4  # Eight frames are hardly faster, and take twice the memory.
 _JOIN_SECONDS = 1  # How long to wait at the end for a source that has stalled.
 
 
@@ -48,17 +48,24 @@ def detect_video(
     gives the newest, and is reconnected if it drops. The other arguments are those of `Network.detect`.
     """
     predictor = predictor_of(net)
-    job = predictor.detection(thresh, nms, hier=hier, letterbox=letterbox, classes=classes, agnostic=agnostic)
+    options: dict[str, Any] = {
+        "thresh": thresh,
+        "nms": nms,
+        "hier": hier,
+        "letterbox": letterbox,
+        "classes": classes,
+        "agnostic": agnostic,
+    }
     if isinstance(source, str | os.PathLike | numbers.Integral):
-        video = open_source(int(source) if isinstance(source, numbers.Integral) else source, job)
-        job = job if video.live else batched(job, predictor)
+        video, job = open_video(int(source) if isinstance(source, numbers.Integral) else source, predictor, options)
         return _frames(detect_frames(video.frames(), job, video.live, video.cancel))
     if not isinstance(source, Iterable) or isinstance(source, bytes | bytearray | memoryview):
         raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
     if isinstance(source, np.ndarray) and source.ndim != 4:
         raise UsageError(f"an array of frames is (count, height, width, 3), not {source.shape}; see Network.detect")
     # A copy, since capture loops often fill one array again and again.
-    return _frames(detect_frames((DecodedFrame(None, to_pixels(picture).copy()) for picture in source), job))
+    frames = (DecodedFrame(None, to_pixels(picture).copy()) for picture in source)
+    return _frames(detect_frames(frames, predictor.detection(**options)))
 
 
 def _frames(results: Items[tuple[Frame, DecodedFrame]]) -> Items[Frame]:
@@ -67,24 +74,23 @@ def _frames(results: Items[tuple[Frame, DecodedFrame]]) -> Items[Frame]:
             yield frame
 
 
-def open_source(address: StrPath | int, job: DetectionJob) -> "VideoSource":
-    """If the source may be live, the job is prepared first, so that no frames pile up while its kernels compile."""
+def open_video(
+    address: StrPath | int, predictor: Predictor, options: dict[str, Any]
+) -> tuple["VideoSource", Job[Detections]]:
+    """The source, and the job for its frames. The options are those of `Network.detect`."""
     require("av", "video", "darkcl[video]")
     from darkcl.video.source import VideoSource  # PyAV is optional, and slow to import.
 
+    job = predictor.detection(**options)
     if not is_local(address):
-        job.prepare()
-    return VideoSource(address)
-
-
-def batched(job: DetectionJob, predictor: Predictor) -> DetectionJob:
-    """The same job for several frames at once, if the device gains from that."""
-    return replace(job, shape=job.shape._replace(n=predictor.batch_size(_GPU_BATCH)))
+        job.prepare()  # A live source's frames would pile up while the kernels compile.
+    video = VideoSource(address)
+    return video, job if video.live else predictor.detection(**options, batch=predictor.batch_size(GPU_BATCH))
 
 
 def detect_frames(
     frames: Items[DecodedFrame],
-    job: DetectionJob,
+    job: Job[Detections],
     live: bool = False,
     cancel: Callable[[], None] = lambda: None,
     stop: Callable[[], bool] = lambda: False,

@@ -18,7 +18,7 @@ from darkcl.inference.predictor import Predictor
 from darkcl.interruptions import held_interruptions
 from darkcl.threads import Items, prefetch
 from darkcl.video.addresses import display_name, input_files, local_path, matching_files
-from darkcl.video.detection import batched, detect_frames, open_source
+from darkcl.video.detection import detect_frames, open_video
 from darkcl.video.frames import DecodedFrame, Frame
 from darkcl.vision.drawing import painted
 from darkcl.vision.images import Pixels
@@ -60,13 +60,11 @@ def process_video(
         other_outputs: Files that the caller will write. They are checked along with the outputs here.
         options: Those of `Network.detect`.
     """
-    job = predictor.detection(**options)
     if out_video and (out_video := local_path(given := out_video)) is None:
         raise UsageError(f"the video can only be written to a file, not to {display_name(given)}")
     _check_outputs(source, jpeg_prefix, [path for path in (out_video, *other_outputs) if path], other_inputs)
-    video = open_source(source, job)
+    video, job = open_video(source, predictor, options)
     with ExitStack() as stack:
-        job = job if video.live else batched(job, predictor)
         job.prepare()  # Compiling must not count towards the frame rate or the time limit.
         interrupted = stack.enter_context(held_interruptions())
         writer = None

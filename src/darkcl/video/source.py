@@ -44,7 +44,7 @@ class VideoSource:
             raise FormatError(f"cannot open the video {self.name}: {reason_for(error)}") from None
         self.live, self.timed_by_arrival = decoder.live, decoder.timed_by_arrival
         self.rate, self.length, self.pixel_aspect = decoder.rate, decoder.length, decoder.pixel_aspect
-        # A file that is sent with no stated length looks like a live stream, until it starts again from its beginning.
+        # A file with no stated length or duration looks like a live stream, until a reconnection gets its start again.
         self._may_be_file = str(address).startswith("http") and decoder.format != "mpjpeg"
 
     def cancel(self) -> None:
@@ -115,16 +115,20 @@ class VideoSource:
                 # When a camera is unplugged, its number can pass to another device. On macOS, that may be the screen.
                 reason = "another device has taken its number"
                 continue
-            frames = decoder.frames(self._cancelled)
-            if (first := next(frames, None)) is None:
-                reason = decoder.failure or "it sent no frame"
-                continue
-            is_replay = self._may_be_file and decoder.first_packet == lost.first_packet
-            if is_replay and lost.failure:
-                raise FormatError(f"{self.name} ends after {count} frames: {lost.failure}")
-            if is_replay or (decoder.format == "hls" and decoder.has_known_end):  # The broadcast is now a recording.
+            frames: _TimedFrames = decoder.frames(self._cancelled)
+            first = next(frames, None)
+            if first and decoder.format == "hls" and decoder.has_known_end:  # The broadcast is now a recording.
                 return None
-            self._may_be_file = False
+            is_replay = self._may_be_file and decoder.first_packet == lost.first_packet
+            if is_replay:  # It is a file. If it gives the same frames again and no more, it was whole.
+                last_seen = first if count == 1 else next(itertools.islice(frames, count - 2, None), None)
+                first = next(frames, None)
+                if last_seen and not first and not decoder.failure:
+                    return None
+            if not first:
+                reason = decoder.failure or "it sent no new frame"
+                continue
+            self._may_be_file = is_replay
             _log.warning("reconnected to %s after losing it for %.1f s", self.name, time.monotonic() - start)
             return itertools.chain([first], frames)
         gave_up = f"gave up reconnecting after {time.monotonic() - start:.0f} s"
