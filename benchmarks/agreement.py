@@ -18,6 +18,7 @@ import darkcl
 from darkcl.cli.main import main as command
 from darkcl.frontends.darknet.taps import Output, Rows, Tapped
 from darkcl.inference.forward import forward
+from darkcl.network import predictor_of
 
 
 def flat(arrays) -> np.ndarray:
@@ -45,9 +46,10 @@ def compare(cfg: Path, weights: Path, photo: str, folder: Path) -> None:
 
     command(["export", str(cfg), str(weights), str(folder / "net.onnx")])
     exported = flat(onnxruntime.InferenceSession(folder / "net.onnx").run(None, {"images": x}))
-    layers = net._runner.model.native.layers
+    runner = predictor_of(net).runner
+    layers = runner.model.native.layers
     taps = tuple(Rows(index) for index, layer in enumerate(layers) if layer.head) or (Output(len(layers) - 1),)
-    onnx = distance(flat(forward(net._runner, x, Tapped(net._runner.model, taps))), exported)
+    onnx = distance(flat(forward(runner, x, Tapped(runner.model, taps))), exported)
     print(f"{cfg.stem:34}{photo:12} OpenCV {opencv:.1e}   ONNX Runtime {onnx:.1e}", flush=True)
 
 

@@ -1,19 +1,27 @@
 """The installed OpenCV with `darkcl.dnn` as its `dnn`, so that `from darkcl import cv2` is a script's only change."""
 
-from importlib import import_module
+import sys
+from contextlib import suppress
 from typing import Any
 
 from darkcl import dnn
-from darkcl.extras import require
+from darkcl.compat.opencv.installed import NoOpenCVError, opencv
 
-__all__ = ["dnn"]
+sys.modules[f"{__name__}.dnn"] = dnn  # For `from darkcl.cv2.dnn import readNet`.
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__all__":  # For `from darkcl.cv2 import *`.
+        return __dir__()
     # OpenCV also has each class of cv2.dnn at its top, as in cv2.dnn_DetectionModel.
     if name.startswith("dnn_") and (inner := name.removeprefix("dnn_")) in dnn.__all__:
         return getattr(dnn, inner)
     if name.startswith("__") and name != "__version__":
         raise AttributeError(name)
-    require("cv2", f"cv2.{name}", "opencv-python")
-    return getattr(import_module("cv2"), name)
+    return getattr(opencv(f"cv2.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    with suppress(NoOpenCVError):
+        return [name for name in dir(opencv("dir")) if not name.startswith("_")]
+    return ["dnn"]

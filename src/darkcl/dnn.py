@@ -1,42 +1,55 @@
-"""OpenCV 4's `cv2.dnn`, for Darknet models. It needs no OpenCV. See docs/migrating.md."""
+"""OpenCV 4's `cv2.dnn`. See docs/migrating.md.
 
-from darkcl.compat.opencv.blobs import blobFromImage, blobFromImages
+Darknet models run on darkcl, and need no OpenCV. Other models, and any name not listed here, go to the installed one.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from darkcl.compat.opencv import constants
+from darkcl.compat.opencv.blobs import (
+    Image2BlobParams,
+    blobFromImage,
+    blobFromImages,
+    blobFromImagesWithParams,
+    blobFromImageWithParams,
+    imagesFromBlob,
+)
+from darkcl.compat.opencv.constants import *  # noqa: F403
+from darkcl.compat.opencv.installed import NoOpenCVError, opencv
 from darkcl.compat.opencv.models import ClassificationModel, DetectionModel, Model
-from darkcl.compat.opencv.net import Net, readNet, readNetFromDarknet
-from darkcl.compat.opencv.nms import NMSBoxes, NMSBoxesBatched
-
-DNN_BACKEND_DEFAULT = 0
-DNN_BACKEND_HALIDE = 1
-DNN_BACKEND_INFERENCE_ENGINE = 2
-DNN_BACKEND_OPENCV = 3
-DNN_BACKEND_VKCOM = 4
-DNN_BACKEND_CUDA = 5
-DNN_BACKEND_WEBNN = 6
-DNN_BACKEND_TIMVX = 7
-DNN_BACKEND_CANN = 8
-
-DNN_TARGET_CPU = 0
-DNN_TARGET_OPENCL = 1
-DNN_TARGET_OPENCL_FP16 = 2
-DNN_TARGET_MYRIAD = 3
-DNN_TARGET_VULKAN = 4
-DNN_TARGET_FPGA = 5
-DNN_TARGET_CUDA = 6
-DNN_TARGET_CUDA_FP16 = 7
-DNN_TARGET_HDDL = 8
-DNN_TARGET_NPU = 9
-DNN_TARGET_CPU_FP16 = 10
+from darkcl.compat.opencv.net import Net, getAvailableTargets
+from darkcl.compat.opencv.nms import NMSBoxes, NMSBoxesBatched, softNMSBoxes
+from darkcl.compat.opencv.reading import readNet, readNetFromDarknet
 
 __all__ = [
     "ClassificationModel",
     "DetectionModel",
+    "Image2BlobParams",
     "Model",
     "NMSBoxes",
     "NMSBoxesBatched",
     "Net",
     "blobFromImage",
+    "blobFromImageWithParams",
     "blobFromImages",
+    "blobFromImagesWithParams",
+    "getAvailableTargets",
+    "imagesFromBlob",
     "readNet",
     "readNetFromDarknet",
+    "softNMSBoxes",
 ]
-__all__ += [name for name in dir() if name.startswith("DNN_")]
+__all__ += [name for name in dir(constants) if not name.startswith("_")]
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(opencv(f"dnn.{name} is not part of darkcl, and").dnn, name)
+
+
+def __dir__() -> list[str]:
+    with suppress(NoOpenCVError):
+        return list({*__all__, *(name for name in dir(opencv("dir").dnn) if not name.startswith("_"))})
+    return __all__

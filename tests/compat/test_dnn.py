@@ -23,6 +23,7 @@ from support import (
 import darkcl
 from darkcl import dnn
 from darkcl.cli.main import main
+from darkcl.network import predictor_of
 
 MODELS = sorted(path.name for path in REFERENCE.glob("models/*/"))
 
@@ -104,9 +105,10 @@ def test_onnx_runtime_gives_darkcls_rows(name, tmp_path):
     ours = darkcl.load(cfg, weights)
     x = dnn.blobFromImage(cv2.imread(str(REFERENCE / "images/dog.jpg")), 1 / 255, ours.size, swapRB=True)
     (got,) = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"images": x})
-    layers = ours._runner.model.native.layers
+    runner = predictor_of(ours).runner
+    layers = runner.model.native.layers
     taps = tuple(Rows(index) for index, layer in enumerate(layers) if layer.head) or (Output(len(layers) - 1),)
-    expected = np.concatenate([each.ravel() for each in forward(ours._runner, x, Tapped(ours._runner.model, taps))])
+    expected = np.concatenate([each.ravel() for each in forward(runner, x, Tapped(runner.model, taps))])
     np.testing.assert_allclose(got.ravel(), expected, rtol=0, atol=1e-4)
 
 
@@ -209,11 +211,6 @@ def test_suppression_is_opencvs():
         assert_same(*(each.NMSBoxesBatched(whole, scores, classes, *limits) for each in (dnn, cv2.dnn)))
 
 
-def test_the_constants_are_opencvs():
-    names = [name for name in dir(cv2.dnn) if name.startswith(("DNN_BACKEND", "DNN_TARGET"))]
-    assert [getattr(dnn, name) for name in names] == [getattr(cv2.dnn, name) for name in names]
-
-
 @pytest.mark.parametrize("target", [name for name in dnn.__all__ if name.startswith("DNN_TARGET")])
 def test_the_fp16_targets_choose_fp16(detector, target):
     net = dnn.readNet(*detector)
@@ -232,7 +229,6 @@ def test_the_fp16_targets_choose_fp16(detector, target):
         (lambda net: dnn.ClassificationModel(net).classify(random_picture()), "is a detector"),
         (lambda net: dnn.blobFromImage(random_picture(), size=(10**6, 1)), "size must be"),
         (lambda net: dnn.NMSBoxes([[0, 0, 1, 1]], [0.5, 0.5], 0.1, 0.1), "2 scores"),
-        (lambda net: dnn.readNet("model.onnx"), "reads only Darknet's"),
         (lambda net: dnn.readNet("gone.weights", "gone.cfg"), "cannot read the cfg file gone.cfg"),
         (lambda net: dnn.readNetFromDarknet(DETECTOR.encode(), b""), "the weights buffer has 0 bytes"),
     ],

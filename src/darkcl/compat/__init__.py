@@ -1,1 +1,1 @@
-"""What `darkcl.dnn` and `darkcl.darknet` are made of. It keeps the names of OpenCV and of darknet.py."""
+"""Other libraries' interfaces, a folder each. Functions and arguments keep those libraries' names."""

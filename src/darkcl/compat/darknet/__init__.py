@@ -1,1 +1,1 @@
-"""The parts of `darkcl.darknet`, under the names that darknet.py gives them."""
+"""What darknet.py takes from libdarknet. `darkcl.darknet` is the public module."""

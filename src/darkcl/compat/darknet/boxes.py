@@ -1,8 +1,8 @@
-"""darknet.py's `DETECTION`s, and what it does with them."""
+"""darknet.py's `DETECTION` arrays: suppressing, listing, printing and drawing them."""
 
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from ctypes import POINTER, Structure, c_float, c_int
+from ctypes import POINTER, Structure, c_float, c_int, string_at
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from darkcl.vision.nms import suppress
 Box = tuple[float, float, float, float]  # Centre x, centre y, width and height.
 Colour = tuple[int, int, int]
 Found = tuple[str, str, Box]  # The label, the confidence in percent, and the box.
-Pointer = Any  # To DETECTIONs.
+Pointer = Any  # A ctypes array, or a pointer to one.
 
 
 class BOX(Structure):
@@ -26,7 +26,7 @@ class DETECTION(Structure):
         *(("bbox", BOX), ("classes", c_int), ("best_class_idx", c_int)),
         *(("prob", POINTER(c_float)), ("mask", POINTER(c_float)), ("objectness", c_float), ("sort_class", c_int)),
         *(("uc", POINTER(c_float)), ("points", c_int), ("embeddings", POINTER(c_float)), ("embedding_size", c_int)),
-        *(("sim", c_float), ("track_id", c_int)),
+        *(("sim", c_float), ("track_id", c_int), ("sort_score", c_float)),
     )
 
 
@@ -48,21 +48,34 @@ def do_nms_sort(detections: Pointer, num: int, classes: int, thresh: float) -> N
     """Zero each score whose box a better one of that class overlaps by more than `thresh`."""
     scores = _scores(detections, num, classes)
     box, class_id = np.nonzero(scores)
-    for entry in _beaten(_boxes(detections, num)[box], scores[box, class_id], class_id, thresh):
+    for entry in _suppressed(_boxes(detections, num)[box], scores[box, class_id], class_id, thresh):
         detections[box[entry]].prob[class_id[entry]] = 0
 
 
 def do_nms_obj(detections: Pointer, num: int, classes: int, thresh: float) -> None:
     """Zero each detection that one of greater objectness overlaps by more than `thresh`, whatever their classes."""
     objectness = np.array([detections[index].objectness for index in range(num)], np.float32)
-    for index in _beaten(_boxes(detections, num), objectness, np.zeros(num, np.int64), thresh):
+    for index in _suppressed(_boxes(detections, num), objectness, np.zeros(num, np.int64), thresh):
         detections[index].objectness = 0
         np.ctypeslib.as_array(detections[index].prob, (detections[index].classes,))[:] = 0
 
 
-def _beaten(boxes: Array, scores: Array, classes: Array, thresh: float) -> list[int]:
-    # Here, a limit of 0 means that any overlap is too much.
-    return sorted(set(range(len(scores))).difference(suppress(boxes, scores, classes, max(thresh, 1e-30)).tolist()))
+def _suppressed(boxes: Array, scores: Array, classes: Array, thresh: float) -> list[int]:
+    kept = suppress(boxes, scores, classes, max(thresh, 1e-30))  # Here a threshold of 0 allows no overlap at all.
+    return list(np.delete(np.arange(len(scores)), kept).tolist())
+
+
+def non_max_suppression_fast(detections: Sequence[Any], overlap_thresh: float) -> list[Any]:
+    """Of tuples that end in a box, drop each that a lower box covers by more than that fraction. Scores are unused."""
+    boxes = np.array([each[-1] for each in detections], float).reshape(-1, 4)
+    starts, ends = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2 + 1  # Both edges count as inside.
+    areas, waiting, kept = (ends - starts).prod(axis=1), ends[:, 1].argsort(kind="stable"), []
+    while len(waiting):
+        lowest, waiting = waiting[-1], waiting[:-1]
+        kept.append(detections[lowest])
+        sides = np.minimum(ends[waiting], ends[lowest]) - np.maximum(starts[waiting], starts[lowest])
+        waiting = waiting[sides.clip(0).prod(axis=1) / areas[waiting] <= overlap_thresh]
+    return kept
 
 
 def _boxes(detections: Pointer, num: int) -> Array:
@@ -71,7 +84,8 @@ def _boxes(detections: Pointer, num: int) -> Array:
 
 def _scores(detections: Pointer, num: int, classes: int) -> Array:
     count = min([classes, *(detections[index].classes for index in range(num))])
-    return np.array([detections[index].prob[:count] for index in range(num)], np.float32).reshape(num, count)
+    rows = b"".join(string_at(detections[index].prob, 4 * count) for index in range(num))
+    return np.frombuffer(rows, np.float32).reshape(num, count)
 
 
 def remove_negatives(detections: Pointer, class_names: Sequence[str], num: int) -> list[tuple[str, float, Box]]:
@@ -81,7 +95,7 @@ def remove_negatives(detections: Pointer, class_names: Sequence[str], num: int) 
 
 
 def remove_negatives_faster(detections: Pointer, class_names: Sequence[str], num: int) -> list[tuple[str, float, Box]]:
-    """The same for each box's best class alone, even if its score has since been zeroed."""
+    """As `remove_negatives`, for each box's best class alone, even if suppression has zeroed its score."""
     boxes, bests = _boxes(detections, num).tolist(), [detections[index].best_class_idx for index in range(num)]
     return [(class_names[k], detections[box].prob[k], tuple(boxes[box])) for box, k in enumerate(bests) if k >= 0]
 
@@ -98,7 +112,7 @@ def bbox2points(bbox: Box) -> tuple[int, int, int, int]:
 
 
 def class_colors(names: Iterable[str]) -> dict[str, Colour]:
-    """They follow `random.seed`."""
+    """A random colour for each name. Call `random.seed` first to get the same ones each time."""
     return {name: (random.randint(0, 255), random.randint(0, 255), random.randint(0, 255)) for name in names}
 
 

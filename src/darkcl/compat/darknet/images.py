@@ -16,6 +16,8 @@ from darkcl.vision.images import to_pixels
 
 CPath = StrPath | bytes | c_char_p
 
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
 
 class IMAGE(Structure):
     _fields_ = ("w", c_int), ("h", c_int), ("c", c_int), ("data", POINTER(c_float))
@@ -26,7 +28,7 @@ def make_image(w: int, h: int, c: int) -> IMAGE:
     if min(w, h, c) < 1 or w * h * c > MOST_VALUES:
         raise UsageError(f"a picture has from 1 to {MOST_VALUES} values, not {w} x {h} x {c}")
     image = IMAGE(w, h, c, (c_float * (w * h * c))())
-    image.room = w * h * c  # Of the caller's own memory, as in C, we cannot know it.
+    image.capacity = w * h * c  # An IMAGE made from the caller's own pointer has no known size.
     return image
 
 
@@ -40,9 +42,18 @@ def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
     np.divide(values.reshape(image.h, image.w, image.c).transpose(2, 0, 1), np.float32(255), out=planes)
 
 
-def load_image(filename: CPath, w: int = 0, h: int = 0) -> IMAGE:
-    """A picture file as RGB, stretched to `w` and `h` unless they are 0."""
-    planes = to_pixels(path_of(filename)).transpose(2, 0, 1) / np.float32(255)
+def array_to_image(arr: Array) -> tuple[IMAGE, Array]:
+    """An array of (height, width, channels) in 0..255 as an IMAGE, and a flat view of that IMAGE's values."""
+    if np.ndim(arr) != 3:
+        raise UsageError(f"a picture is an array of (height, width, channels), not of shape {np.shape(arr)}")
+    image = _image_of(np.asarray(arr, np.float32).transpose(2, 0, 1) / np.float32(255))
+    return image, planes_of(image).reshape(-1)
+
+
+def load_image(filename: CPath, w: int = 0, h: int = 0, c: int = 3) -> IMAGE:
+    """A picture file as RGB, or as grey if `c` is 1. It is stretched to `w` and `h` unless they are 0."""
+    pixels = to_pixels(path_of(filename))
+    planes = (pixels @ _LUMA[:, None] if c == 1 else pixels).transpose(2, 0, 1) / np.float32(255)
     return _image_of(fitted(planes, w, h, "stretch") if w and h else planes)
 
 
@@ -60,13 +71,13 @@ def planes_of(image: IMAGE, batch: int = 1) -> Array:
     """A view of its memory, as NCHW."""
     if not isinstance(image, IMAGE) or not image.data or min(image.w, image.h, image.c) < 1:
         raise UsageError(f"a picture here is an IMAGE from make_image or load_image, not this {type(image).__name__}")
-    if batch < 1 or batch * image.c * image.h * image.w > getattr(image, "room", math.inf):
+    if batch < 1 or batch * image.c * image.h * image.w > getattr(image, "capacity", math.inf):
         raise UsageError(f"this IMAGE is too small for {batch} of {image.w} x {image.h} x {image.c}")
     return np.ctypeslib.as_array(image.data, (batch, image.c, image.h, image.w))
 
 
 def fitted(planes: Array, w: int, h: int, mode: Mode) -> Array:
-    """Darknet's own resizing."""
+    """Float planes resized as Darknet does it. A letterbox's border is 0.5."""
     if planes.shape[1:] == (h, w):
         return planes
     placed = fit((planes.shape[2], planes.shape[1]), (w, h), mode)
@@ -78,6 +89,8 @@ def fitted(planes: Array, w: int, h: int, mode: Mode) -> Array:
 
 
 def path_of(path: CPath) -> str:
+    if not isinstance(path, str | bytes | os.PathLike | c_char_p):
+        raise UsageError(f"a file is given by its path, as text or bytes, not by {type(path).__name__}")
     return os.fsdecode(path.value or b"" if isinstance(path, c_char_p) else path)
 
 

@@ -1,12 +1,14 @@
-"""darknet.py's network: load it, predict, and then ask for the boxes."""
+"""libdarknet's network calls: load a network, predict, and then ask for the boxes."""
 
 from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_char_p, c_float, c_int, cast
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
-from darkcl.compat.darknet import boxes
+from darkcl.compat.darknet.boxes import BOX, DETNUMPAIR, Pointer, as_detections, class_colors, do_nms_sort
 from darkcl.compat.darknet.images import IMAGE, CPath, fitted, path_of, planes_of
 from darkcl.errors import UsageError
 from darkcl.formats.data import read_data, read_names
@@ -14,10 +16,11 @@ from darkcl.frontends.darknet.model import as_darknet
 from darkcl.frontends.darknet.taps import Output, Rows, Tapped
 from darkcl.graph.core import Array
 from darkcl.inference.forward import forward
-from darkcl.network import Network, load, predictor_of
+from darkcl.network import load, predictor_of
 from darkcl.vision.geometry import Mode, fit
 
-_USUAL_HIER = 0.5
+_DEFAULT_HIER = 0.5
+_NOT_GIVEN: Any = object()
 
 
 class METADATA(Structure):
@@ -25,47 +28,69 @@ class METADATA(Structure):
 
 
 class Handle:
-    """Stands for Darknet's pointer to a network. Like that, it holds the last prediction, so it serves one thread."""
+    """Takes the place of Darknet's pointer to a network. It holds the last prediction, so it serves one thread."""
 
-    device: int | None = None  # For the networks that are loaded next.
+    device: ClassVar[int | None] = None  # Set by `set_gpu`.
 
-    def __init__(self, net: Network) -> None:
-        predictor = predictor_of(net)
-        self.runner, self.shape, self._model = predictor.runner, predictor.shape, as_darknet(predictor.model)
+    def __init__(
+        self, cfg: CPath, weights: CPath | None, names: Sequence[str] | None = None, pjreddie: bool = False
+    ) -> None:
+        predictor = predictor_of(load(path_of(cfg), path_of(weights) if weights else None, names, device=self.device))
+        self.runner, self.shape, self.names = predictor.runner, predictor.shape, predictor.names
+        self.model = as_darknet(predictor.model)
+        self.pjreddie = pjreddie  # Whether calls that both forks have, such as `detect`, follow pjreddie's.
+        self.skipped_classes: set[int] = set()
+        self._heads = [Rows(index) for index, layer in enumerate(self.model.native.layers) if layer.head]
         self._input: Array | None = None
         self._rows: list[Array] = []
-        self._hier = _USUAL_HIER
+        self._hier = _DEFAULT_HIER
 
-    def predict(self, x: Array, hier: float = _USUAL_HIER) -> Any:
-        """The last layer's output, as a C array."""
+    @cached_property
+    def box_count(self) -> int:
+        """How many boxes the network gives for a picture, whatever their scores."""
+        return sum(output.shape[1] for output in Tapped(self.model, tuple(self._heads))(self.shape).outputs)
+
+    def predict(self, x: Array, hier: float = _DEFAULT_HIER) -> Pointer:
+        """The last layer's output."""
         if x.shape[1:] != (self.shape.c, self.shape.h, self.shape.w):
             wanted = f"{self.shape.w} x {self.shape.h} x {self.shape.c}"
             raise UsageError(f"the network takes {wanted}, not {' x '.join(map(str, x.shape[:0:-1]))}")
-        model = self._model.native
-        heads = [Rows(index) for index, layer in enumerate(model.layers) if layer.head]
-        last = next(index for index, layer in enumerate(model.layers) if layer is model.results[-1])
+        native = self.model.native
+        last = next(index for index, layer in enumerate(native.layers) if layer is native.results[-1])
         self._input, self._hier = np.array(x, order="C"), hier
-        output, *self._rows = forward(self.runner, self._input, Tapped(self._model, (Output(last), *heads), hier))
+        output, *self._rows = forward(self.runner, self._input, Tapped(self.model, (Output(last), *self._heads), hier))
         return (c_float * output.size).from_buffer(output.data)
 
-    def detections(
-        self, picture: int, size: tuple[int, int], thresh: float, hier: float, relative: int, letter: int
-    ) -> Any:
-        model = self._model
-        if not model.native.heads:
-            raise UsageError(f"{model.origin} has no detection layer; it may be a classifier")
+    def predict_image(self, image: IMAGE, mode: Mode) -> Pointer:
+        return self.predict(fitted(planes_of(image)[0], self.shape.w, self.shape.h, mode)[None])
+
+    def rows(
+        self, size: tuple[int, int], thresh: float, hier: float, relative: int, letter: int, picture: int = 0
+    ) -> Array:
+        """Every box of the last prediction as (x, y, w, h, objectness, scores...). Scores up to `thresh` are zero."""
+        if not self._heads:
+            raise UsageError(f"{self.model.origin} has no detection layer; it may be a classifier")
         if self._input is None:
             raise UsageError("call predict_image before get_network_boxes")
-        if model.native.tree and hier != self._hier:  # The tree is walked on the device.
+        if self.model.native.tree and hier != self._hier:  # `hier` is applied on the device, so run again.
             self.predict(self._input, hier)
-        heads = [rows[picture].reshape(-1, 5 + model.native.heads[-1].coding.classes) for rows in self._rows]
-        rows = np.concatenate([rows[rows[:, 4] > thresh] for rows in heads])
-        rows[:, 5:] *= rows[:, 5:] > thresh
-        rows[:, :4] = fit(size, (self.shape.w, self.shape.h), "letterbox" if letter else "stretch").to_picture(
-            rows[:, :4]
-        )
-        rows[:, :4] *= 1 if relative else np.array(size * 2, np.float32)
-        return boxes.as_detections(rows)
+        rows = np.concatenate([head[picture] for head in self._rows])
+        scores = rows[:, 5:]
+        scores *= (scores > thresh) & (rows[:, 4:5] > thresh)
+        scores[:, [each for each in self.skipped_classes if 0 <= each < scores.shape[1]]] = 0
+        placed = fit(size, (self.shape.w, self.shape.h), "letterbox" if letter else "stretch")
+        rows[:, :4] = placed.to_picture(rows[:, :4]) * (1 if relative else np.array(size * 2, np.float32))
+        return rows
+
+
+class LoadedNetwork(tuple[Any, ...]):
+    """The network, its class names and their colours.
+
+    AlexeyAB's `load_network` returns all three and hank-ai's only the first, so this also serves as the network.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self[0], name)
 
 
 def set_gpu(index: int) -> None:
@@ -73,27 +98,32 @@ def set_gpu(index: int) -> None:
     Handle.device = index
 
 
-def load_network(
-    config_file: CPath, data_file: CPath, weights: CPath, batch_size: int = 1
-) -> tuple[Handle, list[str], dict[str, boxes.Colour]]:
+def load_network(config_file: CPath, data_file: CPath | None, weights: CPath, batch_size: int = 1) -> Any:
     """The network, its class names, and a random colour for each. Any batch runs, whatever `batch_size` says."""
-    names = _names(data_file)
-    network = Handle(load(path_of(config_file), path_of(weights), names, device=Handle.device))
-    return network, names, boxes.class_colors(names)
+    network = Handle(config_file, weights, read_class_names(data_file) if data_file else None)
+    return LoadedNetwork((network, list(network.names), class_colors(network.names)))
+
+
+def load_net(cfg: CPath, weights: CPath | None, clear: int = 0, batch: int = 1) -> Handle:
+    """pjreddie's darknet.py has only this loader, so `detect` and `classify` follow his on the network."""
+    return Handle(cfg, weights, pjreddie=True)
 
 
 def load_net_custom(cfg: CPath, weights: CPath | None, clear: int = 0, batch: int = 1) -> Handle:
-    return Handle(load(path_of(cfg), path_of(weights) if weights else None, device=Handle.device))
+    return Handle(cfg, weights)
 
 
 def load_meta(data_file: CPath) -> METADATA:
     """The class names of a `.data` file, in UTF-8."""
-    names = [name.encode() for name in _names(data_file)]
+    names = [name.encode() for name in read_class_names(data_file)]
     return METADATA(len(names), (c_char_p * len(names))(*names))
 
 
-def _names(data_file: CPath) -> list[str]:
-    data = read_data(path_of(data_file))
+def read_class_names(data_file: CPath) -> list[str]:
+    """From a `.data` file, or from the `.names` file that scripts for hank-ai's fork give in its place."""
+    if Path(path := path_of(data_file)).suffix.lower() == ".names":
+        return read_names(path)
+    data = read_data(path)
     names = read_names(data.path("labels" if "labels" in data and "names" not in data else "names"))
     return names[: data.integer("classes")] if "classes" in data else names
 
@@ -106,6 +136,22 @@ def network_height(net: Handle) -> int:
     return net.shape.h
 
 
+def network_dimensions(net: Handle, w: Any = None, h: Any = None, c: Any = None) -> tuple[int, int, int]:
+    """Width, height and channels. They are also stored in any C integers that are given."""
+    dimensions = net.shape.w, net.shape.h, net.shape.c
+    for target, value in zip((w, h, c), dimensions, strict=True):
+        _store(target, value)
+    return dimensions
+
+
+def _store(target: Any, value: int) -> None:
+    """Set an `int *` argument, which ctypes lets the caller give as a c_int, a pointer or None."""
+    if isinstance(target, c_int):
+        target.value = value
+    elif target:
+        cast(target, POINTER(c_int))[0] = value
+
+
 def reset_rnn(net: Handle) -> None:
     net.runner.reset()
 
@@ -114,33 +160,58 @@ def free_network_ptr(net: Handle) -> None:
     net.runner.release()
 
 
-def network_predict(net: Handle, data: Any) -> Any:
-    """`data` points to floats of the network's size."""
-    return net.predict(planes_of(IMAGE(net.shape.w, net.shape.h, net.shape.c, data)))
+def add_skipped_class(net: Handle, class_id: int) -> None:
+    """Leave this class out of the network's detections."""
+    net.skipped_classes.add(class_id)
 
 
-def predict_image(net: Handle, image: IMAGE) -> Any:
-    """Run on the picture, stretched. The last layer's output can be indexed like Darknet's pointer."""
-    return _predict(net, image, "stretch")
+def del_skipped_class(net: Handle, class_id: int) -> None:
+    net.skipped_classes.discard(class_id)
 
 
-def predict_image_letterbox(net: Handle, image: IMAGE) -> Any:
-    return _predict(net, image, "letterbox")
+def clear_skipped_classes(net: Handle) -> None:
+    net.skipped_classes.clear()
 
 
-def _predict(net: Handle, image: IMAGE, mode: Mode) -> Any:
-    return net.predict(fitted(planes_of(image)[0], net.shape.w, net.shape.h, mode)[None])
+def network_predict(net: Handle, data: Any) -> Pointer:
+    """`data` points to floats of the network's size. The first darknet.py gave an IMAGE, which is letterboxed."""
+    if isinstance(data, IMAGE):
+        return net.predict_image(data, "letterbox")
+    if hasattr(data, "__len__") and len(data) < net.shape.size:
+        raise UsageError(f"the network takes {net.shape.size} values, not {len(data)}")
+    return net.predict(planes_of(IMAGE(*network_dimensions(net), data)))
+
+
+def predict_image(net: Handle, image: IMAGE) -> Pointer:
+    """Run on the picture, stretched. Returns the last layer's output."""
+    return net.predict_image(image, "stretch")
+
+
+def predict_image_letterbox(net: Handle, image: IMAGE) -> Pointer:
+    return net.predict_image(image, "letterbox")
 
 
 def get_network_boxes(
-    net: Handle, w: int, h: int, thresh: float, hier: float, map: Any, relative: int, num: Any, letter: int = 0
-) -> boxes.Pointer:
-    """The last prediction's boxes with objectness over `thresh`, for a `w` x `h` picture. `num` gets their count."""
+    net: Handle,
+    w: int,
+    h: int,
+    thresh: float,
+    hier: float,
+    map: Any,
+    relative: int,
+    num: Any = _NOT_GIVEN,
+    letter: int = 0,
+) -> Pointer:
+    """The last prediction's boxes with objectness over `thresh`, for a `w` x `h` picture. `num` gets their count.
+
+    Without `num`, as in early 2018, there are always `num_boxes(net)` of them.
+    """
     _refuse_map(map)
-    detections = net.detections(0, (w, h), thresh, hier, relative, letter)
-    if num is not None:
-        cast(num, POINTER(c_int))[0] = len(detections)
-    return detections
+    rows = net.rows((w, h), thresh, hier, relative, letter)
+    if num is not _NOT_GIVEN:
+        rows = rows[rows[:, 4] > thresh]
+        _store(num, len(rows))
+    return as_detections(rows)
 
 
 def network_predict_batch(
@@ -154,14 +225,18 @@ def network_predict_batch(
     map: Any,
     relative: int,
     letter: int,
-) -> Any:
+) -> Pointer:
     """A DETNUMPAIR for each picture. `images` holds `batch_size` of them, each of the network's size."""
     _refuse_map(map)
-    at_net_size = IMAGE(net.shape.w, net.shape.h, net.shape.c, images.data)  # Callers state the size before resizing.
+    at_net_size = IMAGE(*network_dimensions(net), images.data)  # Scripts often label it with the original size.
     vars(at_net_size).update(vars(images))
     net.predict(planes_of(at_net_size, batch_size))
-    each = [net.detections(picture, (w, h), thresh, hier, relative, letter) for picture in range(batch_size)]
-    return (boxes.DETNUMPAIR * batch_size)(*(boxes.DETNUMPAIR(len(found), found) for found in each))
+    pairs = (DETNUMPAIR * batch_size)()
+    for picture in range(batch_size):
+        rows = net.rows((w, h), thresh, hier, relative, letter, picture)
+        found = as_detections(rows[rows[:, 4] > thresh])
+        pairs[picture] = DETNUMPAIR(len(found), found)
+    return pairs
 
 
 def _refuse_map(map: Any) -> None:
@@ -169,25 +244,34 @@ def _refuse_map(map: Any) -> None:
         raise UsageError("a map of classes is not supported here; pass None")
 
 
-def detect_image(
-    network: Handle,
-    class_names: Sequence[str] | METADATA,
-    image: IMAGE,
-    thresh: float = 0.5,
-    hier_thresh: float = 0.5,
-    nms: float = 0.45,
-) -> list[Any]:
-    """(label, confidence, (centre x, centre y, width, height)) for each object, in pixels of `image`.
+def num_boxes(net: Handle) -> int:
+    return net.box_count
 
-    The confidence is text, in percent, and the list is sorted by that text. With the result of `load_meta` for
-    `class_names`, it is as in darknet.py before 2020: the label is bytes, and the confidence a fraction, best first.
-    """
-    names = class_names.names[: class_names.classes] if isinstance(class_names, METADATA) else class_names
-    predict_image(network, image)
-    detections = network.detections(0, (image.w, image.h), thresh, hier_thresh, relative=0, letter=0)
+
+def make_network_boxes(net: Handle, thresh: float = 0.0, num: Any = None) -> Pointer:
+    """Blank DETECTIONs, enough for every box of the network. `num` gets their count."""
+    _store(num, net.box_count)
+    return as_detections(np.zeros((net.box_count, 5 + net.model.classes), np.float32))
+
+
+def make_boxes(net: Handle) -> Pointer:
+    """For `network_detect` to fill."""
+    return (BOX * net.box_count)()
+
+
+def make_probs(net: Handle) -> Pointer:
+    """For `network_detect` to fill: for each box, a score for each class and then the best of them."""
+    return (c_float * (net.model.classes + 1) * net.box_count)()
+
+
+def network_detect(
+    net: Handle, image: IMAGE, thresh: float, hier: float, nms: float, boxes: Pointer, probs: Pointer
+) -> None:
+    """pjreddie's call of 2017: predict on the letterboxed picture, and fill `boxes`, in pixels, and `probs`."""
+    net.predict_image(image, "letterbox")
+    rows = net.rows((image.w, image.h), thresh, hier, relative=0, letter=1)
+    detections, classes = as_detections(rows), net.model.classes
     if nms:
-        boxes.do_nms_sort(detections, len(detections), len(names), nms)
-    found = boxes.remove_negatives(detections, names, len(detections))
-    if isinstance(class_names, METADATA):
-        return sorted(found, key=lambda each: -each[1])
-    return sorted(boxes.decode_detection(found), key=lambda each: each[1])
+        do_nms_sort(detections, len(rows), classes, nms)
+    for index, (detection, best) in enumerate(zip(detections, rows[:, 5:].max(axis=1), strict=True)):
+        boxes[index], probs[index][:] = detection.bbox, [*detection.prob[:classes], best]

@@ -1,14 +1,18 @@
 """`cv2.dnn`'s models, which go from a picture to an answer in one call."""
 
+import os
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from darkcl.compat.opencv.arguments import none_as_default
 from darkcl.compat.opencv.blobs import Scalar, Size, blobFromImages, checked_picture
-from darkcl.compat.opencv.net import Net, readNet
-from darkcl.compat.opencv.nms import NMSBoxes
+from darkcl.compat.opencv.installed import SharedWithOpenCV, is_opencvs
+from darkcl.compat.opencv.net import Net
+from darkcl.compat.opencv.nms import NMSBoxesBatched
+from darkcl.compat.opencv.reading import is_darknet, readNet
 from darkcl.errors import UsageError
 from darkcl.formats.text import StrPath
 from darkcl.graph.core import Array
@@ -16,14 +20,26 @@ from darkcl.graph.core import Array
 Nothing = tuple[()]
 
 
-class Model:
-    """Give it a `Net`, or the paths of the weights and the cfg. The input size is the cfg's until another is set."""
+class Model(metaclass=SharedWithOpenCV):
+    """Give it a `Net`, or the paths of the weights and the cfg. The input size is the cfg's until another is set.
+
+    Given OpenCV's own `Net`, or another framework's files, it makes OpenCV's class of the same name.
+    """
 
     def __init__(self, model: StrPath | Net = "", config: StrPath = "", *, network: Net | None = None) -> None:
         self._net = network or (model if isinstance(model, Net) else readNet(model, config))
+        if is_opencvs(self._net):
+            raise UsageError(f"{type(self).__name__} derives from a class of darkcl.dnn, so it needs a Darknet model")
         self._names: Sequence[str] = self._net.getUnconnectedOutLayersNames()
         self.setInputParams()
 
+    @staticmethod
+    def needs_opencv(model: Any = "", config: StrPath | None = "", *, network: Net | None = None) -> bool:
+        if network is None and isinstance(model, str | os.PathLike):
+            return not is_darknet(model, config or "")
+        return is_opencvs(network or model)
+
+    @none_as_default
     def setInputParams(
         self, scale: Scalar = 1.0, size: Size | None = None, mean: Scalar = 0, swapRB: bool = False, crop: bool = False
     ) -> None:
@@ -66,8 +82,8 @@ class Model:
         self._net.enableWinograd(useWinograd)
         return self
 
-    def predict(self, frame: ArrayLike) -> tuple[Array, ...]:
-        _, h, w, _ = self._net._model.input_shape
+    def predict(self, frame: ArrayLike, outs: Any = None) -> tuple[Array, ...]:
+        _, h, w, _ = self._net.source.model.input_shape
         size = self._size if self._size is not None and np.any(self._size) else (w, h)
         self._net.setInput(blobFromImages([frame], self._scale, size, self._mean, self._swap, self._crop))
         return self._net.forward(list(self._names))
@@ -76,7 +92,7 @@ class Model:
 class DetectionModel(Model):
     def __init__(self, model: StrPath | Net = "", config: StrPath = "", *, network: Net | None = None) -> None:
         super().__init__(model, config, network=network)
-        self._net._suppresses = self._across_classes = False
+        self._net.suppresses_regions = self._across_classes = False
 
     def setNmsAcrossClasses(self, value: bool) -> Self:
         self._across_classes = value
@@ -85,27 +101,29 @@ class DetectionModel(Model):
     def getNmsAcrossClasses(self) -> bool:
         return self._across_classes
 
+    @none_as_default
     def detect(
         self, frame: ArrayLike, confThreshold: float = 0.5, nmsThreshold: float = 0.0
     ) -> tuple[Array, Array, Array] | tuple[Nothing, Nothing, Nothing]:
         """Each box's best class, its score, and its whole (left, top, width, height) in pixels of the frame."""
         heads = [self._net.getLayer(name).type == "Region" for name in self._names]
         if not any(heads):
-            raise UsageError(f"{self._net._model.origin} has no detection layer; it may be a classifier")
+            raise UsageError(f"{self._net.source.model.origin} has no detection layer; it may be a classifier")
         outputs = [rows for rows, is_head in zip(self.predict(frame), heads, strict=True) if is_head]
         rows = np.concatenate([rows[rows[:, 5:].max(axis=1) >= np.float32(confThreshold)] for rows in outputs])
         classes, scores = rows[:, 5:].argmax(axis=1).astype(np.int32), rows[:, 5:].max(axis=1)
         boxes = _in_pixels(rows[:, :4], np.array(checked_picture(frame).shape[1::-1]))
         kept = np.arange(len(rows))
         if nmsThreshold and len(rows):
-            groups = [kept] if self._across_classes else [kept[classes == each] for each in np.unique(classes)]
-            survivors = (own[list(NMSBoxes(boxes[own], scores[own], confThreshold, nmsThreshold))] for own in groups)
-            kept = np.concatenate(list(survivors))
+            groups = np.zeros_like(classes) if self._across_classes else classes
+            kept = np.array(NMSBoxesBatched(boxes, scores, groups, confThreshold, nmsThreshold), int)
+            kept = kept[groups[kept].argsort(kind="stable")]  # OpenCV lists them class by class.
         return (classes[kept], scores[kept], boxes[kept]) if len(kept) else ((), (), ())
 
 
+@np.errstate(over="ignore")
 def _in_pixels(relative: Array, frame: Array) -> Array:
-    """OpenCV cuts off fractions at each step, and moves a box that sticks out at the left or top back in."""
+    """Like OpenCV, this truncates at each step, and shifts a box that passes the left or top edge back inside."""
     whole = np.nan_to_num(relative * np.tile(frame, 2).astype(np.float32)).clip(-(2**30), 2**30).astype(np.int32)
     corner = (whole[:, :2] - whole[:, 2:] // 2).clip(0, frame - 1)
     return np.hstack([corner, np.minimum(whole[:, 2:], frame - corner).clip(1)]).astype(np.int32)
@@ -123,8 +141,8 @@ class ClassificationModel(Model):
 
     def classify(self, frame: ArrayLike) -> tuple[int, float]:
         """The likeliest class, and its score."""
-        if self._net._model.native.heads:
-            raise UsageError(f"{self._net._model.origin} is a detector, not a classifier")
+        if self._net.source.model.task == "detect":
+            raise UsageError(f"{self._net.source.model.origin} is a detector, not a classifier")
         scores = self.predict(frame)[-1].ravel()
         best = int(scores.argmax())
         return best, float(1 / np.exp(scores - scores[best]).sum() if self._softmax else scores[best])

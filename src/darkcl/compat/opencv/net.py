@@ -1,147 +1,146 @@
-"""`cv2.dnn.Net`, and the functions that read one."""
+"""`cv2.dnn.Net`."""
 
-import os
+import math
 import time
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darkcl.compat.opencv.blobs import Scalar, as_array, per_channel
-from darkcl.compat.opencv.layers import Layer, opencv_layers
+from darkcl.compat.opencv.arguments import as_array, int_vector, none_as_default
+from darkcl.compat.opencv.blobs import Scalar, per_channel
+from darkcl.compat.opencv.constants import (
+    DNN_BACKEND_DEFAULT,
+    DNN_BACKEND_OPENCV,
+    DNN_TARGET_CPU,
+    DNN_TARGET_CPU_FP16,
+    DNN_TARGET_CUDA_FP16,
+    DNN_TARGET_OPENCL,
+    DNN_TARGET_OPENCL_FP16,
+)
+from darkcl.compat.opencv.installed import NoOpenCVError, SharedWithOpenCV, opencv
 from darkcl.compat.opencv.nms import suppress_rows
 from darkcl.device.device import open_device
-from darkcl.errors import FormatError, UsageError
+from darkcl.device.target import Family
+from darkcl.errors import UsageError
+from darkcl.formats.files import replacing
 from darkcl.formats.options import suggestion
-from darkcl.formats.text import MIB, StrPath, decode_lines
-from darkcl.frontends.darknet.builder import Settings
-from darkcl.frontends.darknet.cfg import parse_cfg, read_cfg
-from darkcl.frontends.darknet.model import DarknetModel
-from darkcl.frontends.darknet.taps import Output, Tapped
-from darkcl.frontends.darknet.weights import WeightsFile
-from darkcl.graph.core import Array
+from darkcl.formats.text import StrPath
+from darkcl.frontends.named_layers import NamedLayer, NamedLayers
+from darkcl.graph.core import Array, Shape
 from darkcl.graph.precision import Precision
 from darkcl.inference.forward import forward
 from darkcl.inference.runner import Runner
 from darkcl.model import LONGEST_SIDE
 
-File = StrPath | bytes | bytearray | memoryview | NDArray[Any]  # A path, or what the file holds.
-
-FP16_TARGETS = 2, 7, 10
-
-_EPSILON = 1e-6  # OpenCV's batch norm; Darknet's has 1e-5.
-_OTHER_FRAMEWORKS = {".onnx", ".pb", ".pbtxt", ".caffemodel", ".prototxt", ".t7", ".net", ".tflite", ".xml", ".pt"}
+_INPUT = "_input"  # OpenCV's name for layer 0.
+_INPUT_TYPE = "__NetInputLayer__"
+_PRODUCTS = "Convolution", "InnerProduct"
+_NOT_GIVEN: Any = object()
 
 
-def readNetFromDarknet(
-    cfgFile: File | None = None,
-    darknetModel: File | None = None,
-    *,
-    bufferCfg: File | None = None,
-    bufferModel: File | None = None,
-) -> "Net":
-    """A cfg and its weights, each as a path or a buffer. Without weights, they are random."""
-    cfg = _contents(bufferCfg if cfgFile is None else cfgFile)
-    weights = _contents(bufferModel if darknetModel is None else darknetModel)
-    if cfg is None:
-        raise UsageError("a Darknet model needs its cfg, as a path or a buffer")
-    if not isinstance(cfg, bytes):
-        sections = read_cfg(cfg)
-    elif len(cfg) > 2 * MIB:
-        raise FormatError("the cfg buffer is larger than 2 MiB, the limit for a cfg")
-    else:
-        sections = parse_cfg(decode_lines(cfg, "the cfg buffer"), "the cfg buffer")
-    for section in sections:
-        if section.name == "yolo":
-            section.accept("thresh nms_threshold")
-    file = None if weights is None else WeightsFile(weights)
-    return Net(DarknetModel(sections, file, settings=Settings(epsilon=_EPSILON)))
+def getAvailableTargets(be: int) -> Any:
+    """Darkcl's targets for the default backend and OpenCV's own. For another, the installed OpenCV answers."""
+    if be in (DNN_BACKEND_DEFAULT, DNN_BACKEND_OPENCV):
+        has_fp16 = open_device(None).target.family == Family.GPU
+        return int_vector([DNN_TARGET_OPENCL, *[DNN_TARGET_OPENCL_FP16] * has_fp16, DNN_TARGET_CPU])
+    with suppress(NoOpenCVError):
+        return opencv("getAvailableTargets").dnn.getAvailableTargets(be)
+    return ()
 
 
-def _contents(file: File | None) -> StrPath | bytes | None:
-    if file is None or isinstance(file, str | os.PathLike):
-        return file or None
-    try:
-        return bytes(memoryview(file))  # type: ignore[arg-type, unused-ignore]
-    except TypeError:
-        raise UsageError(f"a model's file is a path or a buffer, not {type(file).__name__}") from None
+class Layer:
+    """What `Net.getLayer` gives."""
+
+    preferableTarget = DNN_TARGET_CPU
+
+    def __init__(self, layer: NamedLayer | None) -> None:
+        self._layer = layer
+        self.name, self.type = (layer.name, layer.type) if layer else (_INPUT, "")
+
+    @cached_property
+    def blobs(self) -> tuple[Array, ...]:
+        """Copies of its weights. Changing them does not change the network."""
+        return tuple(map(np.array, self._layer.weights())) if self._layer else ()
+
+    def outputNameToIndex(self, outputName: str) -> int:
+        return -1
 
 
-def readNet(
-    model: File = "",
-    config: File = "",
-    framework: File = "",
-    *,
-    bufferModel: File | None = None,
-    bufferConfig: File | None = None,
-) -> "Net":
-    """The paths of the weights and the cfg, in either order; or "darknet", and then their buffers."""
-    if bufferModel is not None or not isinstance(config, str | os.PathLike):
-        if bufferModel is None:
-            framework, bufferModel, bufferConfig = model, config, framework if bufferConfig is None else bufferConfig
-        _require_darknet(str(framework or model).lower() == "darknet", str(framework or model))
-        return readNetFromDarknet(bufferConfig, bufferModel)
-    if not isinstance(model, str | os.PathLike):
-        raise UsageError('with buffers, call readNet("darknet", weights, cfg)')
-    suffixes = Path(model).suffix.lower(), Path(config).suffix.lower()
-    _require_darknet(str(framework).lower() in ("", "darknet") and _OTHER_FRAMEWORKS.isdisjoint(suffixes), str(model))
-    cfg_is_first = suffixes[0] == ".cfg" or suffixes[1] == ".weights"
-    return readNetFromDarknet(model, config) if cfg_is_first else readNetFromDarknet(config, model)
+class Net(metaclass=SharedWithOpenCV):
+    """A model with OpenCV 4's layer names and outputs. The device is opened at the first `forward`."""
 
-
-def _require_darknet(is_darknet: bool, what: str) -> None:
-    if not is_darknet:
-        raise UsageError(f"darkcl.dnn reads only Darknet's .cfg and .weights, not {what[:200]}; use OpenCV for that")
-
-
-class Net:
-    """A Darknet model with OpenCV 4's layer names and outputs. The device is opened at the first `forward`."""
-
-    def __init__(self, model: DarknetModel) -> None:
-        self._model, self._layers = model, opencv_layers(model.native)
-        self._ids = {layer.name: id_ for id_, layer in enumerate(self._layers, 1)}
+    def __init__(self, source: NamedLayers) -> None:
+        self.source = source
+        self.suppresses_regions = True  # A DetectionModel turns this off, and suppresses the boxes itself.
+        self._layers = {layer.name: layer for layer in source.layers}
+        self._ids = {name: id_ for id_, name in enumerate([_INPUT, *self._layers])}
         self._precision = Precision.FP32
         self._runner: Runner | None = None
-        self._input: Array | None = None
-        self._suppresses = True  # A DetectionModel does that itself.
+        self._inputs: dict[str, Array] = {}
         self._timings = np.zeros(len(self._layers))
+
+    @staticmethod
+    def needs_opencv(source: object = None) -> bool:
+        """An empty net, which a script fills layer by layer, is OpenCV's."""
+        return source is None
 
     def empty(self) -> bool:
         return False
 
     def getLayerNames(self) -> tuple[str, ...]:
-        return tuple(self._ids)
+        return tuple(self._layers)
 
     def getLayerId(self, layer: str) -> int:
         """Layers count from 1, after the input. An unknown name gives -1."""
-        return 0 if layer == "_input" else self._ids.get(layer, -1)
+        return self._ids.get(layer, -1)
 
-    def getLayer(self, layerId: int | str) -> Layer:
-        id_ = self.getLayerId(layerId) if isinstance(layerId, str) else layerId
+    def getLayer(self, layerId: int | str | None = None, *, layerName: str | None = None) -> Layer:
+        wanted = layerName if layerId is None else layerId
+        id_ = self.getLayerId(wanted or "") if isinstance(wanted, str | None) else wanted
         if not 0 <= id_ <= len(self._layers):
             ends = ", ".join(self.getUnconnectedOutLayersNames())
             raise UsageError(
-                f"{self._model.origin} has no layer {layerId!r}{suggestion(str(layerId), self._ids)}; "
+                f"{self.source.model.origin} has no layer {wanted!r}{suggestion(str(wanted), self._layers)}; "
                 f"its outputs are {ends}"
             )
-        return self._layers[id_ - 1] if id_ else Layer("_input", "", Output(-1))
+        return Layer(self.source.layers[id_ - 1] if id_ else None)
+
+    def getLayerTypes(self) -> tuple[str, ...]:
+        return tuple(sorted({_INPUT_TYPE, *(layer.type for layer in self.source.layers)}))
+
+    def getLayersCount(self, layerType: str) -> int:
+        return [_INPUT_TYPE, *(layer.type for layer in self.source.layers)].count(layerType)
+
+    @none_as_default
+    def getParam(self, layer: int | str | None = None, numParam: int = 0, *, layerName: str | None = None) -> Array:
+        found = self.getLayer(layer, layerName=layerName)
+        if not 0 <= numParam < len(found.blobs):
+            raise UsageError(f"{found.name} has {len(found.blobs)} blobs, so none has the number {numParam}")
+        return found.blobs[numParam]
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
         return np.array([self._ids[name] for name in self.getUnconnectedOutLayersNames()], np.int32)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
-        return tuple(layer.name for layer in self._layers if layer._ends)
+        read = {name for layer in self.source.layers for name in layer.inputs}
+        return tuple(name for name in self._layers if name not in read)
 
     def setPreferableBackend(self, backendId: int) -> None:
         """Every backend is darkcl's OpenCL."""
 
     def setPreferableTarget(self, targetId: int) -> None:
         """The FP16 targets choose FP16, and the others FP32. DARKCL_DEVICE chooses the device."""
-        precision = Precision.FP16 if targetId in FP16_TARGETS else Precision.FP32
+        is_fp16 = targetId in (DNN_TARGET_OPENCL_FP16, DNN_TARGET_CUDA_FP16, DNN_TARGET_CPU_FP16)
+        precision = Precision.FP16 if is_fp16 else Precision.FP32
         if precision != self._precision:
             self._precision, self._runner = precision, None
+
+    def setHalideScheduler(self, scheduler: str) -> None:
+        """Has no effect: there is no Halide backend."""
 
     def enableWinograd(self, useWinograd: bool) -> None:
         """Has no effect: darkcl chooses its own kernels."""
@@ -149,62 +148,120 @@ class Net:
     def enableFusion(self, fusion: bool) -> None:
         """Has no effect: any layer can be read, fused or not."""
 
+    @none_as_default
     def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: Scalar = 0) -> None:
-        """`blob` is (batch, channels, height, width). The network gets `(blob - mean) * scalefactor`."""
-        if name not in ("", "data"):
-            raise UsageError(f"a Darknet model's only input is 'data', not {name!r}")
-        x, channels = as_array(blob), self._model.input_shape.c
-        fits = x.ndim == 4 and x.size and x.shape[1] == channels and max(x.shape[2:]) <= LONGEST_SIDE
-        if not fits or x.dtype.kind not in "fiu":
-            raise UsageError(f"setInput takes numbers of shape (batch, {channels}, height, width), not {x.shape}")
-        self._input = x.astype(np.float32, order="C")
-        if scalefactor != 1 or np.any(mean):
-            self._input -= per_channel(mean, channels)[:, None, None]
-            self._input *= np.float32(scalefactor)
+        """The input of that name, or else the first, gets `(blob - mean) * scalefactor`."""
+        name, x = name or next(iter(self.source.inputs)), as_array(blob)
+        self._check_shape(name, x.shape if x.dtype.kind in "fiu" else ())
+        self._inputs[name] = x = x.astype(np.float32, order="C")
+        if np.any(mean):
+            np.moveaxis(x, 1, -1)[:] -= per_channel(mean, x.shape[1])
+        if scalefactor != 1:
+            x *= np.float32(scalefactor)
+
+    def _check_shape(self, name: str, shape: Sequence[int]) -> None:
+        if name not in self.source.inputs:
+            known = ", ".join(map(repr, self.source.inputs))
+            raise UsageError(f"{self.source.model.origin} has no input {name!r}, only {known}")
+        wanted = self.source.inputs[name]
+        fits = (size > 0 if isinstance(want, str) else size == want for size, want in zip(shape, wanted, strict=True))
+        if len(shape) != len(wanted) or not all(fits) or max(shape[2:], default=0) > LONGEST_SIDE:
+            raise UsageError(f"the input takes numbers of shape ({', '.join(map(str, wanted))}), not {tuple(shape)}")
 
     @overload
     def forward(self, outputName: str | None = None) -> Array: ...
 
     @overload
-    def forward(self, outputName: list[str] | tuple[str, ...]) -> tuple[Array, ...]: ...
+    def forward(self, outputName: list[str] | tuple[str, ...], outputBlobs: Any = ...) -> tuple[Array, ...]: ...
 
     @overload
-    def forward(self, *, outBlobNames: Sequence[str]) -> tuple[Array, ...]: ...
+    def forward(self, *, outputBlobs: Any = ..., outBlobNames: Sequence[str]) -> tuple[Array, ...]: ...
 
     def forward(
-        self, outputName: Sequence[str] | None = None, *, outBlobNames: Sequence[str] | None = None
+        self, outputName: Any = None, outputBlobs: Any = _NOT_GIVEN, *, outBlobNames: Sequence[str] | None = None
     ) -> Array | tuple[Array, ...]:
-        """The output of the named layer, or else of the last. Several names give a tuple."""
+        """The output of the named layer, or else of the last. Several names, or `outputBlobs`, give a tuple."""
         wanted = outputName if outBlobNames is None else outBlobNames
-        if wanted is None or isinstance(wanted, str):
-            return self._outputs([wanted or self._layers[-1].name])[0]
-        return self._outputs(list(wanted) or [self._layers[-1].name])
+        if isinstance(outputBlobs, str):  # OpenCV also has forward(outputBlobs, outputName).
+            wanted = outputBlobs
+        last = self.source.layers[-1].name
+        if wanted is not None and not isinstance(wanted, str):
+            return self._outputs(list(wanted) or [last])
+        outputs = self._outputs([wanted or last])
+        return outputs[0] if outputBlobs is _NOT_GIVEN else outputs
+
+    def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[tuple[Array], ...]:
+        return tuple((output,) for output in self._outputs(outBlobNames))
 
     def getPerfProfile(self) -> tuple[int, NDArray[np.float64]]:
-        """The last `forward` in nanoseconds, which are OpenCV's ticks. Its last layer bears all of that time."""
+        """The last `forward` in nanoseconds, which are OpenCV's ticks. All of it is counted for the last layer."""
         return int(self._timings.sum()), self._timings.copy()
 
-    def _outputs(self, names: list[str]) -> tuple[Array, ...]:
-        layers = [self.getLayer(name) for name in names]
-        if self._input is None:
+    def _outputs(self, wanted: Sequence[str]) -> tuple[Array, ...]:
+        names = [self.getLayer(name).name for name in wanted]
+        if len(self._inputs) < len(self.source.inputs):
             raise UsageError("call setInput before forward")
-        if any(layer.name == "_input" for layer in layers):
+        if _INPUT in names:
             raise UsageError("forward gives a layer's output, not the input")
-        self._runner = self._runner or Runner(self._model, open_device(None), self._precision)
+        self._runner = self._runner or Runner(self.source.model, open_device(None), self._precision)
         start = time.perf_counter_ns()
-        taps = tuple(layer._tap for layer in layers)
-        arrays = forward(self._runner, self._input, Tapped(self._model, taps))
-        outputs = tuple(self._shaped(layer, values) for layer, values in zip(layers, arrays, strict=True))
+        (x,) = self._inputs.values()  # `inference.forward` takes one input.
+        arrays = forward(self._runner, x, self.source.lowering(names))
+        outputs = []
+        for name, values in zip(names, arrays, strict=True):
+            if self.suppresses_regions and (limit := self._layers[name].nms):
+                for rows in values:
+                    suppress_rows(rows, limit)
+            outputs.append(values.reshape(self._opencv_shape(name, values.shape)))
         self._timings[:] = 0
-        self._timings[max(self._ids[layer.name] for layer in layers) - 1] = time.perf_counter_ns() - start
-        return outputs
+        self._timings[max(self._ids[name] for name in names) - 1] = time.perf_counter_ns() - start
+        return tuple(outputs)
 
-    def _shaped(self, layer: Layer, values: Array) -> Array:
-        head = self._model.native.layers[layer._tap.layer].head
-        if not (head and layer.type == "Region"):
-            return values
-        rows = values.reshape(len(values), -1, 5 + head.coding.classes)
-        if layer._nms and self._suppresses:
-            for picture in rows:
-                suppress_rows(picture, layer._nms)
-        return rows[0] if len(rows) == 1 else rows
+    def _opencv_shape(self, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[1:] if self._layers[name].type == "Region" and shape[0] == 1 else shape
+
+    def _shapes(self, given: Any) -> dict[str, tuple[int, ...]]:
+        """Of the input and of each layer's output, by name. `given` is the input's shape, perhaps in a list."""
+        (name,), shape = self.source.inputs, tuple(np.ravel(given).tolist())
+        self._check_shape(name, shape)
+        n, c, h, w = shape
+        outputs = zip(self._layers, self.source.lowering(list(self._layers))(Shape(n, h, w, c)).outputs, strict=True)
+        return {name: shape} | {name: self._opencv_shape(name, output.shape) for name, output in outputs}
+
+    def getLayersShapes(self, netInputShapes: Any = None, *, netInputShape: Any = None) -> tuple[Any, Any, Any]:
+        """The layers' ids, the shapes of each one's inputs, and the shapes of its outputs."""
+        given = netInputShape if netInputShapes is None else netInputShapes
+        shapes = {name: int_vector(shape) for name, shape in self._shapes(given).items()}
+        reads = [self.source.inputs, *(layer.inputs for layer in self.source.layers)]
+        inputs = tuple(tuple(shapes[name] for name in names) for names in reads)
+        return int_vector(range(len(reads))), inputs, (inputs[0], *((shapes[name],) for name in self._layers))
+
+    def _sized_layers(self, *args: Any, **kwargs: Any) -> list[tuple[Layer, int]]:
+        """Layers and their outputs' sizes, for the arguments `([layerId,] netInputShape)`."""
+        layer_id = kwargs.pop("layerId", None)
+        *ids, shape = *args, *kwargs.values()
+        sizes = [math.prod(each) for each in self._shapes(shape).values()]
+        chosen = ids or (range(len(sizes)) if layer_id is None else [layer_id])
+        return [(self.getLayer(id_), sizes[id_]) for id_ in chosen]
+
+    def getFLOPS(self, *args: Any, **kwargs: Any) -> int:
+        """For `([layerId,] netInputShape)`: two for each multiply-add of the convolutions and connected layers."""
+        layers = self._sized_layers(*args, **kwargs)
+        return sum(
+            2 * size * layer.blobs[0][0].size for layer, size in layers if layer.type in _PRODUCTS and layer.blobs
+        )
+
+    def getMemoryConsumption(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
+        """For `([layerId,] netInputShape)`: the bytes of the weights and of the layers' outputs, in FP32."""
+        layers = self._sized_layers(*args, **kwargs)
+        return sum(blob.nbytes for layer, _ in layers for blob in layer.blobs), 4 * sum(size for _, size in layers)
+
+    def dump(self) -> str:
+        """The layers, in Graphviz's dot language."""
+        lines = [f'\t"{each.name}" [label="{each.name}\\n{each.type}" shape=box]' for each in self.source.layers]
+        lines += [f'\t"{name}" -> "{each.name}"' for each in self.source.layers for name in each.inputs]
+        return "\n".join(["digraph G {", *lines, "}"])
+
+    def dumpToFile(self, path: StrPath) -> None:
+        with replacing(path) as file:
+            file.write(self.dump().encode())
