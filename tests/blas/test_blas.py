@@ -87,7 +87,7 @@ def test_small_row_major_products_in_a_context_that_is_made_again(sizes):
     for _ in range(2):
         bench = Bench(new_queue(), "float32")
         check_gemm(bench, sizes, "CCC")
-        kernels = weakref.ref(bench.queue._darkcl)
+        kernels = weakref.ref(bench.queue.darkcl_dispatcher)
         del bench
         gc.collect()
         assert kernels() is None

@@ -199,9 +199,10 @@ class DeviceArrays(Arrays):
         self._first, self._queue = first, first.queue
         # The dispatcher is stored on the caller's queue so that it is freed with it, and no kernel outlives its
         # context.
-        if not hasattr(self._queue, "_darkcl"):
-            self._queue._darkcl = Dispatcher(borrowed.device_on(self._queue), borrowed.second_handle(self._queue))
-        self.dispatcher = self._queue._darkcl
+        if not hasattr(self._queue, "darkcl_dispatcher"):
+            device, handle = borrowed.device_on(self._queue), borrowed.second_handle(self._queue)
+            self._queue.darkcl_dispatcher = Dispatcher(device, handle)
+        self.dispatcher = self._queue.darkcl_dispatcher
         self._require_doubles()
 
     def _overlap(self, a: Any, b: Any) -> bool:
@@ -212,7 +213,7 @@ class DeviceArrays(Arrays):
         op, values = self._last
         offsets = {name: value for name, value in values.items() if str(name).startswith("offset")}
         sides = weakref.ref(left), weakref.ref(right)
-        output._darkcl = Repeat(options, *sides, self.dispatcher, op, offsets, type(values["alpha"]))
+        output.darkcl_repeat = Repeat(options, *sides, self.dispatcher, op, offsets, type(values["alpha"]))
 
     def new(self, shape: tuple[int, ...], dtype: Any = None) -> Any:
         self._used.append(borrowed.new_array(self._queue, shape, dtype or self.dtype, self._first))

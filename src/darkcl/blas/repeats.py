@@ -27,7 +27,7 @@ class Repeat:
 
 def repeated(options: Hashable, left: Any, right: Any, output: Any, alpha: Any, beta: Any) -> bool:
     """If this call matches the product that last wrote `output`, run that again and return True."""
-    last: Repeat | None = getattr(output, "_darkcl", None)
+    last: Repeat | None = getattr(output, "darkcl_repeat", None)
     if last is None or last.left() is not left or last.right() is not right or left is None or right is None:
         return False
     if type(alpha) not in _PLAIN_NUMBERS or type(beta) not in _PLAIN_NUMBERS or not alpha or last.options != options:

@@ -47,12 +47,8 @@ class AppendCandidates(Variant[Decode]):
                 **{"anchors": len(coding.anchors), "classes": coding.classes},
                 **{"raw_centres": coding.raw_centres, "raw_scores": coding.raw_scores},
                 **{"centre_scale": float(coding.centre_scale), "size_power": _SIZE_POWER[coding.sizes]},
-                **{
-                    "gate_only": coding.gate_only,
-                    "first_box": first_box,
-                    "classes_per_task": classes_per_task,
-                    "tasks_per_box": tasks_per_box,
-                },
+                **{"gate_only": coding.gate_only, "first_box": first_box},
+                **{"classes_per_task": classes_per_task, "tasks_per_box": tasks_per_box},
             }
             tasks = n * h * w * len(coding.anchors) * tasks_per_box
             step = tasks if self.atomic else max(1, target.loop_turns // (classes_per_task + 2))

@@ -120,8 +120,7 @@ class ComplexAsReal(ProductVariant):
         packing = [AxpbyKernel().launch(Axpby(op.a, a), target)]
         for line, factor in enumerate((1, 1j)):
             lines = doubled._replace(shape=op.b.shape, strides=(2 * depth * n, 2 * n, 1), offset=line * n)
-            # The rows of i * b end later in the scratch buffer. Their launch goes first, since the first use sets its
-            # size.
+            # The rows of i * b end later in the scratch, and go first because its first use sets its size.
             packing.insert(0, AxpbyKernel().launch(Axpby(op.b, lines), target, factor))
         return [
             *packing,

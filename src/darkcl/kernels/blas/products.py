@@ -45,17 +45,8 @@ def product_launches(
     batches, m, n, depth = op.sizes
     splits = ceil_div(depth, per_split)
     layers = Matrix.packed("partial", sum_type(op.c.dtype), (splits * batches, m, n))
-    arguments: list[Argument] = [
-        *first,
-        *matrix_arguments(op.a),
-        *matrix_arguments(op.b),
-        batches,
-        m,
-        n,
-        depth,
-        per_split,
-        splits,
-    ]
+    arguments: list[Argument] = [*first, *matrix_arguments(op.a), *matrix_arguments(op.b)]
+    arguments += [batches, m, n, depth, per_split, splits]
     arguments += [Pointer((layers if splits > 1 else op.c).storage), *result_arguments(op)]
     matrices = {"a": op.a, "b": op.b, "c": op.c}
     launches = [blas_launch(file, target, matrices, arguments, items * splits, width, defines, **needs)]

@@ -26,20 +26,11 @@ class AxpbyKernel(Variant[Axpby]):
         batches, rows, columns = op.c.shape
         # Computing a work-item's indices costs more than moving one number, so each takes several.
         run = _CPU_RUN if target.family == Family.CPU else max(self.width, 4 if op.layers == 1 else 1)
-        arguments: list[Argument] = [
-            *matrix_arguments(op.x),
-            int(op.x.conjugated),
-            op.layers,
-            layer_size,
-            batches,
-            rows,
-            columns,
-        ]
+        arguments: list[Argument] = [*matrix_arguments(op.x), int(op.x.conjugated), op.layers, layer_size]
+        arguments += [batches, rows, columns, run, *result_arguments(op, factor)]
         items, turns = batches * rows * ceil_div(columns, run), min(run, columns) * (op.layers + 1)
         matrices = {"x": op.x, "c": op.c}
-        return blas_launch(
-            "axpby", target, matrices, [*arguments, run, *result_arguments(op, factor)], items, self.width, turns=turns
-        )
+        return blas_launch("axpby", target, matrices, arguments, items, self.width, turns=turns)
 
 
 @dataclass(frozen=True)
@@ -60,21 +51,9 @@ class ReductionKernel(Variant[Reduction]):
         for count, items in pairwise(counts):
             # On a CPU each work-item reads consecutive values. On a GPU, consecutive work-items do.
             steps = (_VALUES_PER_ITEM, 1) if target.family == Family.CPU else (1, items)
-            arguments: list[Argument] = [
-                *matrix_arguments(x),
-                int(not launches),
-                count,
-                items,
-                _VALUES_PER_ITEM,
-                *steps,
-            ]
-            arguments += [
-                Pointer(partials),
-                Pointer(dense("indices", room, "int32")),
-                source,
-                destination,
-                Pointer(c.storage),
-            ]
+            arguments: list[Argument] = [*matrix_arguments(x), int(not launches), count, items, _VALUES_PER_ITEM]
+            arguments += [*steps, Pointer(partials), Pointer(dense("indices", room, "int32"))]
+            arguments += [source, destination, Pointer(c.storage)]
             launches.append(
                 blas_launch("reduction", target, {"x": x, "c": c}, arguments, items, 1, defines, turns=_VALUES_PER_ITEM)
             )
@@ -86,8 +65,7 @@ def offer_axpby(site: Site[Axpby], target: Target) -> Iterator[Variant[Axpby]]:
     op, width = site.op, vector_width(site.op.c, target)
     alignment = width if target.family == Family.GPU else 1
     contiguous = all(each.by_rows and each.aligned(alignment) for each in (op.x, op.c))
-    # The small case that checks the kernel has no gaps between rows, so its rows stay aligned only if they are whole
-    # vectors.
+    # A kernel is checked on a case with no gaps between rows, where only rows of whole vectors stay aligned.
     checkable = op.c.shape[:2] == (1, 1) or op.c.shape[2] % alignment == 0
     if width > 1 and op.layers == 1 and contiguous and checkable:
         yield AxpbyKernel(width)

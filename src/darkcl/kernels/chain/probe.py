@@ -14,7 +14,7 @@ from darkcl.kernels.launch import OUTPUT, Operand, Site, dense, round_up
 _SAME = Window((3, 3), padding=(2, 2))
 _ONE = Window((1, 1))
 
-# Each op, its filters, and whether it adds its input as a residual. The depths vary, to get 1, 2 and 4 splits.
+# Each op, its filters, and whether it adds its input as a residual. The depths vary, so the splits do too.
 _LAYERS: tuple[tuple[Conv | Pool, int, bool], ...] = (
     (Conv(_ONE, activation=named("leaky")), 72, False),
     (Conv(_SAME, activation=named("mish"), after=named("leaky")), 72, True),
