@@ -88,19 +88,21 @@ _NETS = (
 
 
 @cache
-def net_sites(cfg, target, half):
+def net_sites(cfg, target, precision):
     lowered = DarknetModel(read_cfg(REFERENCE / cfg)).native
     outputs = [lowered.planar(layer) for layer in lowered.results]
-    steps = place(fuse(lowered.graph.nodes, outputs), outputs, Precision.FP16 if half else Precision.FP32)
+    steps = place(fuse(lowered.graph.nodes, outputs), outputs, precision)
     return [step.site for step in (*steps, *merge(steps, outputs, target))]
 
 
-def sites(target, half, nets=True):
+def sites(target, precision, nets=True):
     """The awkward cases, the doctor's, and real networks' where the reference data is present."""
     awkward = (CASES | MERGED_CASES | layer_kernel_cases.CASES).values()
-    awkward = filter(None, map(in_half, awkward)) if half else [*awkward, *SEPARABLE_CASES.values()]
-    real = [site for cfg in _NETS if nets and REFERENCE.is_dir() for site in net_sites(cfg, target, half)]
-    return list(dict.fromkeys([*awkward, *cases(half).values(), *real]))
+    awkward = (
+        filter(None, map(in_half, awkward)) if precision is Precision.FP16 else [*awkward, *SEPARABLE_CASES.values()]
+    )
+    real = [site for cfg in _NETS if nets and REFERENCE.is_dir() for site in net_sites(cfg, target, precision)]
+    return list(dict.fromkeys([*awkward, *cases(precision).values(), *real]))
 
 
 def is_merged(site):
@@ -109,8 +111,8 @@ def is_merged(site):
 
 def offered(target, nets=True):
     """Each site's variants with their launches, best first."""
-    for half in (False, True) if target.family == Family.GPU else (False,):
-        for site in sites(target, half, nets):
+    for precision in Precision if target.family == Family.GPU else [Precision.FP32]:
+        for site in sites(target, precision, nets):
             # A merged site that nothing is offered for is never made.
             if (offers := list(variants(site, target))) or not is_merged(site):
                 yield site, offers

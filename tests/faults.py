@@ -96,7 +96,7 @@ class Driver:
             return build(device, self.edit(source))
 
         monkeypatch.setattr(Device, "build", edited_build)
-        monkeypatch.setattr(engine_module, "judge_in_children", lambda device, jobs: ((job, None) for job in jobs))
+        monkeypatch.setattr(engine_module, "judge_in_workers", lambda device, jobs: ((job, None) for job in jobs))
         monkeypatch.setenv("DARKCL_CACHE", str(folder / "cache"))
         self.restart()
 

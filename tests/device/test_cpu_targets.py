@@ -101,7 +101,7 @@ from darkcl.device.device import open_device
 from darkcl.diagnosis.cases import cases
 from darkcl.kernels.registry import variants
 device = open_device("3.0-rc2")
-_, launches = next(variants(cases(False)["1x1 convolution"], replace(device.target, vector_width=16)))
+_, launches = next(variants(cases()["1x1 convolution"], replace(device.target, vector_width=16)))
 binary = device.binary(device.build(launches[0].source.text))
 open(sys.argv[2], "wb").write(binary[binary.index(b"\\x7fELF"):])
 print(device.target.vector_width)

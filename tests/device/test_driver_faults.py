@@ -1,20 +1,18 @@
 """A driver that misbehaves leads to right answers or a clear error, never to a crash or a wrong box."""
 
 import re
-import signal
-import sys
 from dataclasses import replace
 
 import pyopencl as cl
 import pytest
-from faults import COPYING, SMALL_DETECTOR, Driver, Fatal, copying_job, driver_error, refusing, reopened, starting_with
+from faults import COPYING, SMALL_DETECTOR, Driver, copying_job, driver_error, refusing, reopened, starting_with
 from support import assert_same_boxes, random_picture, write_model
 
 import darkcl
 from darkcl.device.device import Device, OutOfMemoryError, open_device
 from darkcl.device.target import Family, Quirk
 from darkcl.kernels.pointwise import Elementwise
-from darkcl.runtime import maths, verdicts, workers
+from darkcl.runtime import verdicts
 from darkcl.runtime.engine import Engine, engine_for, ranked
 from darkcl.runtime.verdicts import judge
 
@@ -101,59 +99,29 @@ def test_a_compiler_that_is_not_repeatable_gets_more_tries_and_its_good_binary_i
 
 
 @pytest.mark.parametrize("binary", [b"", b"not a binary"])
-def test_a_driver_that_gives_no_usable_binaries_builds_from_source(driver, binary, monkeypatch):
+def test_a_driver_that_gives_no_usable_binaries_builds_from_source_and_stops_checking(driver, binary, monkeypatch):
     monkeypatch.setattr(Device, "binary", lambda device, program: binary)
-    for _ in range(2):
+    for start in range(3):
+        if start == 2:
+            monkeypatch.setattr(verdicts, "judge", lambda *_: pytest.fail("a kernel was checked again"))
         driver.restart()
         assert_same_boxes(driver.boxes(), driver.right_boxes)
         assert driver.built
+
+
+def test_a_cached_binary_that_will_not_load_is_replaced(driver):
+    job = copying_job(open_device().target)
+    verdicts.remember(job, verdicts.Verdict(binaries=dict.fromkeys(job.sources, b"from an older build")))
+    for builds in (1, 0):
+        driver.restart()
+        assert engine_for(open_device()).check([job])[job.key].fault == ""
+        assert len(driver.built) == builds
 
 
 def test_a_verdict_holds_only_for_its_device_driver_and_source():
     job = copying_job(open_device().target)
     others = [replace(job, target=replace(job.target, **{key: "other"})) for key in ("name", "platform", "driver")]
     assert len({each.key for each in [job, *others, replace(job, sources={"other": ""})]}) == 5
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="this needs signals")
-class TestChildren:
-    @pytest.fixture(autouse=True)
-    def empty_cache(self, monkeypatch, tmp_path):
-        monkeypatch.setenv("DARKCL_CACHE", str(tmp_path))
-        self.tally = tmp_path / "tally"
-
-    def check(self, device, fatal, times=99):
-        job = copying_job(device.target, Fatal(1, fatal, str(self.tally), times))
-        return Engine(device).check([job])[job.key].fault, verdicts.recall(job)
-
-    def test_a_crash_is_a_verdict_with_the_drivers_last_words(self):
-        fault, remembered = self.check(open_device(), signal.SIGABRT)
-        assert "died" in fault and "LLVM ERROR: out of registers" in fault
-        assert remembered.fault == fault
-
-    def test_a_crash_gets_another_try_where_the_compiler_is_not_repeatable(self):
-        assert self.check(reopened(Quirk.COMPILER_NOT_REPEATABLE), signal.SIGABRT, times=1)[0] == ""
-
-    def test_being_killed_from_outside_is_not_held_against_the_kernel(self):
-        fault, remembered = self.check(open_device(), signal.SIGKILL)
-        assert "died" in fault
-        assert remembered is None
-
-    def test_a_hang_is_a_verdict(self, monkeypatch):
-        monkeypatch.setattr(workers, "_SECONDS_FOR_A_JOB", 0.2)
-        assert "hung" in self.check(open_device(), signal.SIGSTOP)[1].fault
-
-    def test_every_build_is_made_apart_where_the_compiler_may_abort(self, monkeypatch):
-        device = reopened(Quirk.COMPILER_MAY_ABORT)
-        monkeypatch.setattr(Device, "build", lambda *_: pytest.fail("this process compiled"))
-        job = copying_job(device.target)
-        assert Engine(device).check([job])[job.key].fault == ""
-        assert max(maths.maths_errors(device).values()) < 1e-4
-
-    @pytest.mark.parametrize("python", ["", "/bin/false", "/no/such/python"])
-    def test_without_a_python_to_start_the_check_is_made_here(self, python, monkeypatch):
-        monkeypatch.setattr(sys, "executable", python)
-        assert self.check(open_device(), 0, times=0)[0] == ""
 
 
 @pytest.mark.parametrize("code", [-54, -5])
@@ -193,15 +161,19 @@ def test_a_launch_without_memory_is_not_blamed_on_the_kernel(driver):
     assert_same_boxes(driver.boxes(network), driver.right_boxes)
 
 
-@pytest.mark.parametrize("call", ["_enqueue_read_buffer", "_enqueue_write_buffer"])
+@pytest.mark.parametrize("reading", [False, True])
 @pytest.mark.parametrize("code", [-5, -14, -36, -9999])
-def test_a_lost_device_is_a_clear_error(tmp_path, call, code, monkeypatch):
+def test_a_lost_device_is_a_clear_error(tmp_path, reading, code, monkeypatch):
     network = darkcl.load(*write_model(tmp_path, SMALL_DETECTOR))
     network.detect(random_picture())
 
-    def lost(*arguments):
-        raise driver_error(code)
+    copy = cl.enqueue_copy
 
-    monkeypatch.setattr(cl._cl, call, lost)
+    def lost(queue, destination, source, **options):
+        if isinstance(source, cl.Buffer) == reading:
+            raise driver_error(code)
+        return copy(queue, destination, source, **options)
+
+    monkeypatch.setattr(cl, "enqueue_copy", lost)
     with pytest.raises(darkcl.DeviceError, match=re.escape(open_device().target.name) + ".*reset"):
         network.detect(random_picture())

@@ -16,7 +16,7 @@ from support import assert_close, net, oracle, random_input, random_picture, row
 import darkcl
 from darkcl.device import cache
 from darkcl.device.device import Device, open_device
-from darkcl.device.workarounds import foreign_caches
+from darkcl.device.workarounds import pocl_cache
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="this needs fork and file locks")
 
@@ -210,9 +210,9 @@ def test_a_cached_value_is_whole_or_absent(monkeypatch, tmp_path):
 
 @posix_only
 def test_folders_of_killed_processes_are_removed_and_those_in_use_are_not(tmp_path):
-    in_use, abandoned = Path(foreign_caches._claim_folder(tmp_path)), tmp_path / "darkcl-pocl-killed"
+    in_use, abandoned = Path(pocl_cache._claim_folder(tmp_path)), tmp_path / "darkcl-pocl-killed"
     abandoned.mkdir()
     for folder in (in_use, abandoned):
         os.utime(folder, (0, 0))
-    foreign_caches._claim_folder(tmp_path)
+    pocl_cache._claim_folder(tmp_path)
     assert (in_use.exists(), abandoned.exists()) == (True, False)

@@ -8,16 +8,18 @@ from absent_devices import HOPPER, TARGETS, fake_platform, sites
 from faults import Driver, starting_with
 
 from darkcl.cli.main import main
-from darkcl.device.device import open_device
-from darkcl.diagnosis import examination
+from darkcl.device.device import Device, open_device
+from darkcl.diagnosis import examination, throughput
 from darkcl.diagnosis.cases import cases
+from darkcl.graph.precision import Precision
 from darkcl.kernels.registry import variants
 
 
 @pytest.fixture
 def driver(monkeypatch, tmp_path):
     """With one case of the doctor's. The checks for every driver run them all."""
-    monkeypatch.setattr(examination, "cases", lambda half: {"output layout": cases(half)["output layout"]})
+    monkeypatch.setattr(examination, "cases", lambda precision: {"output layout": cases(precision)["output layout"]})
+    monkeypatch.setattr(examination, "gflops", lambda device: 12.5)
     return Driver(monkeypatch, tmp_path)
 
 
@@ -40,6 +42,19 @@ def test_the_report_names_what_is_in_use(driver, capsys, monkeypatch):
     assert report["limits"]["largest_work_group"] == 256
     assert [each["function"] for each in report["maths"] if each["driver_error"] < 1e-5] == ["exp", "log", "sqrt"]
     assert {(each["precision"], each["fault"]) for each in report["kernels"]} == {("fp32", ""), ("fp16", "")}
+
+
+def test_the_compilers_target_and_the_speed_are_shown(driver, capsys):
+    report, target = doctor(capsys, "-json")[1], open_device().target.cpu_target
+    assert (report["format"], report["compiler_target"], report["gflops"]) == (1, target or None, 12.5)
+    out = doctor(capsys)[1]
+    assert target in out and "12.5" in out
+
+
+def test_the_speed_is_two_operations_for_each_product_over_the_devices_time(monkeypatch):
+    time = Device.time
+    monkeypatch.setattr(Device, "time", lambda *call: [0.5 / len(seconds := time(*call))] * len(seconds))
+    assert throughput.gflops(open_device()) == pytest.approx(2 * 8 * 8 * 64 * 64 / 0.5 / 1e9)
 
 
 def test_a_faulty_tuned_kernel_is_shown_though_it_was_right_before_and_passes(driver, capsys, monkeypatch):
@@ -74,5 +89,5 @@ def test_it_tries_every_kernel_that_the_awkward_cases_do(name, target):
     def kernels(of):
         return {launch.source.name for site in of for _, launches in variants(site, target) for launch in launches}
 
-    for half in {False, name == "hopper"}:
-        assert kernels(sites(target, half, nets=False)) == kernels(cases(half).values())
+    for precision in Precision if name == "hopper" else [Precision.FP32]:
+        assert kernels(sites(target, precision, nets=False)) == kernels(cases(precision).values())

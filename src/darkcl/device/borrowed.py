@@ -1,5 +1,6 @@
 """Work on a caller's own pyopencl queue and arrays."""
 
+from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
 from operator import itemgetter
@@ -10,8 +11,9 @@ import pyopencl as cl
 import pyopencl.array
 
 from darkcl.device.device import Call, Device, Event, OutOfMemoryError, unrepeatable
-from darkcl.device.discovery import describe, find_devices, require_same_process
+from darkcl.device.discovery import describe, find_devices
 from darkcl.device.profiles import forced_profile, profiled
+from darkcl.device.workarounds.shutdown import driver_call, finish_events_at_exit, is_running
 from darkcl.errors import UsageError
 
 DeviceArray = pyopencl.array.Array
@@ -23,17 +25,17 @@ def is_device_array(value: object) -> TypeGuard[DeviceArray]:
 
 
 def device_on(queue: Any) -> Device:
-    """In the queue's context. Kernels are checked on a queue of its own, which is in order and waits for nothing."""
+    """A Device that shares the queue's context. It checks kernels on a new queue, apart from the caller's work."""
     handle = queue.device
     target = describe(handle, handle.platform).target
-    # A child process checks kernels on the whole device, even if this is a part of one.
+    # A worker process checks kernels on the whole device, even if this is a sub-device.
     index = next((i for i, found in enumerate(find_devices()) if found.target.identity == target.identity), 0)
     target = profiled(target, forced_profile())
     return Device(handle, target, index, cl.CommandQueue(queue.context, handle))
 
 
 def second_handle(queue: Any) -> Any:
-    """The same queue, by an object that does not keep the caller's alive."""
+    """Another Python object for the same queue, so that the caller's own can still be freed."""
     return cl.CommandQueue.from_int_ptr(queue.int_ptr)
 
 
@@ -55,7 +57,7 @@ def memory_of(array: DeviceArray) -> tuple[int, int]:
 
 
 def record(array: DeviceArray, event: Event) -> None:
-    """`event` followed all of the array's own, so it takes their place. pyopencl's add_event may wait."""
+    """Replace the array's events with `event`, which waited for them all. pyopencl's add_event may block."""
     events = array.events
     if len(events) == 1 and type(events[0]) is cl.Event:
         events[0] = event
@@ -65,7 +67,7 @@ def record(array: DeviceArray, event: Event) -> None:
 
 def _is_unfinished_transfer(event: Event) -> bool:
     """Dropping such an event would wait for it."""
-    return isinstance(event, cl.NannyEvent) and event.command_execution_status > cl.command_execution_status.COMPLETE
+    return isinstance(event, cl.NannyEvent) and is_running(event)
 
 
 class Replay:
@@ -87,16 +89,28 @@ class Replay:
         self._numbers, self._numbers_of = numbers, itemgetter(*(name for _, _, name in numbers))
         self._numbers_set = None
         self.in_order = not self._queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self._unfinished: deque[Event] = deque(maxlen=1 if self.in_order else None)
+        finish_events_at_exit(self, self._unfinished)
 
     def run(self, values: dict[int | str, Any], after: list[Event]) -> Event:
         """`values` holds buffers' handles, ints and NumPy scalars, by name. It returns without waiting."""
-        require_same_process()
+        with driver_call:
+            self._set_arguments(values)
+            event = self._enqueue(after)
+            while not self.in_order and self._unfinished and not is_running(self._unfinished[0]):
+                self._unfinished.popleft()
+            self._unfinished.append(event)
+        return event
+
+    def _set_arguments(self, values: dict[int | str, Any]) -> None:
         for kernel, position, name in self._buffers:
             kernel.set_arg(position, values[name])
         if self._numbers_of(values) != self._numbers_set:
             for call, position, name in self._numbers:
                 call.enqueue[1].set_arg(position, np.int32(values[name]) if type(values[name]) is int else values[name])
             self._numbers_set = self._numbers_of(values)
+
+    def _enqueue(self, after: list[Event]) -> Event:
         try:
             for call in self._calls:
                 _, kernel, items, group, offset = call.enqueue

@@ -1,28 +1,51 @@
-"""Things worth keeping between runs. A fault here only ever means doing the work again."""
+"""The cache folder, and its checksummed files. A missing or damaged file only means that some work is done again."""
 
 import hashlib
 import os
 import socket
+import stat
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_SECONDS_FOR_A_TURN = 120  # The process before may have been stopped.
-_SECONDS_BETWEEN_TRIES = 0.05
+_LOCK_TIMEOUT_SECONDS = 120  # The process that holds the lock may have been suspended.
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("DARKCL_CACHE") or user_cache_path("darkcl", appauthor=False))
+    if chosen := os.environ.get("DARKCL_CACHE"):
+        return Path(chosen)
+    # A container or service may have no home, or one that cannot be written.
+    with suppress(OSError, RuntimeError, KeyError):
+        if (folder := user_cache_path("darkcl", appauthor=False)).is_absolute():
+            folder.mkdir(parents=True, exist_ok=True)
+            return folder
+    return _temporary_cache()
+
+
+@cache
+def _temporary_cache() -> Path:
+    """Cached binaries are run, so a folder that another user could write to is never used."""
+    try:
+        if sys.platform == "win32":  # Each user has their own temporary folder.
+            return Path(tempfile.gettempdir(), "darkcl")
+        folder = Path(tempfile.gettempdir(), f"darkcl-{os.geteuid()}")
+        with suppress(FileExistsError):
+            folder.mkdir(0o700)
+        found = folder.lstat()
+        private = stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o022
+        return folder if private else Path(tempfile.mkdtemp(prefix="darkcl-"))
+    except OSError:
+        return Path(os.devnull, "darkcl")  # Every read and write fails, as in any unusable cache.
 
 
 def digest(*parts: str) -> str:
-    """A file name that stands for these."""
+    """A file name made from a hash of `parts`."""
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:40]
 
 
@@ -46,22 +69,23 @@ def forget(name: str) -> None:
 
 
 @contextmanager
-def taking_turns(*subject: str) -> Iterator[bool]:
-    """This machine's processes come in one at a time, where that can be arranged. Gives whether this one waited."""
+def locked(*subject: str) -> Iterator[bool]:
+    """Hold a lock on `subject` among this machine's processes. Yields whether another process had it first.
+
+    If the lock cannot be made, or is not free within the time-out, the block runs without it.
+    """
+    from filelock import FileLock, Timeout  # Slow to import, and a warm start takes no lock.
+
     waited = False
     with ExitStack() as held:
-        if sys.platform != "win32":
-            import fcntl
-
-            with suppress(OSError):
-                (folder := cache_folder() / "turns").mkdir(parents=True, exist_ok=True)
-                file = held.enter_context((folder / digest(socket.gethostname(), *subject)).open("a"))
-                for _ in range(round(_SECONDS_FOR_A_TURN / _SECONDS_BETWEEN_TRIES)):
-                    with suppress(BlockingIOError):
-                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        break
-                    waited = True
-                    time.sleep(_SECONDS_BETWEEN_TRIES)
+        with suppress(OSError, NotImplementedError):  # Timeout is an OSError.
+            (folder := cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
+            lock = FileLock(folder / digest(socket.gethostname(), *subject))
+            try:
+                held.enter_context(lock.acquire(timeout=0))
+            except Timeout:
+                waited = True
+                held.enter_context(lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS))
         yield waited
 
 

@@ -1,7 +1,6 @@
 """One opened device: a context and an in-order queue, with every driver error turned into one of ours."""
 
 import gc
-import re
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -14,10 +13,15 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from darkcl.device.discovery import find_devices, missing_linker, pick, require_same_process
+from darkcl.device.discovery import DRIVER_ERRORS, find_devices, missing_linker, pick
 from darkcl.device.profiles import forced_profile, profiled
 from darkcl.device.target import HOPPER_MARK, MIB, Family, Quirk, Target
-from darkcl.device.workarounds.foreign_caches import keep_invokers_in_memory
+from darkcl.device.workarounds import memory_limits
+from darkcl.device.workarounds.apple_clock import seconds_per_tick
+from darkcl.device.workarounds.forks import require_driver_threads, require_same_process
+from darkcl.device.workarounds.nvidia import with_hopper_instructions
+from darkcl.device.workarounds.pyopencl_internals import build_program, keep_invokers_in_memory, new_program
+from darkcl.device.workarounds.shutdown import driver_call, finish_queue_at_exit
 from darkcl.device.workarounds.wheel_cpu_target import target_options
 from darkcl.errors import DeviceError
 
@@ -34,7 +38,7 @@ class BuildError(DeviceError):
 
 
 class LaunchError(DeviceError):
-    """A launch was refused before it ran, so the device is still sound."""
+    """A launch was refused before it ran, so the device is still usable."""
 
     def __init__(self, message: str, owner: object = None) -> None:
         super().__init__(message)
@@ -47,7 +51,7 @@ class OutOfMemoryError(DeviceError):
 
 @contextmanager
 def unrepeatable() -> Iterator[None]:
-    """For launches that add to their output. Some may have run before one is refused, so nobody may try again."""
+    """For launches that add to their output. Some may have run before one is refused, so they must not be retried."""
     try:
         yield
     except LaunchError as error:
@@ -76,8 +80,9 @@ class Device:
             raise DeviceError(
                 f"{target.name} needs the linker `ld` on the PATH. Install binutils (`apt install binutils`)."
             )
+        require_driver_threads(target)
         self.target, self.index, self._handle = target, index, handle
-        self._sizes: dict[int, int] = {}  # Of the buffers that are alive.
+        self._sizes: dict[int, int] = {}  # The size of each live buffer, by its id.
         # Whether a display's watchdog may time our launches. NVIDIA's GPUs interrupt long work by themselves.
         self.watched = target.launch_operations < 1 << 62 and not target.ptx
         self.preferred_group = min(target.largest_group, _PREFERRED_GROUP[target.family])
@@ -85,39 +90,37 @@ class Device:
         with self._errors("cannot be opened"):
             self._context = cl.Context([handle]) if queue is None else queue.context
             self._queue = cl.CommandQueue(self._context) if queue is None else queue
+        finish_queue_at_exit(self, self._queue)
 
     @contextmanager
     def _errors(self, what: str = "failed, and may need a new process or a reset") -> Iterator[None]:
-        require_same_process()
         try:
-            yield
-        except cl.Error as error:
+            with driver_call:
+                yield
+        except DRIVER_ERRORS as error:
             self._raise_if_memory(error)
             raise DeviceError(f"{self.target.name} {what}: {error}") from None
 
-    def _raise_if_memory(self, error: cl.Error) -> None:
+    def _raise_if_memory(self, error: Exception) -> None:
         """Most drivers allocate a buffer only at its first use, so any call may be the one that finds no room."""
         if _code(error) in _NO_MEMORY:
             raise OutOfMemoryError(f"{self.target.name} ran out of memory: {error}") from None
 
     def build(self, source: str) -> Program:
+        _require_host_memory(memory_limits.TO_COMPILE, "compile a kernel")
         program = self._finish_build(source)
-        if HOPPER_MARK not in source:
-            return program
-        ptx = re.sub(r"\.target sm_90\b", ".target sm_90a", self.binary(program).decode())
-        return self.load(ptx.replace(HOPPER_MARK, "").encode())
+        return self.load(with_hopper_instructions(self.binary(program))) if HOPPER_MARK in source else program
 
     def load(self, binary: bytes) -> Program:
+        _require_host_memory(memory_limits.TO_RUN, "load a kernel")
         return self._finish_build([self._handle], [binary])
 
     def _finish_build(self, *content: Any) -> Program:
-        require_same_process()
         program = None
-        options = " ".join(build_options(self.target)).encode()
         try:
-            # pyopencl's Program adds its own options and cache, and makes a warning of any build log.
-            program = cl._cl._Program(self._context, *content)
-            program._build(options=options, devices=None)
+            with driver_call:
+                program = new_program(self._context, *content)
+                build_program(program, build_options(self.target), self._handle)
         except cl.Error as error:
             self._raise_if_memory(error)
             raise BuildError(f"the build failed: {error}\n{self._log(program)}".strip()) from None
@@ -132,8 +135,10 @@ class Device:
     def binary(self, program: Program) -> bytes:
         """Empty if the driver gives none."""
         try:
-            return bytes(program.get_info(cl.program_info.BINARIES)[0])
-        except cl.Error:
+            with driver_call:  # A caller's context may hold other devices too, each with its own binary.
+                position = program.get_info(cl.program_info.DEVICES).index(self._handle)
+                return bytes(program.get_info(cl.program_info.BINARIES)[position])
+        except (cl.Error, ValueError, IndexError):
             return b""
 
     def allocate(self, size: int, flags: int = 0) -> Buffer:
@@ -148,6 +153,9 @@ class Device:
                 raise OutOfMemoryError(
                     f"a buffer of {size / MIB:.1f} MiB is needed, but {self.target.name} has {free / MIB:.1f} MiB free"
                 )
+        if self.target.kind == "CPU" and memory_limits.memory_limit():
+            _require_host_memory(size + memory_limits.TO_RUN, "make a buffer")
+            flags |= cl.mem_flags.ALLOC_HOST_PTR  # Allocates now, where a failure is reported, not at first use.
         with self._errors(f"has no room for {size / MIB:.1f} MiB more"):
             buffer = Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE | flags, max(size, 4)), size)
         self._sizes[id(buffer)] = size
@@ -164,7 +172,7 @@ class Device:
         return buffer
 
     def staging(self, size: int) -> NDArray[np.uint8]:
-        """Host bytes that the device can copy without the driver's help."""
+        """Host memory for transfers. On NVIDIA's GPUs it is pinned, which saves the driver a copy."""
         if not self.target.ptx:
             return np.empty(size, np.uint8)
         buffer = self.allocate(size, cl.mem_flags.ALLOC_HOST_PTR)
@@ -176,15 +184,14 @@ class Device:
     def write(self, buffer: Buffer, values: NDArray[Any], wait: bool = True, offset: int = 0) -> Event:
         """Without `wait`, keep the result and leave `values` alone until a later wait has returned."""
         with self._errors():
-            return cl._cl._enqueue_write_buffer(
-                self._queue, buffer.handle, np.ascontiguousarray(values), offset, None, wait
-            )
+            values = np.ascontiguousarray(values)
+            return cl.enqueue_copy(self._queue, buffer.handle, values, dst_offset=offset, is_blocking=wait)
 
     def write_beside(self, buffer: Buffer, values: NDArray[Any]) -> Event:
         """Like `write` without `wait`, but while earlier launches still run. None of those may use `buffer`."""
         with self._errors():
             queue, values = self._copying_queue, np.ascontiguousarray(values)
-            event = cl._cl._enqueue_write_buffer(queue, buffer.handle, values, 0, None, False)
+            event = cl.enqueue_copy(queue, buffer.handle, values, is_blocking=False)
             queue.flush()  # Another queue may wait only for what has been submitted.
             cl.enqueue_barrier(self._queue, wait_for=[event])
         return event
@@ -195,7 +202,7 @@ class Device:
 
     def read(self, buffer: Buffer, into: NDArray[Any], offset: int = 0, wait: bool = True) -> Event:
         with self._errors():
-            return cl._cl._enqueue_read_buffer(self._queue, buffer.handle, into, offset, None, wait)
+            return cl.enqueue_copy(self._queue, into, buffer.handle, src_offset=offset, is_blocking=wait)
 
     def bind(
         self,
@@ -270,11 +277,11 @@ class Device:
 
     def _enqueue(self, calls: Sequence[Call]) -> None:
         """This loop is the cost of a small network on a fast GPU, so it does nothing else."""
-        require_same_process()
         enqueue = cl.enqueue_nd_range_kernel
         try:
-            for call in calls:
-                enqueue(*call.enqueue)
+            with driver_call:
+                for call in calls:
+                    enqueue(*call.enqueue)
         except cl.Error as error:
             self.raise_refusal(error, call)
 
@@ -302,7 +309,8 @@ class Device:
             runs = [[cl.enqueue_nd_range_kernel(queue, *call.enqueue[1:]) for call in calls] for _ in range(repeats)]
             queue.finish()
             spans = [[each.profile.end - each.profile.start for each in run] for run in runs]
-        return [float(span) * 1e-9 for span in np.median(spans, axis=0)]
+        tick = seconds_per_tick(self.target)
+        return [float(span) * tick for span in np.median(spans, axis=0)]
 
 
 def build_options(target: Target) -> list[str]:
@@ -313,12 +321,14 @@ def build_options(target: Target) -> list[str]:
     return ["-w", *language, *target_options(target)]
 
 
-def _code(error: cl.Error) -> int | None:
+def _require_host_memory(needed: int, purpose: str) -> None:
+    if shortage := memory_limits.memory_shortage(needed, purpose):
+        raise OutOfMemoryError(shortage)
+
+
+def _code(error: Exception) -> int | None:
     """None for the errors that pyopencl raises with a plain message."""
-    try:
-        return int(error.code)
-    except AttributeError:
-        return None
+    return getattr(error, "code", None)
 
 
 _opened: dict[tuple[int, Target], Device] = {}

@@ -7,19 +7,26 @@ import shutil
 import sys
 import threading
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pyopencl as cl
 
 from darkcl.device.cpu_targets import reported_cpu_target, widest_vector
-from darkcl.device.target import MIB, Family, Quirk, Target
-from darkcl.device.workarounds.driver_list import mend_driver_list
-from darkcl.device.workarounds.foreign_caches import pocl_settings
+from darkcl.device.target import MIB, POCL, Family, Quirk, Target
+from darkcl.device.workarounds import memory_limits
+from darkcl.device.workarounds.driver_list import restore_driver_list
+from darkcl.device.workarounds.forks import require_same_process
+from darkcl.device.workarounds.icd_loader import other_loader_is_global
+from darkcl.device.workarounds.known_quirks import known_quirks
+from darkcl.device.workarounds.nvidia import usable_capability
+from darkcl.device.workarounds.pocl_cache import pocl_settings
 from darkcl.device.workarounds.wheel_cpu_target import WHEEL_DRIVER, correct_wheel_target
 from darkcl.errors import DeviceError
 
-_first_used_by: list[int] = []
 _listing = threading.Lock()
+# VC4CL throws C++ exceptions through the OpenCL API, as when it has no permission. They arrive as RuntimeError.
+DRIVER_ERRORS = (cl.Error, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -37,46 +44,44 @@ class Platform:
     fault: str = ""  # Why it would not list its devices.
 
 
-def require_same_process() -> None:
-    """Drivers hang in a forked child of a process that has used them."""
-    if not _first_used_by:
-        _first_used_by.append(os.getpid())
-    if _first_used_by[0] != os.getpid():
-        raise DeviceError(
-            "OpenCL was used before this process was forked, and cannot be used in it. "
-            "Use threads, or start workers with multiprocessing's 'spawn' method."
-        )
-
-
 def find_platforms() -> list[Platform]:
     """Every driver that the loader lists, with or without devices."""
     require_same_process()
-    mend_driver_list()
-    with _listing, pocl_settings():
-        return _list_platforms()
+    restore_driver_list()
+    with _listing:
+        _fit_drivers_in_memory()
+        with pocl_settings():
+            try:
+                listed = cl.get_platforms()
+            except DRIVER_ERRORS:
+                return []
+            # The loader may list one platform twice. Two with the same name may be different drivers, as Intel's are.
+            distinct = {_ask(each, "int_ptr", id(each)): each for each in listed}
+            return [_describe_platform(each) for each in distinct.values()]
 
 
-def _list_platforms() -> list[Platform]:
+@cache
+def _fit_drivers_in_memory() -> None:
+    if shortage := memory_limits.memory_shortage(memory_limits.TO_START_DRIVERS, "start the OpenCL drivers"):
+        raise DeviceError(shortage)
+    if (left := memory_limits.memory_left()) is not None:
+        # Threads may take half of what compiling leaves. The rest is for the network.
+        spare = left - memory_limits.TO_COMPILE
+        if (threads := max(1, spare // 2 // memory_limits.FOR_A_DRIVER_THREAD)) < (os.cpu_count() or 1):
+            limit_cpu_threads(threads)
+
+
+def _describe_platform(platform: Any) -> Platform:
+    name, version = _ask(platform, "name", "").strip(), _ask(platform, "version", "").strip()
     try:
-        listed = cl.get_platforms()
-    except cl.Error:
-        return []
-    # The loader may list one platform twice.
-    distinct = {(_ask(each, "name", "").strip(), _ask(each, "version", "").strip()): each for each in listed}
-    platforms = []
-    for (name, version), platform in distinct.items():
-        try:
-            devices = platform.get_devices()
-        except cl.Error as error:
-            platforms.append(Platform(name, version, [], f"fails with {error}"))
-        else:
-            found = [describe(device, platform) for device in devices if _ask(device, "available", True)]
-            platforms.append(Platform(name, version, found))
-    return platforms
+        found = [describe(device, platform) for device in platform.get_devices() if _ask(device, "available", True)]
+    except DRIVER_ERRORS as error:
+        return Platform(name, version, [], f"fails with {error}")
+    return Platform(name, version, found)
 
 
 def find_devices() -> list[Found]:
-    """Every device that answers, likely fastest first. `-i N` counts in this order."""
+    """Every usable device, likely fastest first. `-i N` counts in this order."""
     found = [device for platform in find_platforms() for device in platform.devices]
     return sorted(found, key=lambda each: each.merit, reverse=True)
 
@@ -86,22 +91,17 @@ def describe(device: Any, platform: Any) -> Found:
     driver, extensions = _ask(device, "driver_version", "").strip(), _ask(device, "extensions", "").split()
     types = _ask(device, "type", 0)
     kind = "CPU" if types & cl.device_type.CPU else "GPU" if types & cl.device_type.GPU else "accelerator"
-    quirks: set[Quirk] = set()
-    family = {"CPU": Family.CPU, "GPU": Family.GPU}.get(kind, Family.PLAIN)
-    if "llvmpipe" in name:
-        family = Family.PLAIN
-        quirks.add(Quirk.LOOPS_CUT_SHORT)
-    if platform_name in ("rusticl", "Clover"):
-        quirks.add(Quirk.COMPILER_MAY_ABORT)
-    if "Portable Computing Language" in platform_name:
-        quirks.add(Quirk.NEEDS_LINKER if re.match(r"[0-4]\.", driver) else Quirk.DEFAULTS_TO_C3)
+    quirks = set(known_quirks(platform_name, name, driver))
     if not _ask(device, "single_fp_config", 0) & cl.device_fp_config.ROUND_TO_NEAREST:
         quirks.add(Quirk.ROUNDS_TO_ZERO)
-    if "NVIDIA" in platform_name or (platform_name == "rusticl" and re.match(r"22\.|23\.[01]\b", driver)):
-        quirks.add(Quirk.GROUP_LIMIT_UNDERSTATED)
+    family = Family.PLAIN if "llvmpipe" in name else {"CPU": Family.CPU, "GPU": Family.GPU}.get(kind, Family.PLAIN)
     ptx = 0
     if "NVIDIA" in platform_name:
-        ptx = 10 * _ask(device, "compute_capability_major_nv", 0) + _ask(device, "compute_capability_minor_nv", 0)
+        major, minor = (_ask(device, f"compute_capability_{part}_nv", 0) for part in ("major", "minor"))
+        ptx = usable_capability(name, 10 * major + minor)
+    memory = _ask(device, "global_mem_size", 128 * MIB)
+    if kind == "CPU":
+        memory = min(memory, memory_limits.memory_limit() or memory)
     units, clock = max(1, _ask(device, "max_compute_units", 1)), max(100, _ask(device, "max_clock_frequency", 500))
     native_width = min(16, max(4, _ask(device, "native_vector_width_float", 4)))
     cpu_target = correct_wheel_target(device, native_width) if driver == WHEEL_DRIVER else ""
@@ -120,7 +120,7 @@ def describe(device: Any, platform: Any) -> Found:
         local_bytes=_ask(device, "local_mem_size", 1024),
         argument_bytes=_ask(device, "max_parameter_size", 256),
         largest_buffer=_ask(device, "max_mem_alloc_size", 32 * MIB),
-        memory=_ask(device, "global_mem_size", 128 * MIB),
+        memory=memory,
         # About a tenth of a second at four operations a cycle on each unit; NVIDIA's units do sixty times that.
         launch_operations=1 << 62 if kind == "CPU" else units * clock * 400_000 * (16 if ptx else 1),
         ptx=ptx,
@@ -160,11 +160,12 @@ def matching(devices: list[Found], wanted: int | str | None) -> list[int]:
     if indices := [index for index, found in enumerate(devices) if _matches(text, index, found.target)]:
         return indices
     listing = "".join(f"\n  {index}: {each.target.title}" for index, each in enumerate(devices))
-    raise DeviceError(f"no OpenCL device matches {text!r}. The devices are:{listing}")
+    failures = "".join(f"\n{_why_empty(platform)}" for platform in find_platforms() if platform.fault)
+    raise DeviceError(f"no OpenCL device matches {text!r}. The devices are:{listing}{failures}")
 
 
 def _matches(text: str, index: int, target: Target) -> bool:
-    short = target.platform.replace("Portable Computing Language", "PoCL")
+    short = target.platform.replace(POCL, "PoCL")
     names = f"{target.name}\n{target.platform} {target.driver}\n{short} {target.driver}"
     return text == str(index) if re.fullmatch(r"-?\d+", text) else text.lower() in names.lower()
 
@@ -181,22 +182,30 @@ def usable_cores() -> set[int]:
 
 
 def limit_cpu_threads(count: int) -> None:
-    """Call it before any driver starts. PoCL would take every core, even those that this process may not use."""
+    """Call it before any driver starts. By default PoCL starts a thread for every core, usable or not."""
     names = "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"  # Up to version 3, and from 4.
     if not any(name in os.environ for name in names):
         os.environ.update(dict.fromkeys(names, str(count)))
 
 
 _WHY_EMPTY = {
-    "Portable Computing Language": "It needs a folder for its cache: set POCL_CACHE_DIR to one that is writable.",
+    POCL: "It needs a folder for its cache: set POCL_CACHE_DIR to one that is writable.",
     "rusticl": "It uses only the Mesa drivers that RUSTICL_ENABLE names, such as radeonsi, iris or llvmpipe.",
     "VideoCore IV": "It needs root or the `video` group.",
 }
 
 
+def _why_empty(platform: Platform) -> str:
+    state = f"The driver {platform.name!r} is installed, but {platform.fault or 'lists no device'}."
+    return " ".join([state, *(hint for name, hint in _WHY_EMPTY.items() if name in platform.name)])
+
+
 def no_device_advice() -> str:
     if sys.platform == "darwin":
-        install = "macOS has OpenCL built in; in a virtual machine, use `conda install -c conda-forge pocl`."
+        install = (
+            "macOS has OpenCL built in, but not in a virtual machine. There, use conda's PoCL with conda's pyopencl, "
+            "as PyPI's misses it: `pip uninstall pyopencl`, then `conda install -c conda-forge pyopencl pocl`."
+        )
     elif sys.platform == "win32":
         install = "Install your GPU maker's driver, or Intel's CPU runtime for OpenCL."
     elif host.machine() == "x86_64":
@@ -204,9 +213,9 @@ def no_device_advice() -> str:
     else:
         install = "Install your GPU maker's driver, or for the CPU: `apt install pocl-opencl-icd`."
     hints = [f"no OpenCL device was found. {install}"]
-    for platform in find_platforms():
-        hints.append(f"The driver {platform.name!r} is installed, but {platform.fault or 'lists no device'}.")
-        hints += [hint for name, hint in _WHY_EMPTY.items() if name in platform.name]
+    hints += map(_why_empty, find_platforms())
+    if other_loader_is_global():
+        hints.append("Another library, such as OpenCV, has loaded its own OpenCL. Import darkcl before using that.")
     for variable in ("OCL_ICD_VENDORS", "POCL_DEVICES"):
         if variable in os.environ:
             hints.append(f"{variable} is set to {os.environ[variable]!r}, which may hide drivers.")

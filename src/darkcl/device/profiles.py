@@ -1,4 +1,4 @@
-"""The limits and quirks of devices that have broken other engines. Any device can be held to one."""
+"""The limits and quirks of devices that have broken other engines. DARKCL_PROFILE applies one to any device."""
 
 import os
 import re
@@ -53,7 +53,7 @@ def forced_profile() -> str:
 
 
 def profiled(target: Target, forced: str = "") -> Target:
-    """`target` held to the forced profile, or else to the one that its name calls for."""
+    """`target` with the limits of the forced profile, or else of the profile that recognises its name."""
     if forced and forced not in PROFILES:
         raise DeviceError(f"there is no profile {forced!r}; DARKCL_PROFILE takes {', '.join(PROFILES)}")
     description = f"{target.platform} / {target.kind} / {target.name}"
@@ -70,7 +70,7 @@ def profiled(target: Target, forced: str = "") -> Target:
         largest_group=min(target.largest_group, profile.largest_group),
         local_bytes=min(target.local_bytes, profile.local_bytes),
         argument_bytes=min(target.argument_bytes, profile.argument_bytes),
-        # Real hardware knows its own memory best.
+        # On the real hardware, the driver's figures for memory are used.
         largest_buffer=min(target.largest_buffer, profile.largest_buffer) if simulated else target.largest_buffer,
         memory=min(target.memory, profile.memory or target.memory) if simulated else target.memory,
         launch_operations=min(target.launch_operations, profile.launch_operations),

@@ -1,9 +1,10 @@
-"""What a device can do, as plain data, so that kernels can be chosen and compiled for one that is absent."""
+"""What a device can do, as plain data, so that kernels can also be chosen for a device that is not present."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 MIB = 1 << 20
+POCL = "Portable Computing Language"
 
 # NVIDIA's driver compiles for sm_90, which refuses Hopper's own instructions. Lines with this mark pass
 # through it as PTX comments, and are switched on in the PTX, which is then built for sm_90a.
@@ -31,6 +32,7 @@ class Quirk(StrEnum):
     GROUP_LIMIT_UNDERSTATED = "every kernel reports the same small work-group limit"
     DEFAULTS_TO_C3 = "the compiler takes OpenCL C 3.0 unless it is asked for 1.2"
     NEEDS_LINKER = "kernels are linked with the system's ld"
+    TIMES_IN_MACH_TICKS = "events are timed in Mach ticks, not nanoseconds"
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Target:
     largest_buffer: int = 32 * MIB
     memory: int = 128 * MIB
     launch_operations: int = 1 << 31  # A launch with more is split, to stay far below a display's watchdog.
-    ptx: int = 0  # NVIDIA's compute capability times ten, if inline PTX works.
+    ptx: int = 0  # NVIDIA's compute capability times ten, if inline PTX works. Lower if it lacks tensor cores.
     half_arithmetic: bool = False
     doubles: bool = False
     own_maths: frozenset[str] = frozenset()  # Built-ins that our own versions replace.
@@ -61,8 +63,12 @@ class Target:
         return f"{self.name} ({self.platform} {self.driver})"
 
     @property
+    def is_pocl(self) -> bool:
+        return POCL in self.platform
+
+    @property
     def identity(self) -> tuple[str, ...]:
-        """Devices with one identity run the same binaries."""
+        """Devices with the same identity run the same binaries."""
         return self.platform, self.name, self.driver, self.cpu_target, str(self.vector_width)
 
     @property

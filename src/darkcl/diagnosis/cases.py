@@ -13,6 +13,7 @@ from darkcl.graph.ops.resize import Resize
 from darkcl.graph.ops.softmax import Softmax
 from darkcl.graph.ops.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
 from darkcl.graph.ops.window import Window
+from darkcl.graph.precision import Precision
 from darkcl.kernels.blas.ops import Blend, Fold, Matrix, Product
 from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
@@ -21,9 +22,9 @@ from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
 MERGED = ("pooled first convolution", "pooled 3x3 convolution", "separable convolution", "chain of layers")
 
 
-def cases(half: bool) -> dict[str, Site[Op]]:
-    """By name. With `half`, those whose activations a network may store in half precision."""
-    stored: DType = "float16" if half else "float32"
+def cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]:
+    """By name. In FP16, only the work whose activations a network may store in it."""
+    stored = precision.dtype
     features, picture = dense(0, Shape(1, 26, 26, 64), stored), Operand(0, Shape(1, 64, 64, 3), 3, planar=True)
 
     def site(op: Op, *inputs: Operand, planar: bool = False) -> Site[Op]:
@@ -56,8 +57,8 @@ def cases(half: bool) -> dict[str, Site[Op]]:
         "class tree": site(PathProducts(SAMPLE_PARENTS, SAMPLE_STARTS), dense(0, Shape(1, 13, 13, 11), stored)),
         "class tree descent": site(Descend(SAMPLE_PARENTS, 0.5, False), dense(0, Shape(1, 13, 13, 32), stored)),
     }
-    layers |= training_cases(half) | _blas_cases(stored)
-    if half:
+    layers |= training_cases(precision) | _blas_cases(stored)
+    if precision is Precision.FP16:
         return layers | {"chain of layers": PROBE}
     return layers | {
         "separable convolution": site(SeparableConv(depthwise, Conv(Window((1, 1)))), features, *both_layers),

@@ -1,12 +1,16 @@
-"""Measure a device's maths and check its kernels, trusting nothing that an earlier run remembered."""
+"""Measure a device's maths and check its kernels, ignoring the verdicts in the cache."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from darkcl.device.device import Device
 from darkcl.device.target import Family
 from darkcl.diagnosis.cases import MERGED, cases
+from darkcl.diagnosis.throughput import gflops
+from darkcl.errors import DeviceError
+from darkcl.graph.precision import Precision
 from darkcl.kernels.launch import Site
 from darkcl.runtime.engine import Engine, engine_for
 from darkcl.runtime.maths import LARGEST_ERROR, maths_errors
@@ -28,7 +32,7 @@ class MathsFinding:
 @dataclass(frozen=True)
 class KernelFinding:
     work: str
-    precision: str
+    precision: Precision
     kernels: tuple[str, ...]
     role: str  # "tuned" or "baseline"
     variant: str
@@ -39,8 +43,9 @@ class KernelFinding:
 class Examination:
     maths: list[MathsFinding]
     kernels: list[KernelFinding]
+    gflops: float | None  # None if it could not be measured.
 
-    def impossible(self, precision: str) -> list[str]:
+    def impossible(self, precision: Precision) -> list[str]:
         """The work that no kernel gets right."""
         own = [each for each in self.kernels if each.precision == precision and each.work not in MERGED]
         possible = {each.work for each in own if not each.fault}
@@ -48,10 +53,10 @@ class Examination:
 
     @property
     def problems(self) -> list[str]:
-        """Why right answers cannot be had. A faulty kernel that has a working stand-in is no such reason."""
+        """Why right answers cannot be had. A faulty kernel is no problem if another can replace it."""
         return [
             *(f"neither the driver's {each.function} nor ours is right" for each in self.maths if not each.right),
-            *(f"no kernel for {work} works" for work in self.impossible("fp32")),
+            *(f"no kernel for {work} works" for work in self.impossible(Precision.FP32)),
         ]
 
 
@@ -67,8 +72,8 @@ def examine(device: Device) -> Examination:
     ]
     offered = [
         (work, precision, kernels, role, job)
-        for precision in (("fp32", "fp16") if target.family == Family.GPU else ("fp32",))
-        for work, site in cases(half=precision == "fp16").items()
+        for precision in (Precision if target.family == Family.GPU else [Precision.FP32])
+        for work, site in cases(precision).items()
         for kernels, role, job in _best_of_each_kernel(engine, site, work not in MERGED)
     ]
     checked = engine.check([job for *_, job in offered], afresh=True)
@@ -76,18 +81,21 @@ def examine(device: Device) -> Examination:
         KernelFinding(work, precision, kernels, role, repr(job.variant), checked[job.key].fault)
         for work, precision, kernels, role, job in offered
     ]
-    return Examination(maths, findings)
+    rate = None
+    with suppress(DeviceError):  # The findings say what is wrong.
+        rate = round(gflops(device), 3) or None
+    return Examination(maths, findings, rate)
 
 
 def _best_of_each_kernel(engine: Engine, site: Site[Any], has_baseline: bool) -> list[tuple[tuple[str, ...], str, Job]]:
-    """Then the baseline, even where it is one of these kernels at another width."""
+    """The best variant of each kernel, and then the baseline, even if that is one of them at another width."""
     offers = [
         (tuple(dict.fromkeys(launch.source.name for launch in launches)), job) for job, launches in engine.offers(site)
     ]
     baseline = [(kernels, "baseline", job) for kernels, job in ([offers.pop()] if offers and has_baseline else [])]
     best: dict[Hashable, tuple[tuple[str, ...], str, Job]] = {}
     for kernels, job in offers:
-        # Numbers only choose a tiling. A variant's switches choose other code.
+        # A variant's numbers only choose a tiling, while its booleans choose different code.
         switches = [value for value in vars(job.variant).values() if isinstance(value, bool)]
         best.setdefault((kernels, type(job.variant), *switches), (kernels, "tuned", job))
     return [*best.values(), *baseline]

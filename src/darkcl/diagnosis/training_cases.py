@@ -5,6 +5,7 @@ from darkcl.graph.core import DType, Op, Shape
 from darkcl.graph.ops.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient, pair
 from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
 from darkcl.graph.ops.window import Window
+from darkcl.graph.precision import Precision
 from darkcl.kernels.launch import OUTPUT, Site, dense
 
 Stored = tuple[Shape, DType]
@@ -17,8 +18,8 @@ def _site(op: Op, dtype: DType, *inputs: Stored) -> Site[Op]:
     return Site(op, operands, dense(OUTPUT, op.shape(*(shape for shape, _ in inputs)), dtype))
 
 
-def training_cases(half: bool) -> dict[str, Site[Op]]:
-    stored: DType = "float16" if half else "float32"
+def training_cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]:
+    stored = precision.dtype
     x, pooled = (Shape(16, 26, 26, 256), stored), (Shape(16, 13, 13, 256), stored)
     two: Stored = pair(256), "float32"
     one: Stored = Shape(1, 1, 1, 1), "float32"
@@ -36,7 +37,7 @@ def training_cases(half: bool) -> dict[str, Site[Op]]:
         "stride gradient": _site(Interleave((2, 2), (26, 26)), stored, pooled),
         "dropout": _site(Dropout(0.25, 3), stored, x, (Shape(x[0].n, 1, 1, 1), "float32")),
     }
-    if half:
+    if precision is Precision.FP16:
         return layers
     truths: Stored = Shape(2, 1, 30, 5), "float32"
     yolo = YoloLoss(_ANCHORS, (1, 2), 3, iou_loss="ciou", iou_thresh=0.2)

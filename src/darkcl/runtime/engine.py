@@ -1,4 +1,4 @@
-"""For each site, the best variant whose programs this driver has been seen to get right."""
+"""Choose for each site the best variant whose programs pass their check on this driver."""
 
 import logging
 import threading
@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NoReturn
 
-from darkcl.device.cache import taking_turns
+from darkcl.device.cache import locked
 from darkcl.device.device import BuildError, Device, LaunchError, OutOfMemoryError
-from darkcl.device.discovery import require_same_process
 from darkcl.device.target import Quirk, Target
+from darkcl.device.workarounds.forks import require_same_process
+from darkcl.device.workarounds.memory_limits import memory_limit
 from darkcl.errors import DeviceError
 from darkcl.kernels.launch import Launch, Site, Variant
 from darkcl.kernels.registry import variants
@@ -23,16 +24,16 @@ from darkcl.runtime.maths import wrong_built_ins
 from darkcl.runtime.trial import sources
 from darkcl.runtime.tuning import stored_name
 from darkcl.runtime.verdicts import Job, Verdict
-from darkcl.runtime.workers import judge_in_children
+from darkcl.runtime.workers import judge_in_workers
 
 log = logging.getLogger("darkcl")
 
-# Told how many of how many kernels are ready, while new ones are compiled and checked.
+# Called with (kernels ready, kernels in all) while new ones are compiled and checked.
 compile_progress: ContextVar[Callable[[int, int], None]] = ContextVar(
     "compile_progress", default=lambda done, total: None
 )
 
-_JOBS_WORTH_CHILDREN = 4
+_JOBS_WORTH_WORKERS = 4
 _TRIES_FOR_EACH_KERNEL = 2  # If two tilings of a kernel fail, the rest will too.
 
 
@@ -59,7 +60,7 @@ def _offers(site: Site[Any], target: Target) -> Iterator[Offer]:
 
 
 def ranked(site: Site[Any], target: Target, tuned: str | None = None) -> Iterator[Offer]:
-    """What a site steps down through: the tuned variant, the best few of each kernel, and last the baseline."""
+    """The variants to try, in order: the tuned one, the best few of each kernel, and last the baseline."""
     if tuned:
         yield from (offer for offer in _offers(site, target) if stored_name(offer[0].variant) == tuned)
     tries: Counter[type[Variant[Any]]] = Counter()
@@ -83,6 +84,7 @@ class Engine:
         for name in sorted(self.target.own_maths):
             log.info("the driver's %s is wrong on %s; using our own", name, self.target.name)
         self._checked: dict[str, Checked] = {}
+        self._unloadable: set[str] = set()  # The keys of jobs whose binaries the driver refused.
         self._warned: set[tuple[type, bool]] = set()
         self._lock = threading.RLock()
 
@@ -135,7 +137,7 @@ class Engine:
             limit = f"whose largest buffer is {self.target.largest_buffer >> 20} MiB"
             kind = type(site.op).__name__
             raise DeviceError(f"a {kind} on {shapes} values is too large for {self.target.title}, {limit}")
-        # What fails a baseline is likely to have failed the others, and may be something that the user can mend.
+        # If even a baseline fails, the cause is likely outside the kernels, so no failure of this run is kept.
         with self._lock:
             for each in failed:
                 verdicts.forget(each.job)
@@ -146,7 +148,7 @@ class Engine:
         )
 
     def _warn_once(self, choice: Choice, what: str) -> None:
-        """A network has many forms of one kernel, and a fault in one is usually in all."""
+        """Warn once for each kernel: a network uses many variants of one, and they usually fail together."""
         kind = type(choice.job.variant), bool(choice.checked.fault)
         log.log(logging.DEBUG if kind in self._warned else logging.WARNING, "%s %s", choice.job.variant, what)
         self._warned.add(kind)
@@ -166,14 +168,14 @@ class Engine:
         """Every job's verdict and programs, by its key: from memory, else from the cache, else by building."""
         with self._lock:
             if unknown := self._unknown(jobs, afresh):
-                self._judge_in_turn(unknown, afresh)
+                self._judge_under_lock(unknown, afresh)
             return {job.key: self._checked[job.key] for job in jobs}
 
-    def _judge_in_turn(self, jobs: list[Job], afresh: bool) -> None:
-        """Many jobs take every core, and another process is likely to be at the same ones."""
+    def _judge_under_lock(self, jobs: list[Job], afresh: bool) -> None:
+        """Processes compile one at a time: each uses every core, and the next may find its kernels in the cache."""
         report, total = compile_progress.get(), len(jobs)
         report(0, total)
-        with taking_turns(*self.target.identity) if total >= _JOBS_WORTH_CHILDREN else nullcontext(False) as waited:
+        with locked(*self.target.identity) if total >= _JOBS_WORTH_WORKERS else nullcontext(False) as waited:
             left = self._unknown(jobs, afresh) if waited else jobs
             if ready := total - len(left):
                 report(ready, total)
@@ -189,19 +191,28 @@ class Engine:
         return list(unknown.values())
 
     def _judge(self, jobs: list[Job], report: Callable[[int], None]) -> None:
-        dangerous = Quirk.COMPILER_MAY_ABORT in self.target.quirks or any(job.variant.risky for job in jobs)
-        apart = dangerous or len(jobs) >= _JOBS_WORTH_CHILDREN
-        outcomes = judge_in_children(self.device, jobs) if apart else ((job, None) for job in jobs)
-        with closing(outcomes):  # An interruption must stop the children.
+        may_crash = Quirk.COMPILER_MAY_ABORT in self.target.quirks or memory_limit() is not None
+        in_workers = may_crash or any(job.variant.risky for job in jobs) or len(jobs) >= _JOBS_WORTH_WORKERS
+        outcomes = judge_in_workers(self.device, jobs) if in_workers else ((job, None) for job in jobs)
+        with closing(outcomes):  # An interruption must stop the workers.
             for done, (job, verdict) in enumerate(outcomes, 1):
-                if verdict is None or not self._adopt(job, verdict):
-                    verdict, programs = verdicts.judge(self.device, job)
-                    self._checked[job.key] = Checked(verdict.fault, verdict.single_items, programs)
-                verdicts.remember(job, verdict)
+                verdicts.remember(job, self._settle(job, verdict))
                 report(done)
 
+    def _settle(self, job: Job, verdict: Verdict | None) -> Verdict:
+        """Take over a worker's verdict, or else judge the job here. Returns the verdict to store."""
+        if verdict and self._adopt(job, verdict):
+            return verdict
+        if not verdict or not self._adopt(job, verdict.without_binaries()):
+            verdict, programs = verdicts.judge(self.device, job)
+            if job.key in self._unloadable and self._adopt(job, verdict):
+                return verdict  # Only the old binaries were bad.
+            self._checked[job.key] = Checked(verdict.fault, verdict.single_items, programs)
+        # Binaries that will not load would make every start check the kernel again.
+        return verdict.without_binaries() if job.key in self._unloadable else verdict
+
     def _adopt(self, job: Job, verdict: Verdict | None) -> bool:
-        """Load the very binaries that the verdict is about. False if they cannot be had."""
+        """Load the binaries that the verdict is about, or build the sources if it has none. False if that fails."""
         if verdict is None:
             return False
         repeatable = Quirk.COMPILER_NOT_REPEATABLE not in self.target.quirks
@@ -212,7 +223,10 @@ class Engine:
                 digest: self.device.load(binary) if binary else self.device.build(job.sources[digest])
                 for digest, binary in verdict.binaries.items()
             }
-        except (BuildError, OutOfMemoryError):
+        except OutOfMemoryError:
+            return False
+        except BuildError:
+            self._unloadable.add(job.key)
             return False
         self._checked[job.key] = Checked(verdict.fault, verdict.single_items, programs)
         return True

@@ -15,7 +15,7 @@ from darkcl.kernels.launch import OUTPUT, Site, dense
 from darkcl.kernels.pointwise import Elementwise
 from darkcl.kernels.source import BUILT_INS
 from darkcl.runtime.trial import Trial, sources
-from darkcl.runtime.workers import Child, ChildDiedError, NoChildError
+from darkcl.runtime.workers import NoWorkerError, Worker, WorkerDiedError
 
 LARGEST_ERROR = 1e-5  # Relative. The embedded profile allows about 5e-7, and NVIDIA's exp drifts to 4e-6 near 87.
 
@@ -28,15 +28,15 @@ def maths_errors(device: Device, own: bool = False) -> dict[str, float]:
     """The largest relative error of each of BUILT_INS: the driver's, or with `own`, ours. 1 if they cannot be run."""
     if Quirk.COMPILER_MAY_ABORT not in device.target.quirks:
         return _measure(device, own)
-    child = Child(device)
+    worker = Worker(device)
     try:
-        return child.call(_measure, own)
-    except ChildDiedError:
+        return worker.call(_measure, own)
+    except WorkerDiedError:
         return _UNUSABLE
-    except NoChildError:
+    except NoWorkerError:
         return _measure(device, own)
     finally:
-        child.stop()
+        worker.stop()
 
 
 def _measure(device: Device, own: bool) -> dict[str, float]:

@@ -44,7 +44,7 @@ def small_case(site: Site[Any], variant: Variant[Any], target: Target) -> tuple[
 
 
 def _resized(operand: Operand, shape: Shape) -> Operand:
-    """With the same alignment, and with other channels beside it if it had any."""
+    """The operand at another shape. It keeps its alignment, and a gap between pixels if it had one."""
     offset = operand.offset % 16
     return replace(
         operand, shape=shape, offset=offset, pitch=offset + shape.c + (operand.pitch - operand.shape.c - offset) % 16
@@ -52,7 +52,7 @@ def _resized(operand: Operand, shape: Shape) -> Operand:
 
 
 class Trial:
-    """One site's buffers. Whatever is not an input's value is poison, and must stay so unless it is the output."""
+    """One site's buffers. All but the inputs' values starts as NaN, and only the output may be overwritten."""
 
     def __init__(self, device: Device, site: Site[Any], arrays: Sequence[Array]) -> None:
         self._device, self._site = device, site
@@ -64,7 +64,7 @@ class Trial:
     def calls(
         self, launches: Sequence[Launch], programs: Programs, single_items: bool = False, parts: int = 1
     ) -> list[Call]:
-        """Each launch in `parts` calls, as a long one is split."""
+        """Each launch is split into `parts` calls, as a long one would be."""
         operations = parts * self._device.target.launch_operations
         self._buffers = {key: buffer for key, buffer in self._buffers.items() if key in self._site.inputs}
         return bind(self._device, launches, programs, self._buffer, self._overflow, operations, None, single_items)

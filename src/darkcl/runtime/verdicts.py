@@ -1,8 +1,8 @@
-"""Build a variant's programs, check them against NumPy, and remember the outcome with the binaries it holds for."""
+"""Build a variant's programs, check them against NumPy, and cache the verdict together with their binaries."""
 
 import io
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,7 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        """Jobs with one key run the same programs on the same driver, so one verdict serves them all."""
+        """Jobs with the same key run the same programs on the same driver, so one verdict serves them all."""
         return cache.digest(*self.target.identity, self.target.profile, *sorted(self.sources))
 
 
@@ -36,7 +36,10 @@ class Verdict:
     fault: str = ""  # Empty if the programs are right.
     single_items: bool = False  # Whether they launch only in work-groups of one.
     binaries: dict[str, bytes] = field(default_factory=dict)
-    lasting: bool = True  # False if the fault lay in the circumstances, so that another run should try again.
+    lasting: bool = True  # False if the kernel may not be to blame, so that a later run should try again.
+
+    def without_binaries(self) -> "Verdict":
+        return replace(self, binaries=dict.fromkeys(self.binaries, b""))
 
 
 def builds_allowed(target: Target) -> int:
@@ -50,6 +53,8 @@ def judge(device: Device, job: Job) -> tuple[Verdict, dict[str, Program]]:
             single_items = _try_out(device, job, programs)
         except DeviceError as error:
             failure = Verdict(str(error), lasting=not isinstance(error, OutOfMemoryError))
+        except MemoryError:
+            failure = Verdict("the host ran out of memory", lasting=False)
         else:
             binaries = {digest: device.binary(program) for digest, program in programs.items()}
             return Verdict("", single_items, binaries), programs

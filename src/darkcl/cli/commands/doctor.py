@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor`: report the drivers and devices, and check one device."""
 
 import json
 import os
@@ -19,6 +19,7 @@ from darkcl.device.profiles import profiled
 from darkcl.device.target import MIB, Target
 from darkcl.diagnosis.examination import examine
 from darkcl.errors import DeviceError
+from darkcl.graph.precision import Precision
 
 _FORMAT = 1
 _SETTINGS = ("DARKCL_", "OCL_ICD_", "POCL_", "RUSTICL_")
@@ -30,16 +31,17 @@ _SETTINGS = ("DARKCL_", "OCL_ICD_", "POCL_", "RUSTICL_")
 def doctor(as_json: bool, device: int | str | None) -> None:
     """Check that a device gives right answers, kernel by kernel. Attach -json to a bug report.
 
-    It fails only when right answers cannot be had: a faulty kernel that has a working stand-in is shown, and passes.
+    It fails only when right answers cannot be had: a faulty kernel that another can replace is shown, and passes.
     """
-    report = _surroundings()
+    report = _environment_report()
     try:
         opened = open_device(device)
         target = opened.target
         report |= {"platform": target.platform, "device": target.name, "profile": target.profile, "index": opened.index}
         report |= {"limits": _limits(target), "quirks": sorted(quirk.value for quirk in target.quirks)}
+        report["compiler_target"] = target.cpu_target or None
         found = examine(opened)
-        report |= {**asdict(found), "problems": found.problems, "impossible_in_fp16": found.impossible("fp16")}
+        report |= {**asdict(found), "problems": found.problems, "impossible_in_fp16": found.impossible(Precision.FP16)}
     except DeviceError as error:
         report["problems"] = [str(error)]
     report["ok"] = not report["problems"]
@@ -51,10 +53,11 @@ def doctor(as_json: bool, device: int | str | None) -> None:
         raise DeviceError("; ".join(report["problems"]))
 
 
-def _surroundings() -> dict[str, Any]:
+def _environment_report() -> dict[str, Any]:
     """All that can be said without opening a device."""
     return {
         **{"format": _FORMAT, "platform": None, "device": None, "profile": None, "index": None},
+        **{"compiler_target": None, "gflops": None},
         "versions": {
             **{"darkcl": __version__, "python": host.python_version(), "system": host.platform()},
             **{name: version(name) for name in ("numpy", "pyopencl")},
@@ -117,6 +120,8 @@ def _show(report: dict[str, Any]) -> None:
         return
     limits = {"profile": report["profile"], **report["limits"]}
     section("Limits", ["Limit", "Value>"], [[name.replace("_", " "), value] for name, value in limits.items()])
+    speed = {"compiler's target": report["compiler_target"], "GFLOP/s in FP32": report["gflops"]}
+    section("Speed (of a 1x1 convolution)", ["", "Value>"], [[name, value] for name, value in speed.items() if value])
     section("Quirks", ["Allowed for"], [[quirk] for quirk in report["quirks"]])
     section(
         "Maths (largest relative error)",

@@ -1,8 +1,10 @@
-"""Mend OCL_ICD_FILENAMES when the program that started this one has cut it short.
+"""Restore OCL_ICD_FILENAMES when the program that started this one has cut it short.
 
 Some OpenCL loaders split that list where it lies in the environment, so their process's children inherit only its
 first driver. Open MPI's mpiexec is such a process, since it asks OpenCL for the machine's layout. Its ranks would
-lose their GPUs without a word. The other names still follow the first in that process's memory.
+silently lose their GPUs. The other names still follow the first in that process's memory.
+
+This can go when loaders copy the list before they split it.
 """
 
 import os
@@ -15,11 +17,11 @@ _VARIABLE = "OCL_ICD_FILENAMES"
 
 
 @cache
-def mend_driver_list() -> None:
+def restore_driver_list() -> None:
     if not (first := os.environ.get(_VARIABLE)) or os.pathsep in first:
         return
     ancestor = Path(f"/proc/{os.getppid()}")
-    with suppress(OSError, ValueError):  # At an ancestor that is not ours to read, or that has another list.
+    with suppress(OSError, ValueError):  # Stop at an ancestor that we may not read, or that has another list.
         while True:
             entries = os.fsdecode((ancestor / "environ").read_bytes()).split("\0")
             after = entries[entries.index(f"{_VARIABLE}={first}") + 1 :]

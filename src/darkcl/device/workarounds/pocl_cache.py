@@ -1,10 +1,9 @@
-"""Keep PoCL's and pyopencl's caches from ending a run. Ours holds every binary under a checksum, so neither is needed.
+"""Give PoCL a temporary cache folder for each process. Our own cache holds every binary under a checksum.
 
 PoCL lists no device when its cache is unwritable, and aborts the process when a file in it is damaged.
-pyopencl raises sqlite's errors in both cases.
+This can go when it treats both as a cache miss.
 """
 
-import atexit
 import os
 import shutil
 import sys
@@ -13,37 +12,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib import import_module
 from pathlib import Path
-from typing import Any
-
-import pyopencl as cl
 
 from darkcl.device.cache import cache_folder
+from darkcl.device.workarounds.shutdown import clean_up_at_exit
 
 _PREFIX = "darkcl-pocl-"
-_SECONDS_TO_TAKE_A_LOCK = 60
-
-
-class _Invokers(dict[object, object]):
-    store_if_not_present = dict.setdefault
-
-
-@cache
-def keep_invokers_in_memory() -> None:
-    """pyopencl generates a little Python for every kernel, and would store it in a database."""
-    switched_off, cl._PYOPENCL_NO_CACHE = cl._PYOPENCL_NO_CACHE, True
-    try:
-        invoker: Any = import_module("pyopencl.invoker")
-        invoker.invoker_cache = _Invokers()
-    finally:
-        cl._PYOPENCL_NO_CACHE = switched_off
+_GRACE_SECONDS = 60  # A newer folder may be about to be locked.
 
 
 @contextmanager
 def pocl_settings() -> Iterator[None]:
-    """For while drivers start, which is when PoCL reads where its cache is."""
-    # Else PoCL compiles each kernel again for each work-group size, after we have checked it, and gains no speed.
+    """Start the drivers inside this, since that is when PoCL reads its settings."""
+    # By default PoCL compiles a kernel again for each work-group size, after we have checked it, for no gain in speed.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     before = os.environ.get("POCL_CACHE_DIR")
     os.environ.update(pocl_environment())
@@ -61,7 +42,7 @@ def pocl_environment() -> dict[str, str]:
     """Gives PoCL a folder that lasts as long as this process, unless the user has named one that works."""
     if sys.platform == "win32" or _is_usable(os.environ.get("POCL_CACHE_DIR", "")):
         return {}
-    # PoCL waits for each file to reach the disk, so memory comes first.
+    # PoCL waits for each file to reach the disk, so a folder in memory is best.
     places = ["/dev/shm"] * Path("/dev/shm").is_dir() + [os.environ.get("TMPDIR", "/tmp"), str(cache_folder())]
     for place in filter(_is_usable, places):
         with suppress(OSError):
@@ -86,22 +67,18 @@ def _claim_folder(place: Path) -> str:
     """A new folder, locked while this process lives. Those that killed processes left behind are removed."""
     for left in place.glob(f"{_PREFIX}*"):
         with suppress(OSError):
-            if time.time() - left.stat().st_mtime > _SECONDS_TO_TAKE_A_LOCK:
+            if time.time() - left.stat().st_mtime > _GRACE_SECONDS:
                 os.close(_lock(left))
                 shutil.rmtree(left)
-    folder, owner = tempfile.mkdtemp(prefix=_PREFIX, dir=place), os.getpid()
+    folder = tempfile.mkdtemp(prefix=_PREFIX, dir=place)
     _lock(Path(folder))
-    atexit.register(_remove, folder, owner)
+    clean_up_at_exit(lambda: shutil.rmtree(folder, ignore_errors=True))
     return folder
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child runs its parent's exit handlers.
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _lock(folder: Path) -> int:
-    import fcntl  # Windows has none.
+    # Not filelock: every start comes here, and importing it takes 30 ms. Windows, which has no fcntl, never does.
+    import fcntl
 
     handle = os.open(folder, os.O_RDONLY)
     try:
