@@ -256,7 +256,7 @@ def performBatchDetect(
     net, class_ids = load_net_custom(configPath, weightPath), range(load_meta(metaPath).classes)
     photo = Image.fromarray(to_pixels("data/person.jpg"))
     resized = photo.resize(network_dimensions(net)[:2], Image.Resampling.NEAREST)
-    images, _ = array_to_image(np.tile(resized, batch_size))  # The copies' planes follow one another.
+    images, _ = array_to_image(np.tile(np.asarray(resized), batch_size))  # The copies' planes follow one another.
     boxes, scores, classes = [], [], []
     for pair in network_predict_batch(net, images, batch_size, *photo.size, thresh, hier_thresh, None, 0, 0):
         if nms:

@@ -94,7 +94,7 @@ def remove_negatives(detections: Pointer, class_names: Sequence[str], num: int) 
     return [(class_names[k], float(scores[box, k]), tuple(boxes[box])) for box, k in np.argwhere(scores > 0).tolist()]
 
 
-def remove_negatives_faster(detections: Pointer, class_names: Sequence[str], num: int) -> list[tuple[str, float, Box]]:
+def remove_negatives_faster(detections: Pointer, class_names: Sequence[Any], num: int) -> list[tuple[Any, float, Box]]:
     """As `remove_negatives`, for each box's best class alone, even if suppression has zeroed its score."""
     boxes, bests = _boxes(detections, num).tolist(), [detections[index].best_class_idx for index in range(num)]
     return [(class_names[k], detections[box].prob[k], tuple(boxes[box])) for box, k in enumerate(bests) if k >= 0]

@@ -64,7 +64,7 @@ class Image2BlobParams:
             boxes[:, :2] -= (blob - np.floor(picture * zoom)) // 2
             boxes /= zoom
         else:
-            boxes *= np.tile(picture / blob, 2)
+            boxes = boxes * np.tile(picture, 2) / np.tile(blob, 2)
         return boxes.astype(np.int32) if len(boxes) else ()
 
 

@@ -78,7 +78,8 @@ def softNMSBoxes(
     # With the boxes sorted by left edge, those that can touch a given box lie in one slice.
     by_left = left.argsort()
     lefts, reach, tops, bottoms = left[by_left], np.maximum.accumulate(right[by_left]), top[by_left], bottom[by_left]
-    kept, final_scores = [], []
+    kept: list[np.intp] = []
+    final_scores = []
     while len(kept) < min(top_k or len(boxes), len(boxes)) and waiting[best := waiting.argmax()] >= floor:
         kept.append(best)
         final_scores.append(waiting[best])

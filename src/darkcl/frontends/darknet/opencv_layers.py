@@ -8,6 +8,7 @@ from darkcl.formats.text import MIB, StrPath
 from darkcl.frontends.darknet.builder import Layer as DarknetLayer
 from darkcl.frontends.darknet.builder import Settings
 from darkcl.frontends.darknet.cfg import decode_cfg, read_cfg
+from darkcl.frontends.darknet.layers.activation import activation_name
 from darkcl.frontends.darknet.model import DarknetModel, LoweredLayers
 from darkcl.frontends.darknet.taps import BeforeActivation, BeforeBatchNorm, Output, RouteInput, Rows, Tap, Tapped
 from darkcl.frontends.darknet.weights import WeightsFile
@@ -157,7 +158,7 @@ def _plain(layer: DarknetLayer, index: int, number: int) -> Iterator[Layer]:
     if layer.type == "crop" and not layer.section.flag("noadjust"):
         whole, last = BeforeActivation(index, _adjusted), Layer(f"adjust_crop_{number + 1}", "Scale", Output(index))
     elif layer.type in _ACTIVATED and (name := layer.section.text("activation", "linear")) != "linear":
-        whole = BeforeActivation(index, ACTIVATIONS.get(name, ACTIVATIONS["relu"]))
+        whole = BeforeActivation(index, ACTIVATIONS[activation_name(layer.section, "linear")])
         last = Layer(f"{name}_{number + 1}", _ACTIVATION_TYPES.get(name, name), Output(index))
     if layer.type in ("convolutional", "connected") and layer.section.flag("batch_normalize"):
         yield Layer(f"{stem}_{number}", kind, BeforeBatchNorm(index))
