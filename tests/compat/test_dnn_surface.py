@@ -133,6 +133,13 @@ def test_a_layer_can_be_read_before_silu(tmp_path):
     assert len(warned) == 1
 
 
+def test_an_activation_across_channels_runs(tmp_path):
+    files = write_model(tmp_path, net(8, 8) + conv(4, activation="normalize_channels"))
+    network, x = dnn.readNet(*files), random_input(1, 3, 8, 8)
+    network.setInput(x)
+    assert_same(network.forward(), darkcl.load(*files).forward(x)[0], atol=1e-5)
+
+
 def test_blobs_with_params_are_opencvs_to_the_bit():
     rng = np.random.default_rng(0)
     for index in range(90):

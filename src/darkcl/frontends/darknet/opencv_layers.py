@@ -158,7 +158,9 @@ def _plain(layer: DarknetLayer, index: int, number: int) -> Iterator[Layer]:
     if layer.type == "crop" and not layer.section.flag("noadjust"):
         whole, last = BeforeActivation(index, _adjusted), Layer(f"adjust_crop_{number + 1}", "Scale", Output(index))
     elif layer.type in _ACTIVATED and (name := layer.section.text("activation", "linear")) != "linear":
-        whole = BeforeActivation(index, ACTIVATIONS[activation_name(layer.section, "linear")])
+        # normalize_channels and its kin are not pointwise, so reading before one of them is refused.
+        activation = ACTIVATIONS.get(activation_name(layer.section, "linear"), ACTIVATIONS["relu"])
+        whole = BeforeActivation(index, activation)
         last = Layer(f"{name}_{number + 1}", _ACTIVATION_TYPES.get(name, name), Output(index))
     if layer.type in ("convolutional", "connected") and layer.section.flag("batch_normalize"):
         yield Layer(f"{stem}_{number}", kind, BeforeBatchNorm(index))
