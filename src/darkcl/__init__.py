@@ -11,16 +11,24 @@ from darkcl.network import Network, load
 from darkcl.video.detection import Frame, detect_video
 from darkcl.vision.results import Classification, Detections
 
-if TYPE_CHECKING:  # Most programs only run models, so training loads at its first use too.
+if TYPE_CHECKING:  # Most programs only run models, so the other workflows load at first use too.
+    from darkcl.evaluation.interface import evaluate
+    from darkcl.evaluation.scores import ClassificationScores, DetectionScores
+    from darkcl.exporting import export
+    from darkcl.performance.autotuning import Tuning, tune
+    from darkcl.performance.benchmarking import Benchmark, benchmark
     from darkcl.training.interface import train
     from darkcl.training.session import TrainingStep
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Benchmark",
     "Classification",
+    "ClassificationScores",
     "DarkclError",
     "DarkclWarning",
+    "DetectionScores",
     "Detections",
     "DeviceError",
     "FormatError",
@@ -29,16 +37,34 @@ __all__ = [
     "Network",
     "TrainingError",
     "TrainingStep",
+    "Tuning",
     "UsageError",
+    "benchmark",
     "detect_video",
+    "evaluate",
+    "export",
     "load",
     "train",
+    "tune",
 ]
+
+# The module of each name that loads at first use. No module may have one of these names, since it would hide the call.
+_LAZY = {
+    **dict.fromkeys(["train", "TrainingStep"], "training.interface"),
+    **dict.fromkeys(["evaluate", "DetectionScores", "ClassificationScores"], "evaluation.interface"),
+    **dict.fromkeys(["benchmark", "Benchmark"], "performance.benchmarking"),
+    **dict.fromkeys(["tune", "Tuning"], "performance.autotuning"),
+    "export": "exporting",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("train", "TrainingStep"):
-        return getattr(import_module("darkcl.training.interface"), name)
+    if name in _LAZY:
+        return getattr(import_module(f"darkcl.{_LAZY[name]}"), name)
     if name not in ("blas", "cv2", "darknet", "dnn"):
         raise AttributeError(f"module 'darkcl' has no attribute {name!r}")
     return import_module(f"darkcl.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -16,7 +16,7 @@ from PIL import Image
 from support import DETECTOR, assert_same_boxes, random_picture, rows_of, run_command
 
 import darkcl
-from darkcl.cli import reports
+from darkcl.cli.darknet_lines import detection_lines
 from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, LEFT_OUT, RNN_VERBS, VERBS
 
 GROUPS = {"": VERBS, "detector": DETECTOR_VERBS, "classifier": CLASSIFIER_VERBS, "rnn": RNN_VERBS}
@@ -59,8 +59,8 @@ def test_each_forks_order_of_lines():
     left, middle, right = [0.2, 0.5, 0.1, 0.1], [0.5, 0.5, 0.1, 0.1], [0.8, 0.5, 0.1, 0.1]
     boxes, scores = np.array([middle, left, right, middle], np.float32), np.array([0.9, 0.8, 0.7, 0.6], np.float32)
     found = darkcl.Detections(boxes, scores, np.array([1, 0, 2, 0]), ["b", "a", "c", "a"], (10, 10))
-    assert list(reports.detection_lines(found, False)) == ["a: 80%", "b: 90%", "a: 60%", "c: 70%"]
-    assert list(reports.detection_lines(found, False, "pjreddie")) == ["c: 70%", "a: 60%", "b: 90%", "a: 80%"]
+    assert list(detection_lines(found, False)) == ["a: 80%", "b: 90%", "a: 60%", "c: 70%"]
+    assert list(detection_lines(found, False, "pjreddie")) == ["c: 70%", "a: 60%", "b: 90%", "a: 80%"]
 
 
 def test_pjreddies_lines_threshold_and_out(test, detector, photo, tmp_path):

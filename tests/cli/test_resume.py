@@ -8,7 +8,7 @@ from commands import command, refusal, succeeds, write_data_set, write_files
 from support import DETECTOR, write_model
 
 import darkcl
-from darkcl.cli.resume import read_earlier
+from darkcl.writers.resume import read_earlier
 
 TEST = "detector", "test", "obj.data", "model.cfg", "model.weights", "-thresh", 0.75, "-out", "o.json"
 

@@ -20,8 +20,7 @@ SMALL = net(8, 8, 8) + conv(16, 1)
 def stored(tmp_path, monkeypatch):
     """The tuning file, somewhere of its own. The kernels' cache stays shared."""
     path = tmp_path / "tuning" / "device.json"
-    for module in ("darkcl.runtime.tuning", "darkcl.cli.commands.tune"):
-        monkeypatch.setattr(f"{module}.tuning_file", lambda target: path)
+    monkeypatch.setattr(tuning, "tuning_file", lambda target: path)
     return path
 
 

@@ -6,14 +6,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import click
 
-from darkcl.cli.names import with_named_model
+from darkcl.cli.model_argument import ABOUT_MODEL, FOLDER, NO_WEIGHTS, ModelArgument, expand_model
 from darkcl.cli.verbs import FLAGS_ELSEWHERE, LEFT_OUT
 from darkcl.device.discovery import first_cpu
 from darkcl.formats.options import suggestion
+from darkcl.model import LONGEST_SIDE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,10 +24,17 @@ _FLAG = re.compile(r"--?[A-Za-z]")
 @dataclass
 class Invocation:
     arguments: list[str] = field(default_factory=list)
-    lasting: ExitStack = field(default_factory=ExitStack)  # It is closed when the command ends, and sees why.
+    lasting: ExitStack = field(default_factory=ExitStack)  # Closed when the command ends, with any exception.
 
 
 class Command(click.Command):
+    """An argument named `cfg` also takes a model's folder or published name."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if any(each.name == "cfg" for each in self.params):
+            formatter.write_paragraph()
+            formatter.write_text(ABOUT_MODEL)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # click would read an unknown -tresh as the five flags -t -r -e -s -h.
         flags = {name: each for each in self.get_params(ctx) if isinstance(each, click.Option) for name in each.opts}
@@ -47,7 +55,7 @@ class Command(click.Command):
                 _, value = next(words, (0, ""))
                 if given.setdefault(word, value) != value:  # Darknet would take the first, and click the last.
                     raise click.UsageError(f"{word} is given twice, as {given[word]} and as {value}", ctx)
-        return super().parse_args(ctx, with_named_model(ctx, args, positionals))
+        return super().parse_args(ctx, expand_model(ctx, args, positionals))
 
 
 class Group(click.Group):
@@ -64,7 +72,7 @@ class Group(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._verbs:
             return super().get_command(ctx, cmd_name)
-        command: click.Command = resolve_name("darkcl.cli.commands." + self._verbs[cmd_name].replace(".", ":"))
+        command: click.Command = resolve_name(f"darkcl.cli.commands.{self._verbs[cmd_name]}")
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -98,6 +106,17 @@ class Fraction(click.ParamType):  # type: ignore[type-arg, unused-ignore]
         self.fail(f"{value} is not a number from 0 to 1, such as 0.25.", param, ctx)
 
 
+class Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "N|WxH"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, int]:
+        if match := re.fullmatch(r"([0-9]{1,5})(?:[x,]([0-9]{1,5}))?", value, re.IGNORECASE):
+            size = int(match[1]), int(match[2] or match[1])
+            if min(size) > 0 and max(size) <= LONGEST_SIDE:
+                return size
+        self.fail(f"{value} is not a size such as 640 or 640x480, with sides from 1 to {LONGEST_SIDE}.", param, ctx)
+
+
 def device_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Adds -i and -nogpu, and passes the choice as `device`."""
 
@@ -110,17 +129,41 @@ def device_flags(command: Callable[..., None]) -> Callable[..., None]:
     return with_device
 
 
-def model_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the flags that say how a model is run, and passes them as `loading`, the keywords of `darkcl.load`."""
+def takes_model(
+    weights: Literal["required", "optional", "none"] = "required", resizable: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Adds CFG, WEIGHTS, -dialect and perhaps the flags for the input size, and passes them all as `model`."""
 
-    @device_flags
-    @click.option("-fp16", is_flag=True, help="Half precision, which is faster on GPUs.")
-    @dialect_flag
-    @wraps(command)
-    def with_loading(device: int | str | None, fp16: bool, dialect: str, **arguments: Any) -> None:
-        command(loading={"device": device, "precision": "fp16" if fp16 else "fp32", "dialect": dialect}, **arguments)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_model(cfg: str, dialect: Any, **arguments: Any) -> None:
+            size, sides = arguments.pop("size", None), (arguments.pop("width", None), arguments.pop("height", None))
+            if size and any(sides):
+                raise click.UsageError("give either -size, or -width and -height", click.get_current_context())
+            model = ModelArgument(
+                file=cfg,
+                weights=None if (given := arguments.pop("weights", None)) == NO_WEIGHTS else given,
+                folder=click.get_current_context().meta.get(FOLDER),
+                dialect=dialect,
+                size=size or sides,
+                device=arguments.pop("device", None),
+                precision="fp16" if arguments.pop("fp16", False) else "fp32",
+            )
+            command(model=model, **arguments)
 
-    return with_loading
+        added = [click.argument("cfg"), *_size_flags * resizable, dialect_flag]
+        added += [] if weights == "none" else [click.argument("weights", required=weights == "required")]
+        return flags(*added)(with_model)
+
+    return decorate
+
+
+def runs_model(
+    weights: Literal["required", "optional", "none"] = "required", resizable: bool = True
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """As `takes_model`, with the flags that choose the device and the precision."""
+    fp16_flag = click.option("-fp16", is_flag=True, help="Half precision, which is faster on GPUs.")
+    return flags(device_flags, fp16_flag, takes_model(weights, resizable))
 
 
 def flags(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -134,6 +177,12 @@ def flags(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+_size_flags = [
+    click.option("-size", type=Size(), help="The input size in place of the model's, such as 640 or 640x480."),
+    click.option("-width", type=click.IntRange(1, LONGEST_SIDE), help="The input width alone."),
+    click.option("-height", type=click.IntRange(1, LONGEST_SIDE), help="The input height alone."),
+]
+batch_flag = click.option("-batch", type=click.IntRange(1, 4096), default=1, help="Pictures at a time.")
 json_flag = click.option("-json", "as_json", is_flag=True, help="Print JSON.")
 dialect_flag = click.option(
     "-dialect",

@@ -1,4 +1,4 @@
-"""What a command says of the faults in a data set while it carries on without them."""
+"""Report the faults of a data set while a command carries on without the faulty pictures and labels."""
 
 from darkcl.cli.terminal import complain, counted, tell
 from darkcl.errors import FormatError
@@ -8,7 +8,7 @@ _MOST_SHOWN = 20
 
 
 class Problems:
-    def __init__(self, check_command: str) -> None:
+    def __init__(self, check_command: str | None) -> None:
         self._check_command = check_command
         self._errors: set[Problem] = set()
 
@@ -19,7 +19,9 @@ class Problems:
         if len(self._errors) <= _MOST_SHOWN:
             complain(problem)
         elif len(self._errors) == _MOST_SHOWN + 1:
-            tell(f"There are more; `{self._check_command}` lists them all.")
+            tell(
+                f"There are more; `{self._check_command}` lists them all." if self._check_command else "There are more."
+            )
 
     def finish(self) -> None:
         if self._errors:

@@ -28,7 +28,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def tell(message: object, to: TextIO | None = None) -> None:
-    """In one write, so that another rank's words cannot land inside it."""
+    """Print to stderr in one write, so that the output of several ranks is not interleaved."""
     lines = "".join(f"{printable(line)}\n" for line in str(message).split("\n"))
     print(lines, end="", file=to or sys.stderr, flush=True)
 
@@ -62,7 +62,7 @@ def _bars() -> "Progress":
 
 @contextmanager
 def progress(description: str, total: float | None, start: int = 0) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal, and nothing elsewhere. Call what it gives with how much is done, and perhaps new words."""
+    """A bar, if stderr is a terminal. It yields a function that takes the amount done, and perhaps a description."""
     if not sys.stderr.isatty():
         yield lambda done, words=None: None
         return
@@ -75,6 +75,20 @@ def progress(description: str, total: float | None, start: int = 0) -> Iterator[
         bars.remove_task(task)
         if not bars.tasks:
             bars.stop()
+
+
+@contextmanager
+def progress_callback(description: str) -> Iterator[Callable[[float, float | None], None]]:
+    """A workflow's `on_progress`. The bar appears at its first call, which gives the total."""
+    with ExitStack() as bar:
+        show: Callable[[float], None] | None = None
+
+        def on_progress(done: float, total: float | None) -> None:
+            nonlocal show
+            show = show or bar.enter_context(progress(description, total))
+            show(done)
+
+        yield on_progress
 
 
 class _LogHandler(logging.Handler):
@@ -107,7 +121,7 @@ def reporting() -> Iterator[None]:
 
         def compiling(done: int, total: int) -> None:
             if done == 0:
-                if not sys.stderr.isatty() and total > max(told, default=0):  # Stragglers are not worth a line each.
+                if not sys.stderr.isatty() and total > max(told, default=0):  # Later, smaller rounds get no line.
                     told.append(total)
                     tell(f"Compiling and checking {counted(total, 'kernel')}; later runs reuse them...")
                 updates.append(bar.enter_context(progress("Compiling kernels (first run only)", total)))

@@ -1,39 +1,40 @@
-"""Where each command lives, as "module.function" in this package. A command's module is imported only to run it."""
+"""Where each command lives, as "module:function" in `commands`. A command's module is imported only to run it."""
 
 VERBS = {
-    "detect": "detect.detect",
-    "classify": "classify.classify",
-    "devices": "info.devices",
-    "info": "info.info",
-    "doctor": "doctor.doctor",
-    "bench": "bench.bench",
-    "tune": "tune.tune",
-    "export": "export.export",
-    "check": "check.check",
-    "partial": "weights.partial",
-    "average": "weights.average",
-    "ops": "weights.ops",
-    "speed": "weights.speed",
+    "detect": "detect:detect",
+    "classify": "classify:classify",
+    "evaluate": "evaluate:evaluate",
+    "devices": "devices:devices",
+    "doctor": "doctor:doctor",
+    "bench": "bench:bench",
+    "tune": "tune:tune",
+    "export": "export:export",
+    "check": "check:check",
+    "info": "darknet.info:info",
+    "partial": "darknet.partial:partial",
+    "average": "darknet.average:average",
+    "ops": "darknet.ops:ops",
+    "speed": "darknet.speed:speed",
 }
 
 DETECTOR_VERBS = {
-    "test": "detect.test",
-    "train": "train.detector",
-    "demo": "demo.demo",
-    "map": "evaluate.mean_precision",
-    "valid": "evaluate.submit",
-    "recall": "evaluate.proposal_recall",
-    "calc_anchors": "check.calc_anchors",
+    "test": "detect:test",
+    "train": "train:detector",
+    "demo": "demo:demo",
+    "map": "darknet.detector_map:detector_map",
+    "valid": "darknet.detector_valid:detector_valid",
+    "recall": "darknet.detector_recall:detector_recall",
+    "calc_anchors": "darknet.calc_anchors:calc_anchors",
 }
 
 CLASSIFIER_VERBS = {
-    "predict": "classify.predict",
-    "train": "train.classifier",
-    "valid": "evaluate.accuracy",
+    "predict": "classify:predict",
+    "train": "train:classifier",
+    "valid": "darknet.classifier_valid:classifier_valid",
 }
 
 RNN_VERBS = {
-    "generate": "generate.generate",
+    "generate": "darknet.generate:generate",
 }
 
 

@@ -1,10 +1,13 @@
 """Mean average precision, as AlexeyAB's Darknet computes it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darkcl.evaluation.charts import Curve
+from darkcl.evaluation.validation import Validation
 from darkcl.formats.labels import NO_LABELS, Labels
 from darkcl.vision.nms import overlap
 from darkcl.vision.results import Detections
@@ -13,13 +16,13 @@ from darkcl.vision.results import Detections
 LOWEST_SCORE = 0.005
 SUPPRESSION = 0.45
 
-# All that is kept of a detection. `iou` is that with the box which it is the first to find, and otherwise 0.
+# What is kept of a detection. A true positive has its IoU with the labelled box, and a false one has 0.
 _ENTRY = np.dtype([("score", "<f4"), ("class_id", "<i4"), ("iou", "<f4")])
 
 
 @dataclass(frozen=True)
 class Counts:
-    """How the detections over one confidence did."""
+    """The detections that score above one threshold."""
 
     true_positives: int
     false_positives: int
@@ -67,6 +70,24 @@ class Score:
     def mean_average_precision(self) -> float:
         """A class with no ground truth counts as 0."""
         return sum(each.average_precision for each in self.classes) / len(self.classes)
+
+    def curves(self, names: Sequence[str]) -> Iterator[Curve]:
+        """Precision against recall, for each class that has a labelled box."""
+        for each, name in zip(self.classes, names, strict=True):
+            if each.counts.truths:
+                recall = np.hstack([0, each.recall, each.recall.max(initial=0)])
+                precision = np.hstack([each.precision.max(initial=0), each.precision, 0])
+                yield Curve(name, each.counts.truths, each.average_precision, recall, precision)
+
+
+def measure(run: Validation, iou_thresh: float = 0.5, thresh: float = 0.25, points: int = 0) -> Score:
+    """What `detector map` prints. `thresh` and `points` are those of `Tally.score`."""
+    classes = len(run.net.names)
+    truth = run.dataset.boxes(run.samples, classes, run.report)
+    difficult, tally = run.dataset.difficult_boxes(classes, run.report), Tally(classes, iou_thresh)
+    for sample, found in run.detections(LOWEST_SCORE, SUPPRESSION):
+        tally.add(found, truth[sample], difficult.get(sample, NO_LABELS))
+    return tally.score(thresh, points)
 
 
 class Tally:

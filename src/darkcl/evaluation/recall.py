@@ -1,14 +1,16 @@
 """How many objects a detector's boxes cover, whatever class it gives them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from darkcl.evaluation.validation import Validation
 from darkcl.formats.labels import Labels
 from darkcl.vision.nms import overlap
 from darkcl.vision.results import Detections
 
-# What Darknet takes for a proposal.
+# What Darknet detects with when it measures recall.
 LOWEST_OBJECTNESS = 0.001
 SUPPRESSION = 0.4
 
@@ -36,3 +38,11 @@ class Coverage:
     @property
     def average_iou(self) -> float:
         return self.total_iou / max(1, self.truths)
+
+
+def measure(run: Validation, classes: int) -> Iterator[Coverage]:
+    """The totals so far, after each picture. The model scores only objectness, while the labels have `classes`."""
+    truth, coverage = run.dataset.boxes(run.samples, classes, run.report), Coverage()
+    for sample, proposed in run.detections(LOWEST_OBJECTNESS, SUPPRESSION):
+        coverage.add(proposed, truth[sample])
+        yield coverage

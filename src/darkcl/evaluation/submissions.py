@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,8 +13,9 @@ import numpy as np
 
 from darkcl.errors import DarkclWarning
 from darkcl.evaluation.dataset import Sample
-from darkcl.formats.text import file_errors, replacing
-from darkcl.frontends.darknet.builder import Dialect
+from darkcl.evaluation.validation import Validation
+from darkcl.formats.files import StrPath, file_errors, refuse_overwriting, replacing
+from darkcl.frontends.loader import Dialect
 from darkcl.vision.results import Detections
 
 Found = Iterable[tuple[Sample, Detections]]
@@ -32,13 +34,36 @@ _DIGITS_AFTER_UNDERSCORE = re.compile(r"(?:^|_)([0-9]{1,18})(?![0-9])[^_]*$")
 _MOST_PENDING_LINES = 100_000
 
 
-def files(kind: str, folder: Path, stem: str, names: Sequence[str]) -> list[Path]:
+def write_submission(
+    run: Validation, kind: str, start: str, dialect: Dialect, other_inputs: Iterable[StrPath] = ()
+) -> list[Path]:
+    """Detect in a data set, and write the files of one kind in STEMS. `start` is their folder and name prefix."""
+    paths = _paths(kind, start, run.net.names)
+    found = run.detections(*THRESHOLDS[dialect])
+    if not run.team.leads:
+        list(found)
+        return []
+    refuse_overwriting(paths, chain(other_inputs, run.dataset.paths()))
+    with file_errors("make the folder", paths[0].parent):
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
+    if kind == "coco":
+        _write_coco(paths[0], found, image_ids(run.samples, dialect), len(run.net.names))
+    elif kind == "imagenet":
+        _write_imagenet(paths[0], found, run.dataset.samples)
+    else:
+        _write_voc(paths, found, run.samples)
+    return paths
+
+
+def _paths(kind: str, start: str, names: Sequence[str]) -> list[Path]:
     """What is written: one file or, for VOC, one for each class."""
+    prefix = Path(f"{start}_")  # The extra character keeps the last folder, if `start` ends in one.
+    folder, stem = prefix.parent, prefix.name[:-1]
     if kind != "voc":
         return [folder / (stem + (".json" if kind == "coco" else ".txt"))]
     paths: dict[str, Path] = {}
     for class_id, name in enumerate(names):
-        # A class's name may hold a slash, or be another's too.
+        # A class name may hold characters that a file name cannot, and two classes may share a name.
         own = stem + re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name[:60])
         while own.casefold() in paths:
             own += f"_{class_id}"
@@ -61,10 +86,10 @@ def image_ids(samples: Sequence[Sample], dialect: Dialect) -> dict[Path, int | s
 
 def _distinct_names(pictures: Sequence[Path]) -> dict[Path, str]:
     stems_differ = len({picture.stem for picture in pictures}) == len(set(pictures))
-    return {picture: picture.stem if stems_differ else str(picture) for picture in pictures}
+    return {picture: picture.stem if stems_differ else picture.as_posix() for picture in pictures}
 
 
-def write_coco(path: Path, found: Found, ids: dict[Path, int | str], classes: int) -> None:
+def _write_coco(path: Path, found: Found, ids: dict[Path, int | str], classes: int) -> None:
     categories = COCO_CATEGORIES if classes == len(COCO_CATEGORIES) else range(1, classes + 1)
     with replacing(path) as file:
         file.write(b"[")
@@ -80,7 +105,7 @@ def write_coco(path: Path, found: Found, ids: dict[Path, int | str], classes: in
         file.write(b"\n]\n")
 
 
-def write_imagenet(path: Path, found: Found, samples: Sequence[Sample]) -> None:
+def _write_imagenet(path: Path, found: Found, samples: Sequence[Sample]) -> None:
     """Pictures count from 1 in the list's order, and so do classes."""
     numbers = {sample: number for number, sample in enumerate(samples, 1)}
     with replacing(path) as file:
@@ -89,7 +114,7 @@ def write_imagenet(path: Path, found: Found, samples: Sequence[Sample]) -> None:
                 file.write(_row(f"{numbers[sample]} {class_id + 1}", score, corners))
 
 
-def write_voc(paths: Sequence[Path], found: Found, samples: Sequence[Sample]) -> None:
+def _write_voc(paths: Sequence[Path], found: Found, samples: Sequence[Sample]) -> None:
     """A file for each class, of rows in pixels that count from 1."""
     folder, ids = paths[0].parent, _distinct_names([sample.picture for sample in samples])
     # There may be more classes than a process can hold files open, so rows wait in memory for a while.

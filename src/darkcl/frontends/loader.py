@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,13 +11,11 @@ from darkcl import zoo
 from darkcl.errors import FormatError
 from darkcl.formats.data import read_names
 from darkcl.formats.text import StrPath, file_errors
-from darkcl.frontends.darknet.builder import Dialect
+from darkcl.frontends.darknet.builder import Dialect as Dialect
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.model import Model
-
-__all__ = ["ClassNumbers", "Dialect", "ModelFiles", "Names", "class_names", "find_files", "open_model"]
 
 Names = StrPath | Sequence[str] | None
 
@@ -25,9 +25,15 @@ class ModelFiles(NamedTuple):
     weights: StrPath | None = None
     names: Names = None
 
-    @property
-    def paths(self) -> list[Path]:
-        return [Path(each) for each in self if isinstance(each, str | os.PathLike)]
+
+def is_whole_model(word: str) -> bool:
+    """Whether this one word stands for a model and its weights, as a folder or a published name does."""
+    return zoo.is_name(word) or os.path.isdir(word)  # noqa: PTH112 (this one never raises)
+
+
+def find_model_file(word: str) -> StrPath:
+    """The file that holds the layers of a whole model. No weights are looked for or downloaded."""
+    return find_files(word, weights=os.devnull, names=()).model
 
 
 def find_files(model: StrPath, weights: StrPath | None = None, names: Names = None) -> ModelFiles:
@@ -55,6 +61,27 @@ def _only_file(folder: Path, suffix: str) -> Path | None:
 
 def open_model(files: ModelFiles, dialect: Dialect = "alexeyab") -> Model:
     return DarknetModel(read_cfg(files.model), None if files.weights is None else WeightsFile(files.weights), dialect)
+
+
+def model_paths(model: Model) -> list[StrPath]:
+    """The files that a model was read from, which no output may replace."""
+    paths: list[StrPath] = [model.origin]
+    if isinstance(model, DarknetModel):
+        paths += [model.weights.origin] if model.weights else []
+        for section, key in product(model.sections, ("tree", "map")):
+            with suppress(FormatError):
+                paths += [section.path(key)] if key in section else []
+    return paths
+
+
+def class_parents(model: Model) -> Sequence[int] | None:
+    """If the classes form a tree: each one's parent, or -1 for a root."""
+    return model.native.tree.parents if isinstance(model, DarknetModel) and model.native.tree else None
+
+
+def is_trained(model: Model) -> bool:
+    """False if the weights are random."""
+    return not isinstance(model, DarknetModel) or model.weights is not None
 
 
 def class_names(model: Model, names: Names) -> Sequence[str]:

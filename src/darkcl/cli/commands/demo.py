@@ -8,14 +8,15 @@ from typing import Any
 
 import click
 
-from darkcl.cli import reports
-from darkcl.cli.grammar import Command, Fraction, model_flags
-from darkcl.cli.names import names_in_data
+from darkcl.cli.darknet_lines import detection_lines
+from darkcl.cli.grammar import Command, Fraction, runs_model
+from darkcl.cli.model_argument import ModelArgument
 from darkcl.cli.terminal import tell
 from darkcl.errors import DarkclWarning
-from darkcl.network import load, predictor_of
+from darkcl.network import predictor_of
 from darkcl.video.live_view import LiveView
 from darkcl.video.pipeline import process_video
+from darkcl.writers.darknet_json import frame_json, json_array
 
 _PORT = click.IntRange(0, 65535)
 
@@ -27,8 +28,7 @@ def _warn_ignored(ctx: click.Context, flag: click.Parameter, value: int | None) 
 
 @click.command(cls=Command)
 @click.argument("data")
-@click.argument("cfg")
-@click.argument("weights")
+@runs_model()
 @click.argument("video", required=False)
 @click.option("-c", "camera", type=click.IntRange(0), default=0, help="The camera to use if there is no VIDEO.")
 @click.option("-thresh", type=Fraction(), default=0.25, show_default=True, help="Keep what scores above this.")
@@ -47,11 +47,9 @@ def _warn_ignored(ctx: click.Context, flag: click.Parameter, value: int | None) 
 @click.option("-dont_show", is_flag=True, help="Accepted for Darknet's sake; no window opens.")
 @click.option("-hier", type=Fraction(), default=0.5, help="In a tree of classes, how likely the chosen one must be.")
 @click.option("-s", "-avg", "-avgframes", type=int, callback=_warn_ignored, expose_value=False, hidden=True)
-@model_flags
 def demo(
     data: str,
-    cfg: str,
-    weights: str,
+    model: ModelArgument,
     video: str | None,
     camera: int,
     letter_box: bool,
@@ -66,23 +64,22 @@ def demo(
     time_limit_sec: float,
     benchmark: bool,
     dont_show: bool,
-    loading: dict[str, Any],
     **thresholds: Any,
 ) -> None:
     """Detect objects in a video file, a stream URL or a camera.
 
     A file loses no frame. A live source drops those that detection is too slow for.
     """
-    names, draw_boxes = names_in_data(data), not (dontdraw_bbox or benchmark)
+    draw_boxes = not (dontdraw_bbox or benchmark)
     run = process_video(
-        predictor_of(load(cfg, weights, names, **loading)),
+        predictor_of(model.load_with_data(data)),
         camera if video is None else video,
         out_video=out_filename,
         jpeg_prefix=prefix,
         draw_boxes=draw_boxes,
         time_limit=time_limit_sec,
         benchmark=benchmark,
-        other_inputs=[data, cfg, weights, names],
+        other_inputs=model.inputs,
         other_outputs=[json_file_output],
         letterbox=letter_box or None,
         **thresholds,
@@ -95,15 +92,15 @@ def demo(
         if not (out_filename or prefix or view.page_url or dont_show or benchmark):
             tell("No window opens. To watch, add -mjpeg_port 8090 or -out_filename result.mp4.")
         # The file is opened last, so that a run that cannot start does not empty it.
-        append_json = outputs.enter_context(reports.json_array(json_file_output)) if json_file_output else None
+        append_json = outputs.enter_context(json_array(json_file_output)) if json_file_output else None
         rate = _FrameRate()
         for frame in frames:
             if append_json or view.page_url or view.json_url:
-                text = reports.frame_json(frame.found, frame.index + 1, None)
+                text = frame_json(frame.found, frame.index + 1, None)
                 view.publish(frame.pixels, text, frame.found if draw_boxes else None)
                 if append_json:
                     append_json(text)
-            objects = reports.detection_lines(frame.found, ext_output)
+            objects = detection_lines(frame.found, ext_output)
             print("\n".join(["Objects:", "", *objects, "", rate.count_frame()]), flush=True)
 
 

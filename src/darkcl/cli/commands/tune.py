@@ -1,50 +1,37 @@
 """`tune`."""
 
 import json
-from typing import Any
+from dataclasses import asdict
 
 import click
 
-from darkcl.cli.commands.bench import load_at, shape_flags
-from darkcl.cli.grammar import Command, json_flag, model_flags
-from darkcl.cli.terminal import progress, tell
-from darkcl.formats.text import file_errors
-from darkcl.inference.search import Search
-from darkcl.inference.timing import resident_forward
-from darkcl.network import predictor_of
-from darkcl.runtime.tuning import read_choices, store_choices, tuning_file
+from darkcl.cli.grammar import Command, batch_flag, json_flag, runs_model
+from darkcl.cli.model_argument import ModelArgument
+from darkcl.cli.terminal import progress_callback, tell
+from darkcl.performance import autotuning
 
 
 @click.command(cls=Command)
-@click.argument("cfg")
-@click.argument("weights", required=False)
-@shape_flags
+@batch_flag
 @click.option("-seconds", type=click.IntRange(1), default=120, show_default=True, help="About how long to search.")
 @json_flag
-@model_flags
-def tune(seconds: int, as_json: bool, **model: Any) -> None:
+@runs_model(weights="optional")
+def tune(model: ModelArgument, batch: int, seconds: int, as_json: bool) -> None:
     """Find the fastest kernels for a model on this device, and keep them for later runs.
 
     The result holds for this batch, size and precision. Without WEIGHTS, they are random.
     """
-    net, shape = load_at(**model)
-    runner, target = predictor_of(net).runner, predictor_of(net).runner.device.target
-    path = tuning_file(target)
-    with file_errors("write", path):  # Find out now, not after the search.
-        store_choices(target, read_choices(target))
-    shape = shape._replace(n=runner.largest_batch(shape))
-    resident_forward(runner, shape)  # This settles the precision, and which kernels launch.
-    runner.release()
+    with progress_callback("Tuning") as show:
 
-    tell(f"Searching for up to {seconds} s...")
-    with progress("Tuning", seconds) as report:
-        outcome = Search(runner, shape).run(seconds, report)
-    with file_errors("write", path):
-        store_choices(target, outcome.choices)
+        def on_progress(spent: float, allowed: float) -> None:
+            if not spent:
+                tell(f"Searching for up to {seconds} s...")
+            show(spent, allowed)
+
+        result = autotuning.tune(model.load(), batch, seconds=seconds, on_progress=on_progress)
     if as_json:
-        figures = {name: value for name, value in vars(outcome).items() if name != "choices"}
-        print(json.dumps({"device": net.device, **figures, "file": str(path)}))
+        print(json.dumps(asdict(result), default=str))
     else:
-        print(f"Timed {outcome.tried} of {outcome.candidates} candidates on {net.device}.")
-        print(f"Forward pass: {outcome.default_ms:.3f} ms by default, {outcome.tuned_ms:.3f} ms tuned.")
-        print(f"Saved {path}")
+        print(f"Timed {result.tried} of {result.candidates} candidates on {result.device}.")
+        print(f"Forward pass: {result.default_ms:.3f} ms by default, {result.tuned_ms:.3f} ms tuned.")
+        print(f"Saved {result.file}")

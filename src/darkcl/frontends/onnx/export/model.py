@@ -10,7 +10,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from darkcl.errors import FormatError
 from darkcl.frontends.onnx.export.ops import write_op
 from darkcl.frontends.onnx.export.writer import Writer
-from darkcl.graph.core import Node, Tensor, needed
+from darkcl.graph.core import Node, Shape, Tensor, needed
 from darkcl.graph.ops.box_rows import box_rows
 from darkcl.model import Lowered, Model
 
@@ -21,8 +21,10 @@ _IR_VERSION = 7  # The oldest that holds the opset, so that old runtimes read th
 _MOST_PARAMETERS = 500_000_000  # A protocol buffer ends at 2 GiB.
 
 
-def to_onnx(model: Model, names: Sequence[str] | None, version: str = "") -> ModelProto:
-    lowered, out = model.lower(model.input_shape), Writer()
+def to_onnx(
+    model: Model, names: Sequence[str] | None, input_shape: Shape | None = None, version: str = ""
+) -> ModelProto:
+    lowered, out = model.lower(input_shape or model.input_shape), Writer()
     if model.parameter_count > _MOST_PARAMETERS:
         raise FormatError(
             f"{model.origin} has {model.parameter_count} weights; one ONNX file holds at most {_MOST_PARAMETERS}"
@@ -56,7 +58,7 @@ def to_onnx(model: Model, names: Sequence[str] | None, version: str = "") -> Mod
 
 def _write_node(out: Writer, node: Node) -> str:
     if not all(tensor.constant or tensor in out.values for tensor in node.inputs):
-        raise NotImplementedError  # It reads state that an earlier call left.
+        raise NotImplementedError  # It reads a recurrent state.
     return write_op(node.op, out, *node.inputs)
 
 

@@ -27,7 +27,7 @@ def _pointwise(op: Pointwise, out: Writer, *inputs: Tensor) -> str:
     names = [out.value(tensor) for tensor in inputs]
     y = formula(out, op.expr, names)
     for index, name in enumerate(names):
-        if not _reads(op.expr, operand(index)):  # It only lends its shape.
+        if not _reads(op.expr, operand(index)):  # An unused input still sets the shape of the result.
             y = out.add("Expand", y, out.add("Shape", name))
     return y
 
@@ -60,7 +60,7 @@ def _pool(op: Pool, out: Writer, *inputs: Tensor) -> str:
     x, pads = out.value(tensor), _pads(window)
     if op.kind == "mean" and window == Window((tensor.shape.h, tensor.shape.w)):
         return out.add("GlobalAveragePool", x)
-    too_wide = any(pad >= size for pad, size in zip(pads, window.size * 2, strict=True))  # For ONNX's own padding.
+    too_wide = any(pad >= size for pad, size in zip(pads, window.size * 2, strict=True))  # ONNX refuses such padding.
     if window.dilation != 1 or (too_wide and op.kind == "mean"):
         raise NotImplementedError
     if too_wide:

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from darkcl.errors import FormatError
-from darkcl.formats.text import MIB, file_errors
+from darkcl.formats.files import file_errors
+from darkcl.formats.text import MIB
 
 _FRAME_START = b'{\n "frame_id":'
 _LONGEST_LINE = MIB
 
 
 @dataclass
-class Earlier:
+class EarlierRun:
     path: str = ""
-    names: list[str] = field(default_factory=list)  # Of the pictures whose frames are whole.
-    size: int = 0  # The bytes up to the end of the last of those.
+    names: list[str] = field(default_factory=list)  # The pictures whose results were written completely.
+    size: int = 0  # The length of the file up to the end of the last of those results.
 
     def remaining(self, names: Sequence[str]) -> list[str]:
         done, rest = Counter(self.names), []
@@ -26,14 +27,14 @@ class Earlier:
                 done[name] -= 1
             else:
                 rest.append(name)
-        if stranger := next(iter(+done), None):
-            raise FormatError(f"cannot resume {self.path}: it has {stranger}, which is not among these pictures")
+        if unknown := next(iter(+done), None):
+            raise FormatError(f"cannot resume {self.path}: it has {unknown}, which is not among these pictures")
         return rest
 
 
-def read_earlier(path: str) -> Earlier:
-    """Only the unfinished end of one of our own files may be cut off, so any other file is refused."""
-    earlier, refusal = Earlier(path), FormatError(f"cannot resume {path}: it is not as `-out` wrote it")
+def read_earlier(path: str) -> EarlierRun:
+    """Resuming cuts off the unfinished end of the file, so a file that `-out` did not write is refused."""
+    earlier, refusal = EarlierRun(path), FormatError(f"cannot resume {path}: it is not as `-out` wrote it")
     with file_errors("read", path):
         if not Path(path).is_file():
             return earlier

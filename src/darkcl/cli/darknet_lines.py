@@ -1,0 +1,46 @@
+"""Results as the lines that Darknet prints, which other programs parse."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from darkcl.cli.terminal import printable
+from darkcl.frontends.loader import Dialect
+from darkcl.vision.drawing import by_box
+from darkcl.vision.results import Classification, Detections
+from darkcl.writers.darknet_json import in_darknet_order
+
+_BOX = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})"
+
+
+def timing_line(name: str, seconds: float, dialect: Dialect = "alexeyab") -> str:
+    took = f"{seconds:f} seconds" if dialect == "pjreddie" else f"{seconds * 1e3:f} milli-seconds"
+    return f"{printable(name)}: Predicted in {took}."
+
+
+def class_lines(
+    best: Classification, dialect: Dialect, parents: Sequence[int] | None, names: Sequence[str]
+) -> Iterator[str]:
+    for class_id, (name, score) in zip(best.class_id, best, strict=True):
+        if dialect == "pjreddie":
+            yield f"{score * 100:5.2f}%: {printable(name)}"
+        elif parents:
+            parent = parents[class_id]
+            yield printable(f"{class_id}, {name}: {score:f}, parent: {names[parent] if parent >= 0 else 'Root'} ")
+        else:
+            yield f"{printable(name)}: {score:f}"
+
+
+def detection_lines(found: Detections, with_boxes: bool, dialect: Dialect = "alexeyab") -> Iterator[str]:
+    corners, boxes = found.xyxy[:, :2], in_darknet_order(found, by_box(found))
+    if dialect == "alexeyab":  # From left to right, each box's best class first.
+        boxes = [[min(entries), *(index for index in entries if index != min(entries))] for entries in boxes]
+        lefts = corners[:, 0].tolist()
+        boxes.sort(key=lambda entries: lefts[entries[0]])
+    pixels = np.hstack([corners, found.relative[:, 2:] * np.array(found.image_size, np.float32)])
+    rounded = np.copysign(np.floor(abs(pixels) + 0.5), pixels).tolist()  # As C's round does.
+    percents = (found.confidence * 100).tolist()
+    for entries in boxes:
+        box = _BOX.format(*rounded[entries[0]]) if with_boxes else ""
+        for index in entries:
+            yield f"{printable(found.names[index])}: {percents[index]:.0f}%{box}"

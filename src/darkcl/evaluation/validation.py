@@ -1,0 +1,49 @@
+"""One model on one data set. Every kind of score is computed from this."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from darkcl.errors import FormatError
+from darkcl.evaluation import batches
+from darkcl.evaluation.dataset import Report, Sample, present
+from darkcl.evaluation.opening import Dataset
+from darkcl.inference.executor import Job
+from darkcl.inference.predictor import Predictor
+from darkcl.ranks.team import ALONE, Team
+from darkcl.vision.results import Detections
+
+T = TypeVar("T")
+
+
+@dataclass
+class Validation:
+    """A bad picture or label goes to `report`, and is left out. With several ranks, only rank 0 gets results."""
+
+    net: Predictor
+    dataset: Dataset
+    report: Report
+    on_progress: Callable[[int, int], object] = lambda done, total: None
+    letterbox: bool | None = None
+    exif: bool = True
+    team: Team = ALONE
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """Those whose picture exists."""
+        return present(self.dataset.samples, self.report)
+
+    def results(self, make_job: Callable[..., Job[T]], samples: Sequence[Sample]) -> Iterator[tuple[Sample, T]]:
+        job = make_job(exif=self.exif, batch=self.team.from_leader(self.net.batch_size))
+        done = 0
+        for done, result in enumerate(batches.results(job, samples, self.report, self.team), 1):
+            yield result
+            self.on_progress(done, len(samples))
+        if self.team.leads and not done:
+            raise FormatError(f"no picture of {self.dataset.origin} could be used")
+        if 0 < done < len(samples):
+            self.on_progress(len(samples), len(samples))
+
+    def detections(self, thresh: float, nms: float, **options: Any) -> Iterator[tuple[Sample, Detections]]:
+        return self.results(partial(self.net.detection, thresh, nms, letterbox=self.letterbox, **options), self.samples)

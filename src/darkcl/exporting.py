@@ -1,0 +1,40 @@
+"""`darkcl.export`."""
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from darkcl.errors import UsageError
+from darkcl.extras import require
+from darkcl.formats.files import StrPath, refuse_overwriting, replacing
+from darkcl.frontends.loader import ClassNumbers, model_paths
+from darkcl.graph.core import Shape
+from darkcl.model import Model
+from darkcl.network import Network, predictor_of
+
+
+def export(net: Network, path: StrPath) -> Path:
+    """Write a network as an ONNX file in FP32, with its input size and class names. Returns the path.
+
+    A detector gets one output, of the shape (batch, boxes, 5 + classes).
+    """
+    predictor = predictor_of(net)
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".onnx":
+        raise UsageError(f"the file to write must be a path that ends in .onnx, not {path!r}")
+    export_model(predictor.model, predictor.shape, predictor.names, path)
+    return Path(path)
+
+
+def export_model(model: Model, shape: Shape, names: Sequence[str], path: StrPath) -> None:
+    """As `export`, but it needs no device."""
+    require("onnx", "export", "darkcl[onnx]")
+    from darkcl.frontends.onnx.export.model import to_onnx
+
+    refuse_overwriting([path], model_paths(model))
+    # A network that is no detector may have millions of outputs, whose numbers are not worth storing as names.
+    is_unnamed = isinstance(names, ClassNumbers) and model.task in ("classify", None)
+    version = import_module("darkcl").__version__  # An import statement would make this module depend on all others.
+    exported = to_onnx(model, None if is_unnamed else list(names), shape, version).SerializeToString()
+    with replacing(path) as file:
+        file.write(exported)

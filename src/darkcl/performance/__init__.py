@@ -1,0 +1,1 @@
+"""Time a model, and tune its kernels for a device."""

@@ -1,0 +1,1 @@
+"""Write detections to files: JSON, CSV, label files and drawn pictures."""

@@ -1,0 +1,38 @@
+"""Detections as a CSV file in UTF-8, with a row for each."""
+
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from darkcl.formats.files import StrPath, file_errors
+from darkcl.vision.results import Detections
+
+_RECORD_KEYS = ("class_id", "name", "confidence", "left", "top", "right", "bottom")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@contextmanager
+def csv_rows(path: StrPath, with_frames: bool) -> Iterator[Callable[[str, int | None, Detections], None]]:
+    """Yields a function that appends the detections of a file's frame. A picture's frame is None."""
+    with file_errors("write", path):
+        file = Path(path).open("w", encoding="utf-8", errors="backslashreplace", newline="")  # noqa: SIM115
+    writer = csv.DictWriter(file, ["file", *["frame"] * with_frames, *_RECORD_KEYS], extrasaction="ignore")
+
+    def append(name: str, frame: int | None, found: Detections) -> None:
+        place = {"file": _as_text(name), "frame": frame}
+        with file_errors("write", path):
+            writer.writerows(place | record | {"name": _as_text(record["name"])} for record in found.to_records())
+            file.flush()
+
+    writer.writeheader()
+    try:
+        yield append
+    finally:
+        with file_errors("write", path):
+            file.close()
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, even in quotes, but not one after an apostrophe."""
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
