@@ -1,12 +1,13 @@
 """Models by name: our own `starter`, and well-known detectors of COCO's classes, fetched from their publishers."""
 
 import hashlib
+import io
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from darkcl.device.cache import cache_folder
 from darkcl.errors import FormatError
@@ -40,7 +41,7 @@ class Published:
     def matches(self, file: BinaryIO) -> bool:
         algorithm, _, digest = self.checksum.partition(":")
         file.seek(0)
-        return hashlib.file_digest(file, algorithm).hexdigest() == digest  # type: ignore[arg-type]
+        return hashlib.file_digest(cast(io.BufferedReader, file), algorithm).hexdigest() == digest
 
 
 _CFGS = ("https://raw.githubusercontent.com/AlexeyAB/darknet/59596d7880f6504768df41d6daa586f5cb2b932f/cfg",)

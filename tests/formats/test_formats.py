@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import write_files
-from support import CLASSIFIER, conv, net
+from support import CLASSIFIER, conv, net, run_command
 
 from darkcl import DarkclWarning, FormatError
 from darkcl.formats.data import read_data, read_list, read_names
@@ -257,3 +257,16 @@ def test_a_short_list_needs_little_memory():
         assert tracemalloc.get_traced_memory()[1] < 16 * MIB
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("listed", "stored"), [("\xf1.jpg", "n\u0303.jpg"), ("n\u0303.jpg", "\xf1.jpg")])
+def test_an_accent_may_be_composed_or_not(listed, stored):
+    picture = file_of("", stored)
+    assert read_list(file_of(listed.encode()))[0][1].samefile(picture)
+
+
+def test_a_listed_name_is_found_in_an_ascii_locale():
+    write_files(Path(), {"ñ.jpg": 1, "ñ.txt": "0 .5 .5 .5 .5", "list": "ñ.jpg".encode(), "names": "a"})
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = run_command("check", file_of("train=list\nnames=names"), cwd=".", env=ascii_locale)
+    assert done.stdout.endswith("0 errors, 0 warnings.\n")

@@ -85,6 +85,8 @@ class Options:
         if default is None:
             owner = f"[{self.name}]" if self.name else "this file"
             raise self.error(f"{owner} needs a value for {key}={self._misspelling(key)}", key)
+        if key in self._entries and self.name:
+            self.warn(f"{key}= has no value, so it is {default or 'ignored'}, as in Darknet", key)
         return default
 
     def _misspelling(self, key: str) -> str:

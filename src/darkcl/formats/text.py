@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from pathlib import Path
+from unicodedata import normalize
 
 from charset_normalizer import from_bytes
 
@@ -68,10 +69,13 @@ def unquoted(text: str) -> str:
 def locate(name: str, mentioned_in: StrPath) -> Path:
     """Find a path that a file mentions: from the working folder as in Darknet, or the file's folder or its parent."""
     name = unquoted(name)
-    folder, slashed = Path(mentioned_in).parent, name.replace("\\", "/")
-    places = [(base, spelling) for base in (Path(), folder, folder / "..") for spelling in (name, slashed)]
+    folder, spellings = Path(mentioned_in).parent, [name, name.replace("\\", "/")]
+    if not name.isascii():  # macOS splits accents from their letters, and the locale may not be UTF-8.
+        forms = [normalize(form, each) for each in spellings for form in ("NFC", "NFD")]
+        spellings += [os.fsdecode(each.encode(errors="replace")) for each in (*spellings, *forms)]
+    places = [(base, spelling) for base in (Path(), folder, folder / "..") for spelling in spellings]
     # CVAT starts every path with data/, which stands for the folder of its zip.
-    places.append((folder, slashed.removeprefix("./").removeprefix("data/")))
+    places += [(folder, spelling.removeprefix("./").removeprefix("data/")) for spelling in spellings]
     for base, spelling in dict.fromkeys(places):
         if os.path.exists(path := base / os.path.expanduser(spelling)):  # noqa: PTH110, PTH111 (these never raise)
             return path

@@ -115,8 +115,9 @@ def _opened(picture: StrPath | Encoded | Image.Image) -> Iterator[Image.Image]:
         reason = "it is not a picture in a known format"
     except Exception as error:  # Pillow's decoders raise all sorts of things on damaged files.
         reason = getattr(error, "strerror", None) or str(error)
+    if isinstance(picture, Encoded):
+        raise ImageError(f"cannot read the picture of {len(picture)} bytes: {reason}")
     name = getattr(picture, "filename", "") if isinstance(picture, Image.Image) else picture
-    name = f"of {len(picture)} bytes" if isinstance(picture, Encoded) else name
     raise ImageError(f"cannot read the picture {name}: {reason}")
 
 

@@ -61,6 +61,7 @@ WARNED = {
     FIRST + conv(4, activation="silu") * 3: "line 16: activation=silu runs as swish",
     FIRST + conv(4, activation="sigmoid") * 3: r"line 16: .* is unknown, so it is relu.*\(did you mean logistic\?\)",
     FIRST + conv(4, dilate=1) * 3: "line 17: .* has no key 'dilate'",
+    FIRST + conv(4, activation=""): "line 16: activation= has no value, so it is logistic",
     FIRST + conv(4, binary=1): "binary=1 runs on the weights as they are stored",
     FIRST + conv(4, xnor=1, groups=2): "with xnor=1 there is one group",
     net() + conv(6) + section("yolo", classes=1, nms_kind="soft"): "nms_kind= takes default, greedynms",

@@ -3,6 +3,7 @@
 import errno
 import struct
 import tempfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def test_a_variance_just_below_zero_is_zero(dialect):
 
 @pytest.mark.parametrize(
     ("start", "length", "message"),
-    [(-99, 99, "ends in zeros"), (20, 2000, "variances of layer 0"), (1 << 20, 1 << 20, "zeros at byte 1048576")],
+    [(-99, 99, "ends in zeros"), (20, 2000, "variances of layer 0"), (1 << 20, 1_200_000, "zeros near byte 1048576")],
 )
 def test_zeros_from_a_broken_download_are_warned_of(start, length, message, tmp_path):
     cfg, weights = write_model(tmp_path, net() + conv(256, batch_normalize=1) + conv(256) + conv(4, 1) + conv(4, 1))
@@ -78,11 +79,13 @@ def refuse(**_):
     raise OSError(errno.EROFS, "Read-only file system")
 
 
-@pytest.mark.parametrize("copy", ["small", "large", "no temporary folder", "full disk"])
+@pytest.mark.parametrize("copy", ["small", "large", "not linux", "no temporary folder", "full disk"])
 def test_a_model_does_not_depend_on_its_file(copy, detector, monkeypatch):
     expected = opened(*detector).checksum()
     if copy != "small":
         monkeypatch.setattr(weights_module, "_LARGEST_IN_MEMORY", 0)
+    if copy == "not linux":
+        monkeypatch.setattr(weights_module, "sys", SimpleNamespace(platform="win32"))
     if copy == "no temporary folder":
         monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
     if copy == "full disk":
@@ -100,7 +103,9 @@ def test_a_network_first_runs_after_its_weights_are_replaced(detector, tmp_path)
     np.testing.assert_array_equal(network.forward(x)[0], expected[0])
 
 
-def test_a_file_that_changes_while_it_is_read_is_refused(detector):
+@pytest.mark.parametrize("largest", [0, 1 << 20])
+def test_a_file_that_changes_while_it_is_read_is_refused(largest, detector, monkeypatch):
+    monkeypatch.setattr(weights_module, "_LARGEST_IN_MEMORY", largest)
     file = WeightsFile(detector[1])
     detector[1].write_bytes(b"cut")
     with pytest.raises(FormatError, match="changed while it was being read"):

@@ -1,12 +1,14 @@
 """Where each layer's arrays are in the weights file. They are read only when they are needed."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from darkcl.errors import DarkclWarning, FormatError
+from darkcl.formats.text import MIB
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Array
 
@@ -68,13 +70,21 @@ def warn_of_zeros(file: WeightsFile, blobs: list[Blob]) -> None:
     variances = (blob for blob in blobs if blob.role == "variance" and blob.count > 1)
     if blobs and _ends_in_zeros(file, blobs):
         what = "ends in zeros"
-    elif file.first_gap is not None:
-        what = f"holds a MiB or more of zeros at byte {file.first_gap}"
+    elif gap := next(_gaps(file, sum(blob.count for blob in blobs)), None):
+        what = f"holds a MiB or more of zeros near byte {4 * gap.start}"
     elif empty := next((blob for blob in variances if not file.read(blob.start, blob.count).any()), None):
         what = f"holds only zeros for the variances of layer {empty.layer}"
     else:
         return
     warnings.warn(f"{file.origin} {what}, as a broken download or copy does; fetch it again", DarkclWarning, 2)
+
+
+def _gaps(file: WeightsFile, count: int) -> Iterator[range]:
+    """Each whole MiB of zeros. Only its first few numbers are read, unless those are zeros."""
+    step = MIB // 4
+    for start in range(0, count - step + 1, step):
+        if not file.read(start, 16).any() and not file.read(start, step).any():
+            yield range(start, start + step)
 
 
 def _ends_in_zeros(file: WeightsFile, blobs: list[Blob]) -> bool:

@@ -2,7 +2,9 @@
 
 import mmap
 import os
+import shutil
 import struct
+import sys
 import tempfile
 import threading
 import weakref
@@ -77,10 +79,8 @@ class WeightsFile:
     def __init__(self, source: StrPath | bytes) -> None:
         self.path = None if isinstance(source, bytes) else Path(source).absolute()
         self.origin = "the weights buffer" if isinstance(source, bytes) else str(source)
-        self.first_gap: int | None = None  # Where `detach` first met a MiB of zeros.
-        self._data: bytes | bytearray | _OpenFile | _TemporaryCopy
-        self._data = source if isinstance(source, bytes) else _OpenFile(source)
-        self.size, self._start = len(self._data), bytes(self._data[0:256])
+        self._data: bytes | _OpenFile | _TemporaryCopy = source if isinstance(source, bytes) else _OpenFile(source)
+        self.size, self._start = len(self._data), self._data[0:256]
         for signature, what in _OTHER_FORMATS.items():
             if self._start.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(signature):
                 raise FormatError(f"{self.origin} is not Darknet weights: it is {what}")
@@ -122,25 +122,13 @@ class WeightsFile:
             return
         if self.size > _LARGEST_IN_MEMORY:
             with suppress(OSError):
-                self._data = _TemporaryCopy(self._blocks())
+                self._data = _TemporaryCopy(original)
         if self._data is original:
-            copy = bytearray()
-            for block in self._blocks():
-                copy += block
-            self._data = copy
+            self._data = original[0 : self.size]
         original.close()
 
-    def _blocks(self) -> Iterable[bytes | bytearray]:
-        zeros = bytes(MIB)
-        for start in range(0, self.size, MIB):
-            block = self._data[start : start + MIB]
-            if self.first_gap is None and block == zeros:
-                self.first_gap = start
-            yield block
-
     def __getstate__(self) -> dict[str, Any]:
-        in_memory = isinstance(self._data, bytes | bytearray)
-        return vars(self) | {"_data": self._data if in_memory else self._data[0 : self.size]}
+        return vars(self) | {"_data": self._data[0 : self.size]}
 
 
 class _OpenFile:
@@ -160,9 +148,24 @@ class _OpenFile:
         with self._lock, file_errors("read the weights file", self._path):
             self._file.seek(span.start)
             data = self._file.read(span.stop - span.start)
-            if self._stamp() != self._opened_as:
-                raise FormatError(f"{self._path} changed while it was being read; try again")
+            self._require_unchanged()
         return data
+
+    def copy_to(self, output: BinaryIO) -> None:
+        with self._lock:
+            self._file.seek(0)
+            if sys.platform == "linux":  # Three times as fast, since the data stays in the kernel.
+                done = 0
+                while sent := os.sendfile(output.fileno(), self._file.fileno(), done, self._size - done):
+                    done += sent
+            else:
+                shutil.copyfileobj(self._file, output, MIB)
+                output.flush()
+            self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        if self._stamp() != self._opened_as:
+            raise FormatError(f"{self._path} changed while it was being read; try again")
 
     def _stamp(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())
@@ -172,11 +175,10 @@ class _OpenFile:
 class _TemporaryCopy:
     """A file that the system removes when the process ends, however it ends. It is sliced like bytes."""
 
-    def __init__(self, blocks: Iterable[bytes | bytearray]) -> None:
+    def __init__(self, original: _OpenFile) -> None:
         self._file: BinaryIO = tempfile.TemporaryFile(prefix="darkcl-")  # noqa: SIM115
         weakref.finalize(self, _close_quietly, self._file)
-        self._file.writelines(blocks)
-        self._file.flush()
+        original.copy_to(self._file)
 
     def __getitem__(self, span: slice) -> bytes:
         # A mapping has no file position for threads or forks to share, and closing it gives its pages back.
