@@ -12,13 +12,13 @@ from darkcl.evaluation.dataset import Sample, boxed, classed, listed, names_key,
 from darkcl.formats.data import read_names
 from darkcl.formats.labels import Problem, label_path
 from darkcl.formats.options import Options
-from darkcl.frontends.darknet.builder import MOST_CHANNELS
-from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.model import Model
 from darkcl.ranks.team import ALONE, Team
 from darkcl.threads import map_ahead
 from darkcl.vision.images import hidden_damage, is_rotated, to_pixels
 
 LISTS = ("train", "valid", "test")
+MOST_CLASSES = 1 << 20
 
 _DECODED_AHEAD = 8
 _CHECKED_AT_ONCE = 128
@@ -62,7 +62,7 @@ class Findings:
 
 def check(
     data: Options,
-    model: DarknetModel | None = None,
+    model: Model | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
     team: Team = ALONE,
 ) -> Findings:
@@ -70,7 +70,7 @@ def check(
 
     Ranks share the decoding of the pictures, and only rank 0 learns what is wrong with those.
     """
-    findings = Findings(is_classifier=not model.native.heads if model else "labels" in data)
+    findings = Findings(is_classifier=model.task in ("classify", None) if model else "labels" in data)
     _check_counts(data, model, findings)
     if not any(key in data for key in LISTS):
         raise data.error("this file has no train= or valid= list to check")
@@ -88,22 +88,23 @@ def check(
     return findings
 
 
-def _check_counts(data: Options, model: DarknetModel | None, findings: Findings) -> None:
+def _check_counts(data: Options, model: Model | None, findings: Findings) -> None:
     """Compare the numbers of classes. The cfg's is used, else the `.data` file's, else that of the names."""
     counts: list[tuple[int, str]] = []
     if model:
-        heads, output = model.native.heads, model.native.results[0].tensor
-        counts += [(head.coding.classes, model.origin) for head in heads] or [(output.shape.size, model.origin)]
+        # A cfg's detection layers each state their own number of classes.
+        per_head = [head.coding.classes for head in model.lower(model.input_shape).heads]
+        counts += [(classes, model.origin) for classes in per_head or [model.classes]]
     if "classes" in data:
         with findings.catching(data, "classes"):
-            counts.append((data.integer("classes", most=MOST_CHANNELS), "classes="))
+            counts.append((data.integer("classes", most=MOST_CLASSES), "classes="))
     key = names_key(data, findings.is_classifier)
     with findings.catching(data, key):
         findings.names = read_names(data.path(key))
         # Darknet's own ImageNet lists name more classes than its classifiers have.
         if not (findings.is_classifier and counts and len(findings.names) > counts[0][0]):
             counts.append((len(findings.names), str(data.path(key))))
-    findings.classes = counts[0][0] if counts else MOST_CHANNELS
+    findings.classes = counts[0][0] if counts else MOST_CLASSES
     findings.names = findings.names[: findings.classes]
     if len({count for count, _ in counts}) > 1:
         told = ", ".join(f"{origin} has {count}" for count, origin in dict.fromkeys(counts))
