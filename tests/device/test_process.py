@@ -43,6 +43,17 @@ network, picture = darkcl.load(*sys.argv[1:], size=(256, 256)), numpy.zeros((64,
 detect = lambda: network.detect(picture, thresh=1)
 """
 
+# Whether a driver crashes at its teardown is a matter of luck, so this says whether it still had work then.
+CHECKS_AT_TEARDOWN = """
+import os, numpy, pyopencl
+from darkcl.device.device import open_device
+class Check:
+    def __init__(self, event):
+        self.event = event
+    def __del__(self, write=os.write, status=pyopencl.event_info.COMMAND_EXECUTION_STATUS):
+        write(1, b"still running" * bool(self.event.get_info(status)))
+"""
+
 IN_FLIGHT = {
     "daemon threads": LOADED
     + """
@@ -60,30 +71,33 @@ from darkcl.device.device import open_device
 device = open_device()
 def for_ever():
     while True:
-        device.binary(device.build(f"kernel void k{time.time_ns()}(global float *x) {{ *x = sin(*x); }}"))
+        device.binary(device.build(f"kernel void k{time.time_ns()}(global float *x) {{ *x = 1; }}"))
 threading.Thread(target=for_ever, daemon=True).start()
 time.sleep(0.2)
 """,
-    "launches and a read": """
-import time, numpy
-from darkcl.device.device import open_device
-device = open_device()
-buffer = device.upload(values := numpy.zeros(64, "f"))
-program = device.build(f"kernel void k(global float *x) {{ *x = sin(*x) + {time.time()}f; }}")
-device.run(device.bind(program, "k", [buffer], 1, 0, 1, None) * 100)
-device.flush()
-time.sleep(0.02)
+    "an unfinished detect_video": LOADED
+    + """
+import itertools
+next(frames := darkcl.detect_video(network, itertools.repeat(picture), thresh=1))
 """,
-    "BLAS on a queue that is dropped": """
-import gc, numpy, pyopencl, pyopencl.array
+    "launches": CHECKS_AT_TEARDOWN
+    + """
+device = open_device()
+program = device.build("kernel void k(global float *x) { for (int i = 0; i < 1000000; i++) *x = *x * *x + 0.1f; }")
+device.run(device.bind(program, "k", [device.upload(numpy.zeros(1, "f"))], 1, 1, 1, None) * 200)
+check = Check(pyopencl.enqueue_marker(device._queue))
+""",
+    "BLAS on a queue that is dropped": CHECKS_AT_TEARDOWN
+    + """
+import gc, pyopencl.array
 from darkcl import blas
-from darkcl.device.device import open_device
 def work():
     queue = pyopencl.CommandQueue(pyopencl.Context([open_device()._handle]))
-    a, c = (pyopencl.array.to_device(queue, numpy.ones((512, 512), "f")) for _ in range(2))
-    for _ in range(40):
+    a, c = (pyopencl.array.to_device(queue, numpy.ones((1024, 1024), "f")) for _ in range(2))
+    for _ in range(30):
         blas.gemm(a, a, c)
-work()
+    return c.events[-1]
+check = Check(work())
 gc.collect()
 """,
 }

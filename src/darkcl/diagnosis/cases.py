@@ -14,7 +14,7 @@ from darkcl.graph.ops.softmax import Softmax
 from darkcl.graph.ops.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
 from darkcl.graph.ops.window import Window
 from darkcl.graph.precision import Precision
-from darkcl.kernels.blas.ops import Blend, Fold, Matrix, Product
+from darkcl.kernels.blas.ops import Axpby, Matrix, Product, Reduction
 from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
 
@@ -83,7 +83,7 @@ def _blas_cases(dtype: DType) -> dict[str, Site[Op]]:
         "BLAS gemm": Product(square, matrix(1, 64, 64), matrix(OUTPUT, 64, 64)),
         "BLAS gemv": Product(square, vector, column),
         "BLAS gemv, transposed": Product(square.transposed, vector, column),
-        "BLAS axpy": Blend(matrix(0, 1, 64), matrix(OUTPUT, 1, 64)),
-        "BLAS nrm2": Fold("norm", matrix(0, 1, 1000), matrix(OUTPUT, 1, 1)),
+        "BLAS axpy": Axpby(matrix(0, 1, 64), matrix(OUTPUT, 1, 64)),
+        "BLAS nrm2": Reduction("norm", matrix(0, 1, 1000), matrix(OUTPUT, 1, 1)),
     }
     return {name: op.site for name, op in ops.items()}

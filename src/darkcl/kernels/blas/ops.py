@@ -198,6 +198,3 @@ class Reduction(BlasOp):
 
     def shrunk(self) -> "Reduction":
         return Reduction(self.kind, self.x.resized((1, 1, 3001), 1), self.c.resized((1, 1, 1), 1))
-
-
-Blend, Fold = Axpby, Reduction  # As diagnosis/cases.py imports them.
