@@ -1,0 +1,1 @@
+"""`darkcl serve`: detection for camera software, over HTTP and over Frigate's ZMQ protocol."""

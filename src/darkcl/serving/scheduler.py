@@ -1,0 +1,167 @@
+"""One queue for all clients. A thread takes requests from it in order, and runs neighbours as one batch on a GPU."""
+
+import io
+import threading
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from darkcl.device.device import OutOfMemoryError
+from darkcl.errors import DeviceError, ImageError
+from darkcl.inference.executor import Job, execute
+from darkcl.inference.predictor import Predictor, Tile
+from darkcl.serving import limits
+from darkcl.serving.limits import Refusal
+from darkcl.serving.metrics import Metrics
+from darkcl.threads import submit
+from darkcl.vision.images import Pixels, to_pixels
+from darkcl.vision.results import Detections
+
+_BATCH_SIZES = (1, 4, 16)  # Few, since each is a plan to compile at the start.
+_DECODED_AHEAD = 32
+_DECODED_PIXELS = 2 * limits.PIXELS
+
+
+class Options(NamedTuple):
+    """Those of `Network.detect`. Requests share a batch only if theirs are equal."""
+
+    thresh: float = 0.25
+    nms: float = 0.45
+    hier: float = 0.5
+    letterbox: bool | None = None
+    exif: bool = True
+    classes: tuple[str, ...] | None = None
+    agnostic: bool = False
+    tile: Tile = False
+
+
+class ServedModel:
+    def __init__(self, name: str, predictor: Predictor) -> None:
+        """It is ready when this returns: every batch size has been compiled, and has run once."""
+        self.name, self.predictor = name, predictor
+        self.batch_sizes = sorted({predictor.batch_size(size) for size in _BATCH_SIZES})
+        for size in self.batch_sizes:
+            self.run_blank(size)
+
+    def job(self, options: Options, count: int = 1) -> Job[Detections]:
+        batch = next(size for size in self.batch_sizes if size >= count)
+        return self.predictor.detection(**options._asdict(), batch=batch)
+
+    def run_blank(self, count: int = 1) -> None:
+        _, h, w, c = self.predictor.shape
+        self.job(Options(), count).start([np.zeros((h, w, c), np.uint8)], overlap=False)()
+
+
+@dataclass(eq=False)
+class _Request:
+    model: ServedModel
+    options: Options
+    picture: bytes | Pixels
+    area: int
+    answer: Future[Detections] = field(default_factory=Future)
+    decoding: Future[Pixels | ImageError] | None = None
+
+    def decode(self) -> Pixels | ImageError:
+        try:
+            return to_pixels(self.picture, self.model.predictor.shape.c, self.options.exif)
+        except ImageError as error:
+            return error
+
+
+class Scheduler:
+    def __init__(self, metrics: Metrics) -> None:
+        self.failure: DeviceError | None = None  # Set once the device is lost.
+        self._metrics, self._closed = metrics, False
+        self._waiting: deque[_Request] = deque()
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._work, name="darkcl-serving", daemon=True)
+        self._thread.start()
+        metrics.waiting.set_function(lambda: len(self._waiting))
+
+    def require_room(self) -> None:
+        if self.failure:
+            raise Refusal(503, f"the device has failed: {self.failure}")
+        if len(self._waiting) >= limits.WAITING_REQUESTS:
+            raise Refusal(503, f"the server is busy: {limits.WAITING_REQUESTS} requests are waiting")
+
+    def submit(self, model: ServedModel, options: Options, picture: bytes | Pixels) -> Future[Detections]:
+        model.job(options)  # Refuses bad options before they can join a batch.
+        request = _Request(model, options, picture, _checked_area(picture))
+        with self._changed:
+            self.require_room()
+            self._waiting.append(request)
+            self._changed.notify()
+        return request.answer
+
+    def close(self) -> None:
+        """Returns when every waiting request has its answer."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _work(self) -> None:
+        while batch := self._next_batch():
+            if batch := [each for each in batch if each.answer.set_running_or_notify_cancel()]:
+                try:
+                    self._run(batch)
+                except Exception as error:
+                    self._fail([each for each in batch if not each.answer.done()], error)
+
+    def _next_batch(self) -> list[_Request]:
+        """It never waits for a batch to fill: requests gather only while the one before runs."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._closed)
+            if len(self._waiting) < 2:  # A lone request is decoded by this thread, which saves two hand-overs.
+                return [self._waiting.pop()] if self._waiting else []
+            first, room = self._waiting[0], _DECODED_PIXELS
+            for request in islice(self._waiting, _DECODED_AHEAD):
+                if (room := room - request.area) >= 0 and not request.decoding:
+                    request.decoding = submit(_Request.decode, request)
+
+            def joins(request: _Request) -> bool:
+                return bool(request.decoding) and request.model is first.model and request.options == first.options
+
+            count = len(list(takewhile(joins, islice(self._waiting, first.model.batch_sizes[-1]))))
+            return [self._waiting.popleft() for _ in range(1 if first.options.tile else count)]
+
+    def _run(self, batch: list[_Request]) -> None:
+        decoded = [(each, each.decoding.result() if each.decoding else each.decode()) for each in batch]
+        self._metrics.batch_size.observe(len(batch))
+        for request, found, _, _ in execute(batch[0].model.job(batch[0].options, len(batch)), decoded, live=True):
+            if isinstance(found, ImageError):
+                request.answer.set_exception(found)
+            else:
+                request.answer.set_result(found)
+
+    def _fail(self, batch: list[_Request], error: Exception) -> None:
+        if isinstance(error, OutOfMemoryError | MemoryError):
+            error = Refusal(503, f"there is no memory for this picture now: {error}")
+        elif isinstance(error, DeviceError):
+            try:
+                batch[0].model.run_blank()
+            except DeviceError:  # It was not this request's fault.
+                self.failure = error
+        for request in batch:
+            request.answer.set_exception(error)
+
+
+def _checked_area(picture: bytes | Pixels) -> int:
+    """From the header alone."""
+    if isinstance(picture, bytes):
+        try:
+            width, height = Image.open(io.BytesIO(picture), formats=limits.FORMATS).size
+        except Image.DecompressionBombError:
+            raise Refusal(413, f"the picture has more than {limits.PIXELS} pixels, which is the limit") from None
+        except Exception:  # Pillow raises all sorts of things on damaged files.
+            raise Refusal(400, f"the upload is not a picture in one of {', '.join(limits.FORMATS)}") from None
+    else:
+        height, width = picture.shape[:2]
+    if width * height > limits.PIXELS:
+        raise Refusal(413, f"the picture is {width}x{height}, and the limit is {limits.PIXELS} pixels")
+    return int(width * height)
