@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -75,7 +76,8 @@ def prefetch(
         yield from channel.drain(stop)
     finally:
         channel.close()
-        thread.join(join_timeout)
+        if not sys.is_finalizing():  # By then, daemon threads no longer run.
+            thread.join(join_timeout)
 
 
 class _Channel(Generic[T]):

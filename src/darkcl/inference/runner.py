@@ -78,9 +78,12 @@ class Runner:
                 return True
             return isinstance(error, OutOfMemoryError) and had_plans  # Dropping the other plans may make room.
 
+        engine = engine_for(
+            self.device
+        )  # First, since it refuses a forked child, which may have inherited a held lock.
         with self._lock:
             try:
-                return with_retries(engine_for(self.device), once, self._drop_plans, remedy)
+                return with_retries(engine, once, self._drop_plans, remedy)
             except DarkclError:
                 raise
             except BaseException:

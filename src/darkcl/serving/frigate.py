@@ -26,8 +26,8 @@ import zmq.asyncio
 from darkcl.errors import DarkclError, UsageError
 from darkcl.formats.files import file_errors
 from darkcl.formats.text import excerpt
-from darkcl.inference.predictor import Predictor
 from darkcl.frontends.loader import ModelFiles, class_names, open_model
+from darkcl.inference.predictor import Predictor
 from darkcl.inference.runner import Runner
 from darkcl.serving import limits
 from darkcl.serving.limits import Refusal
@@ -58,7 +58,9 @@ class _Client:
 
 
 class FrigateServer:
-    def __init__(self, endpoint: str, models: Mapping[str, ServedModel], scheduler: Scheduler, metrics: Metrics) -> None:
+    def __init__(
+        self, endpoint: str, models: Mapping[str, ServedModel], scheduler: Scheduler, metrics: Metrics
+    ) -> None:
         self._served, self._scheduler, self._metrics = models, scheduler, metrics
         self._transferred: dict[str, ServedModel] = {}
         self._clients: dict[bytes, _Client] = {}

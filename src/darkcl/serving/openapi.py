@@ -86,6 +86,9 @@ def describe(models: Sequence[str], has_key: bool) -> Schema:
         "/health": {"get": operation("Whether the device works. It needs no key.", _object(status=_TEXT), security=[])},
         "/metrics": {"get": operation("Metrics for Prometheus.", _TEXT, "text/plain")},
     }
-    schemes = {"components": {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}, "security": [{"key": []}]}
+    schemes = {
+        "components": {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+        "security": [{"key": []}],
+    }
     info = {"title": "darkcl", "version": version("darkcl")}
     return {"openapi": "3.0.3", "info": info, "paths": paths, **(schemes if has_key else {})}

@@ -48,7 +48,9 @@ def _refusal(status: int, message: str, headers: Mapping[str, str] | None = None
 
 
 class Routes:
-    def __init__(self, models: Mapping[str, ServedModel], scheduler: Scheduler, metrics: Metrics, key: str | None) -> None:
+    def __init__(
+        self, models: Mapping[str, ServedModel], scheduler: Scheduler, metrics: Metrics, key: str | None
+    ) -> None:
         self._models, self._scheduler, self._metrics, self._key = models, scheduler, metrics, key
         self._uploads = UploadReader()
 
@@ -128,7 +130,9 @@ class Routes:
         corners = found.xyxy.clip(0, found.image_size * 2).round().astype(int).tolist()
         predictions = [
             {"label": name, "confidence": confidence, "x_min": left, "y_min": top, "x_max": right, "y_max": bottom}
-            for name, confidence, (left, top, right, bottom) in zip(found.names, found.confidence.tolist(), corners, strict=True)
+            for name, confidence, (left, top, right, bottom) in zip(
+                found.names, found.confidence.tolist(), corners, strict=True
+            )
         ]
         times = dict.fromkeys(["duration", "inferenceMs", "processMs"], round((time.perf_counter() - start) * 1e3))
         return _Json({"success": True, "predictions": predictions, "count": len(predictions), **times})

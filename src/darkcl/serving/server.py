@@ -64,7 +64,9 @@ def serve(
         http = HttpServer(Routes(served, scheduler, metrics, key).application())
         interrupted = stack.enter_context(held_interruptions())
         address, port = listener.getsockname()[:2]
-        on_ready(f"http://{f'[{address}]' if ':' in address else address}:{port}", frigate.endpoint if frigate else None)
+        on_ready(
+            f"http://{f'[{address}]' if ':' in address else address}:{port}", frigate.endpoint if frigate else None
+        )
 
         def should_stop() -> bool:
             return interrupted.is_set() or bool(stop and stop.is_set()) or scheduler.failure is not None

@@ -1,0 +1,64 @@
+"""Run `darkcl.serve` in a thread, on loopback."""
+
+import http.client
+import io
+import json
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from PIL import Image
+
+from darkcl.serving.server import serve
+
+
+@dataclass
+class Server:
+    url: str
+    endpoint: str | None
+    stop: threading.Event
+    ended: Future
+
+    @property
+    def address(self):
+        return "127.0.0.1", urlsplit(self.url).port
+
+    def request(self, method, path, body=None, **headers):
+        """The status, and the JSON or text."""
+        with closing(http.client.HTTPConnection(*self.address, timeout=120)) as connection:
+            connection.request(method, path, body, {name.replace("_", "-"): value for name, value in headers.items()})
+            answer = connection.getresponse()
+            is_json = "json" in answer.headers["content-type"]
+            return answer.status, json.load(answer) if is_json else answer.read().decode()
+
+    def post_form(self, path, image=None, **fields):
+        parts = [(f'name="{name}"', str(value).encode()) for name, value in fields.items()]
+        parts += [] if image is None else [('name="image"; filename="image"', image)]
+        body = b"".join(
+            f"--x-x\r\nContent-Disposition: form-data; {head}\r\n\r\n".encode() + data + b"\r\n" for head, data in parts
+        )
+        return self.request("POST", path, body + b"--x-x--\r\n", content_type="multipart/form-data; boundary=x-x")
+
+
+@contextmanager
+def serving(models, **options):
+    ready, stop = Future(), threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        ended = thread.submit(
+            serve, models, port=0, on_ready=lambda *both: ready.set_result(both), stop=stop, **options
+        )
+        ended.add_done_callback(lambda _: ready.done() or ready.set_exception(ended.exception()))
+        try:
+            yield Server(*ready.result(), stop, ended)
+        finally:
+            expected = ended.done()
+            stop.set()
+        if not expected:
+            ended.result()
+
+
+def encoded(pixels, kind="PNG"):
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind)
+    return file.getvalue()
