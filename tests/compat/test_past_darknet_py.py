@@ -2,6 +2,7 @@
 
 import ctypes
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -142,6 +143,14 @@ def test_the_version_goes_to_the_output_stream(capsys, tmp_path):
         darknet.show_version_info()
     assert darknet.version_short().decode() in (printed := capsys.readouterr().out)
     assert (tmp_path / "out.log").read_text() == printed
+
+
+def test_an_image_keeps_the_array_that_it_points_to():
+    """As darknet_images.py's prepare_batch needs, which returns the IMAGE alone."""
+    array = np.ones(12, np.float32)
+    image, alive = darknet.IMAGE(2, 2, 3, array.ctypes.data_as(darknet.POINTER(darknet.c_float))), weakref.ref(array)
+    del array
+    assert alive() is not None and image.data[11] == 1
 
 
 def test_the_small_helpers():

@@ -22,6 +22,13 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 class IMAGE(Structure):
     _fields_ = ("w", c_int), ("h", c_int), ("c", c_int), ("data", POINTER(c_float))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Scripts pass `array.ctypes.data_as(...)` and then drop the array. Only that pointer object keeps the array
+        # alive, and ctypes would keep just its address.
+        super().__setattr__(name, value)
+        if name == "data":
+            self._pointer = value
+
 
 def make_image(w: int, h: int, c: int) -> IMAGE:
     """A black picture."""

@@ -51,7 +51,7 @@ class Image2BlobParams:
 
     def blobRectsToImageRects(self, rBlob: ArrayLike, size: Size) -> Any:
         """Boxes of (left, top, width, height) in the blob, in whole pixels of the picture of that `size`."""
-        boxes = np.array(rBlob, np.float32).reshape(-1, 4)
+        boxes: Array = np.array(rBlob, np.float32).reshape(-1, 4)
         blob, picture = np.array(self.size, np.float32), np.array(size, np.float32)
         if not (blob.all() and picture.all()):
             raise UsageError("both the blob's size and the picture's must be set")

@@ -43,7 +43,7 @@ _NOT_GIVEN: Any = object()
 
 
 def getAvailableTargets(be: int) -> Any:
-    """Darkcl's targets for the default backend and OpenCV's own. For another, the installed OpenCV answers."""
+    """The targets of darkcl for the default backend and OpenCV's own. For another, the installed OpenCV answers."""
     if be in (DNN_BACKEND_DEFAULT, DNN_BACKEND_OPENCV):
         has_fp16 = open_device(None).target.family == Family.GPU
         return int_vector([DNN_TARGET_OPENCL, *[DNN_TARGET_OPENCL_FP16] * has_fp16, DNN_TARGET_CPU])
