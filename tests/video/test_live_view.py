@@ -3,17 +3,16 @@
 import io
 import json
 import re
-import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pytest
+from browser import browser, needs_browser, once
 from PIL import Image
 from support import random_picture
 from videos import number_of, numbered_picture, write_video
@@ -21,8 +20,6 @@ from videos import number_of, numbered_picture, write_video
 import darkcl
 from darkcl.video.live_view import LiveView
 from darkcl.video.source import VideoSource
-
-BROWSER = shutil.which("chromium-headless-shell")
 
 fetch = build_opener(ProxyHandler({})).open
 
@@ -79,38 +76,7 @@ def test_a_port_in_use_is_named(view):
         LiveView("127.0.0.1", 0, port)
 
 
-@contextmanager
-def browser(profile):
-    """Gives a function that sends a command of Chromium's DevTools protocol, and returns its result."""
-    flags = ["--no-sandbox", "--disable-gpu", "--remote-debugging-pipe", f"--user-data-dir={profile}"]
-    flags += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    # Chromium reads commands from descriptor 3, and answers on 4.
-    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", BROWSER, *flags]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        session = {}
-
-        def send(method, **params):
-            child.stdin.write(json.dumps({"id": 1, "method": method, "params": params, **session}).encode() + b"\0")
-            child.stdin.flush()
-            while "id" not in (message := json.loads(b"".join(iter(lambda: child.stdout.read(1) or b"\0", b"\0")))):
-                pass
-            return message["result"]
-
-        target = send("Target.createTarget", url="about:blank")
-        session |= send("Target.attachToTarget", targetId=target["targetId"], flatten=True)
-        yield send
-
-
-def once(send, condition, value):
-    """The JavaScript `value`, as soon as `condition` holds in the page."""
-    script = f"""(async () => {{
-        for (let tries = 0; tries < 2400 && !({condition}); tries++) await new Promise(go => setTimeout(go, 25));
-        return {value};
-    }})()"""
-    return send("Runtime.evaluate", expression=script, awaitPromise=True, returnByValue=True)["result"]["value"]
-
-
-@pytest.mark.skipif(not BROWSER, reason="chromium-headless-shell is not installed")
+@needs_browser
 def test_the_page_shows_the_video_and_names_stay_text(detector, tmp_path):
     names = ["<img src=x onerror=document.title=1>", "</td><script>document.title=2</script>", '&amp; "größe" \\n']
     (tmp_path / "obj.names").write_text("\n".join(names), encoding="utf-8")

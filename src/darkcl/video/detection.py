@@ -14,18 +14,19 @@ from darkcl.errors import ImageError, UsageError
 from darkcl.extras import require
 from darkcl.formats.files import StrPath
 from darkcl.inference.executor import Job, execute
-from darkcl.inference.predictor import ClassFilter, Predictor
+from darkcl.inference.predictor import ClassFilter, Predictor, Tile
 from darkcl.network import Network, predictor_of
 from darkcl.threads import Items, prefetch
 from darkcl.video.addresses import is_local
 from darkcl.video.frames import DecodedFrame, Frame
 from darkcl.vision.images import Picture, to_pixels
 from darkcl.vision.results import Detections, with_pictures
+from darkcl.vision.tracking import LOWEST_CONFIDENCE, Tracker
 
 if TYPE_CHECKING:
     from darkcl.video.source import VideoSource
 
-__all__ = ["Frame", "detect_frames", "detect_video", "open_video"]
+__all__ = ["Frame", "detect_frames", "detect_video", "open_video", "with_tracker"]
 
 GPU_BATCH = 4  # Eight frames are hardly faster, and take twice the memory.
 _JOIN_SECONDS = 1  # How long to wait at the end for a source that has stalled.
@@ -41,11 +42,14 @@ def detect_video(
     letterbox: bool | None = None,
     classes: ClassFilter | None = None,
     agnostic: bool = False,
+    tile: Tile = False,
+    track: bool = False,
 ) -> Generator[Frame, None, None]:
     """Each frame of a video file, stream URL, camera (by its number) or iterable of pictures, with its detections.
 
     Decoding and detection run ahead of the caller, in threads. A file or iterable loses no frame; a live source
-    gives the newest, and is reconnected if it drops. The other arguments are those of `Network.detect`.
+    gives the newest, and is reconnected if it drops. With `track`, each object keeps a number from frame to frame, in
+    `frame.found.track_id`. The other arguments are those of `Network.detect`.
     """
     predictor = predictor_of(net)
     options: dict[str, Any] = {
@@ -55,23 +59,32 @@ def detect_video(
         "letterbox": letterbox,
         "classes": classes,
         "agnostic": agnostic,
+        "tile": tile,
     }
+    tracker, options = with_tracker(predictor, options) if track else (None, options)
     if isinstance(source, str | os.PathLike | numbers.Integral):
         video, job = open_video(int(source) if isinstance(source, numbers.Integral) else source, predictor, options)
-        return _frames(detect_frames(video.frames(), job, video.live, video.cancel))
+        return _frames(detect_frames(video.frames(), job, video.live, video.cancel, tracker=tracker))
     if not isinstance(source, Iterable) or isinstance(source, bytes | bytearray | memoryview):
         raise UsageError(f"a video is a path, a URL, a camera's number or pictures, not {type(source).__name__}")
     if isinstance(source, np.ndarray) and source.ndim != 4:
         raise UsageError(f"an array of frames is (count, height, width, 3), not {source.shape}; see Network.detect")
     # A copy, since capture loops often fill one array again and again.
     frames = (DecodedFrame(None, to_pixels(picture).copy()) for picture in source)
-    return _frames(detect_frames(frames, predictor.detection(**options)))
+    return _frames(detect_frames(frames, predictor.detection(**options), tracker=tracker))
 
 
 def _frames(results: Items[tuple[Frame, DecodedFrame]]) -> Items[Frame]:
     with closing(results):
         for frame, _ in results:
             yield frame
+
+
+def with_tracker(predictor: Predictor, options: dict[str, Any]) -> tuple[Tracker, dict[str, Any]]:
+    """A tracker for these options of `Network.detect`, and the options that give it the doubtful boxes too."""
+    predictor.detection(**options)  # Refuses a bad threshold before it is replaced.
+    thresh = options.get("thresh", 0.25)
+    return Tracker(thresh), options | {"thresh": min(thresh, LOWEST_CONFIDENCE)}
 
 
 def open_video(
@@ -94,6 +107,7 @@ def detect_frames(
     live: bool = False,
     cancel: Callable[[], None] = lambda: None,
     stop: Callable[[], bool] = lambda: False,
+    tracker: Tracker | None = None,
 ) -> Items[tuple[Frame, DecodedFrame]]:
     """Decodes in one thread and detects in another. With `live`, each stage takes only the newest frame.
 
@@ -112,6 +126,7 @@ def detect_frames(
             pictures = ((item, job.read(item[1].pixels)) for item in queue)
             for (index, decoded), found, _, _ in execute(job, pictures, live=job.shape.n == 1):
                 assert not isinstance(found, ImageError)
+                found = tracker.update(found, index) if tracker else found
                 yield Frame(index, decoded.time, decoded.pixels, with_pictures(found, decoded.pixels, True)), decoded
 
     def is_over() -> bool:

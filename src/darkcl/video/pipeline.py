@@ -18,7 +18,7 @@ from darkcl.inference.predictor import Predictor
 from darkcl.interruptions import held_interruptions
 from darkcl.threads import Items, prefetch
 from darkcl.video.addresses import display_name, input_files, local_path, matching_files
-from darkcl.video.detection import detect_frames, open_video
+from darkcl.video.detection import detect_frames, open_video, with_tracker
 from darkcl.video.frames import DecodedFrame, Frame
 from darkcl.vision.drawing import painted
 from darkcl.vision.images import Pixels
@@ -42,6 +42,7 @@ def process_video(
     draw_boxes: bool = True,
     time_limit: float | None = None,
     benchmark: bool = False,
+    track: bool = False,
     other_inputs: Iterable[StrPath | None] = (),
     other_outputs: Iterable[StrPath | None] = (),
     **options: Any,
@@ -56,6 +57,7 @@ def process_video(
         jpeg_prefix: Write each frame as PREFIX_00000001.jpg.
         time_limit: Stop after this many seconds.
         benchmark: Repeat the first frame, so that decoding takes no time.
+        track: Give each object a number that it keeps from frame to frame.
         other_inputs: Files that no output may replace, such as the model's.
         other_outputs: Files that the caller will write. They are checked along with the outputs here.
         options: Those of `Network.detect`.
@@ -63,6 +65,7 @@ def process_video(
     if out_video and (out_video := local_path(given := out_video)) is None:
         raise UsageError(f"the video can only be written to a file, not to {display_name(given)}")
     _check_outputs(source, jpeg_prefix, [path for path in (out_video, *other_outputs) if path], other_inputs)
+    tracker, options = with_tracker(predictor, options) if track else (None, options)
     video, job = open_video(source, predictor, options)
     with ExitStack() as stack:
         job.prepare()  # Compiling must not count towards the frame rate or the time limit.
@@ -75,7 +78,7 @@ def process_video(
         decoded = _repeat_first(video, endless=bool(time_limit)) if benchmark else video.frames()
         live, deadline = video.live and not benchmark, time.monotonic() + (time_limit or math.inf)
         results = detect_frames(
-            decoded, job, live, video.cancel, lambda: interrupted.is_set() or time.monotonic() > deadline
+            decoded, job, live, video.cancel, lambda: interrupted.is_set() or time.monotonic() > deadline, tracker
         )
         if writer or jpeg_prefix:
             drawn = prefetch(_draw(results, writer, jpeg_prefix, draw_boxes), newest_only=live)
