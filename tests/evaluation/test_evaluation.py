@@ -2,7 +2,7 @@
 
 import json
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -180,6 +180,12 @@ def test_coco_and_imagenet_files(model, detector, tmp_path):
 def test_no_two_pictures_share_a_coco_id(names, dialect, ids):
     samples = [Sample(Path(name), Path("list"), 1) for name in names.split()]
     assert list(submissions.image_ids(samples, dialect).values()) == ids
+
+
+@pytest.mark.filterwarnings("ignore:the pictures' names")
+def test_ids_hold_no_backslashes_on_windows():
+    samples = [Sample(PureWindowsPath(name), Path("list"), 1) for name in ("a\\1.jpg", "b\\1.jpg")]
+    assert list(submissions.image_ids(samples, "alexeyab").values()) == ["a/1.jpg", "b/1.jpg"]
 
 
 def test_recall_counts_boxes_of_any_class(tmp_path):
