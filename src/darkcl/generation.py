@@ -41,7 +41,7 @@ def _bytes(count: int, seed: str | None) -> tuple[list[bytes], list[int]]:
     return [bytes([symbol]) for symbol in range(count)], start
 
 
-def _tokens(path: str, count: int, seed: str | None) -> tuple[list[bytes], list[int]]:
+def _tokens(path: StrPath, count: int, seed: str | None) -> tuple[list[bytes], list[int]]:
     words = read_lines(path, "tokens file")
     while words and not words[-1]:
         words.pop()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -272,3 +273,9 @@ def test_every_command_and_flag_is_in_the_manual(words, tmp_path):
 
 def test_version(tmp_path):
     assert succeeds("--version", cwd=tmp_path).out == f"darkcl {darkcl.__version__}\n"
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("can't start new thread")])
+def test_a_lack_of_memory_is_one_line(error, tmp_path, monkeypatch):
+    monkeypatch.setattr("darkcl.cli.commands.devices.find_devices", Mock(side_effect=error))
+    assert "out of memory" in refusal("devices", cwd=tmp_path)

@@ -15,7 +15,7 @@ class Ending(NamedTuple):
 
 
 def ending_for(error: BaseException) -> Ending | None:
-    """None for a fault of darkcl's own, which deserves its traceback."""
+    """None for a bug in darkcl, whose traceback should be shown."""
     if isinstance(error, click.UsageError):
         command = error.ctx.command_path if error.ctx else "darkcl"
         return Ending(2, f"{error.format_message()}\nSee `{command} --help`.")
@@ -23,6 +23,8 @@ def ending_for(error: BaseException) -> Ending | None:
         return Ending(1, str(error))
     if isinstance(error, MemoryError):
         return Ending(1, "this computer ran out of memory")
+    if isinstance(error, RuntimeError) and str(error) == "can't start new thread":
+        return Ending(1, "cannot start a thread: this process is out of memory, or at its limit of threads")
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return Ending(INTERRUPTED)
     return None

@@ -79,14 +79,18 @@ def progress(description: str, total: float | None, start: int = 0) -> Iterator[
 
 @contextmanager
 def progress_callback(description: str) -> Iterator[Callable[[float, float | None], None]]:
-    """A workflow's `on_progress`. The bar appears at its first call, which gives the total."""
+    """A workflow's `on_progress`. The bar appears at its first call, and goes once the total is reached."""
     with ExitStack() as bar:
         show: Callable[[float], None] | None = None
 
         def on_progress(done: float, total: float | None) -> None:
             nonlocal show
-            show = show or bar.enter_context(progress(description, total))
-            show(done)
+            if total is not None and done >= total:
+                bar.close()
+                show = None
+            else:
+                show = show or bar.enter_context(progress(description, total))
+                show(done)
 
         yield on_progress
 

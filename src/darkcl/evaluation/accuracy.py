@@ -30,7 +30,7 @@ def rank_classes(run: Validation, labels: Sequence[str], top: int, crop_first: b
     truth = dict(dataset.classed(run.samples, labels, run.report))
 
     def make_job(**options: Any) -> ClassificationJob:
-        job = run.net.classification(top, letterbox=bool(run.letterbox), **options)
+        job = run.net.classification(top, letterbox=run.letterbox, **options)
         return _CropFirst(**vars(job)) if crop_first and not run.letterbox else job
 
     return (Ranked(sample, truth[sample], best) for sample, best in run.results(make_job, list(truth)))

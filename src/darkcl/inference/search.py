@@ -1,4 +1,4 @@
-"""Find each convolution's fastest variant by timing it inside its network, with caches as they really are.
+"""Find each convolution's fastest variant by timing it inside its network, where caches behave as in real use.
 
 In each round every convolution tries its next candidate, so a round costs one plan however many layers there are.
 """
@@ -26,9 +26,9 @@ from darkcl.runtime.tuning import describe, stored_name
 
 log = logging.getLogger("darkcl")
 
-_WORTHWHILE = 0.97  # A candidate must take less than this of the default's time; less of a gain may be noise.
-_PIXELS_COMPARED = 1024  # At each end of each layer's output.
-_TOLERANCE = {"float32": 1e-3, "float16": 5e-2}  # Of the root mean square. Rounding errors grow from layer to layer.
+_WORTHWHILE = 0.97  # A candidate must take less than this share of the default's time. A smaller gain may be noise.
+_PIXELS_COMPARED = 1024  # How many pixels are checked at the start of each layer's output, and at its end.
+_TOLERANCE = {"float32": 1e-3, "float16": 5e-2}  # Relative error. Rounding errors grow from layer to layer.
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Search:
         self._times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
 
     def run(self, seconds: float, report: Callable[[float], None]) -> Outcome:
-        """`report` is told the seconds spent. A round that has begun is finished."""
+        """`report` gets the seconds spent after each round. The last round may end after `seconds`."""
         start = time.perf_counter()
         sites = {work: stage.step.site for stage in self._default.stages if (work := describe(stage.step.site))}
         candidates = {work: self._candidates(site) for work, site in sites.items()}
@@ -80,7 +80,7 @@ class Search:
         return Plan(self._engine, nodes, self._outputs, self._constants, self._precision, given, chosen)
 
     def _candidates(self, site: Site[Any]) -> list[str]:
-        """The default, then the likeliest of each kernel in turn. The baseline is only there to be right."""
+        """The default, then each kernel's variants in turn, most promising first. The slow baseline is left out."""
         by_kernel: dict[type, list[str]] = defaultdict(list)
         for job, _ in self._engine.offers(site):
             if not (by_kernel and isinstance(job.variant, Plain)):
@@ -90,16 +90,16 @@ class Search:
     def _time_round(self, trying: Mapping[str, str]) -> None:
         try:
             plan = self._plan(trying)
-            sound = self._count_sound_stages(plan)
+            correct = self._count_correct_stages(plan)
         except (OutOfMemoryError, LaunchError) as error:
             log.info("a round of candidates was left out: %s", error)
             return
-        for stage, seconds in zip(plan.stages[:sound], stage_seconds(self._device, plan.stages), strict=False):
+        for stage, seconds in zip(plan.stages[:correct], stage_seconds(self._device, plan.stages), strict=False):
             if work := describe(stage.step.site):
                 self._times[work][stored_name(stage.choice.job.variant)].append(seconds)
 
-    def _count_sound_stages(self, plan: Plan) -> int:
-        """How many stages give the default plan's values. A wrong one spoils all that follow it."""
+    def _count_correct_stages(self, plan: Plan) -> int:
+        """How many stages, from the first, give the default plan's values. Those after a wrong one are unknown."""
         if [stage.step.site for stage in plan.stages] != [stage.step.site for stage in self._default.stages]:
             return 0
         for index, (got, expected) in enumerate(zip(self._samples(plan), self._expected, strict=True)):
@@ -112,7 +112,7 @@ class Search:
         return len(plan.stages)
 
     def _samples(self, plan: Plan) -> Iterator[Array]:
-        """Run stage by stage, since a later one may overwrite an output."""
+        """Part of each convolution's output. Stages run one at a time, since a later one may reuse the memory."""
         for stage in plan.stages:
             self._device.run(stage.calls)
             yield self._ends(plan, stage) if describe(stage.step.site) else np.zeros(0)
@@ -134,7 +134,7 @@ class Search:
         return best if default in times and times[best] < _WORTHWHILE * times[default] else default
 
     def _race(self, *plans: Plan) -> list[float]:
-        """Milliseconds for each plan. They take turns, so that a busy moment falls on all alike."""
+        """Milliseconds for each plan. They are timed in turns, so that other load on the machine affects all alike."""
 
         def run(plan: Plan) -> None:
             plan.run()

@@ -24,7 +24,7 @@ class StageTiming:
 
 
 def median_ms(work: Callable[[], object], seconds: float = 1.0) -> float:
-    """After one run to warm up, at least three more, for about `seconds`."""
+    """The median time of `work`. It runs once to warm up, and then at least three times, for about `seconds`."""
     work()
     times: list[float] = []
     deadline = time.perf_counter() + seconds
@@ -38,7 +38,7 @@ def median_ms(work: Callable[[], object], seconds: float = 1.0) -> float:
 def resident_forward(runner: Runner, shape: Shape) -> Callable[[], None]:
     """A function that runs a whole batch and waits for it, with the input and outputs staying on the device."""
     step = runner.largest_batch(shape)
-    parts = [_filled(runner, shape._replace(n=min(step, shape.n - start))) for start in range(0, shape.n, step)]
+    parts = [_ready_pass(runner, shape._replace(n=min(step, shape.n - start))) for start in range(0, shape.n, step)]
 
     def run() -> None:
         for part in parts:
@@ -48,7 +48,7 @@ def resident_forward(runner: Runner, shape: Shape) -> Callable[[], None]:
     return run
 
 
-def _filled(runner: Runner, shape: Shape) -> ForwardPass:
+def _ready_pass(runner: Runner, shape: Shape) -> ForwardPass:
     def prepare() -> ForwardPass:
         ready = runner.prepared(ForwardPass, shape, None)
         runner.device.write(ready.input, np.random.default_rng(0).random(shape.size, np.float32))
@@ -60,12 +60,12 @@ def _filled(runner: Runner, shape: Shape) -> ForwardPass:
 
 
 def stage_timings(runner: Runner, shape: Shape) -> list[StageTiming]:
-    stages = _filled(runner, shape._replace(n=runner.largest_batch(shape))).plan.stages
+    stages = _ready_pass(runner, shape._replace(n=runner.largest_batch(shape))).plan.stages
     return list(map(_timing, stages, stage_seconds(runner.device, stages)))
 
 
 def stage_seconds(device: Device, stages: Sequence[Stage]) -> list[float]:
-    """By the device's clock, within runs of the whole network, so that caches are as warm as they really are."""
+    """Each stage's time by the device's clock. The whole network runs, so that caches behave as in real use."""
     seconds = iter(device.time([call for stage in stages for call in stage.calls], repeats=5))
     return [sum(next(seconds) for _ in stage.calls) for stage in stages]
 

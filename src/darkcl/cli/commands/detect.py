@@ -128,8 +128,8 @@ def _detect(
             net = predictor_of(network)
             detection = BulkDetection(net, show, on_error, on_progress, on_resume, not no_exif, team, options)
             saved = detection.run(sources, outputs, model.inputs)
-        if saved or save:
-            tell(f"Saved {saved}" if saved else f"Saved in {save}")
+        if saved:
+            tell(f"Saved {saved}")
 
 
 def _read_out_flag(out: str | None, dialect: Dialect) -> tuple[str | None, str]:

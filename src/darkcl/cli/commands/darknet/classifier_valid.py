@@ -21,6 +21,7 @@ def classifier_valid(model: ModelArgument, top: int, **options: Any) -> None:
     """Measure top-1 and top-k accuracy on DATA's valid= list. A picture's class is the label in its path."""
     with validation(False, model, **options) as (run, data):
         names, is_pjreddie = run.net.names, model.dialect == "pjreddie"
+        run.letterbox = bool(run.letterbox)  # Both forks score the centre, whatever the cfg says.
         leaves = data.path("leaves") if "leaves" in data else None
         run.net = run.net.with_model(as_darknet(run.net.model).with_ranked_leaves(leaves), names)
         tally = AccuracyTally(names, min(top or data.integer("top", 1), len(names)))
