@@ -44,6 +44,7 @@ class Tensor:
     dtype: DType = "float32"
     planar: bool = False
     constant: Constant | None = None
+    dense: bool = False  # Whether its pixels must lie with no gap between them.
 
 
 def deferred(key: Hashable, shape: Shape, load: Callable[[], Array], dtype: DType = "float32") -> Tensor:
@@ -110,8 +111,8 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     label: str = ""  # Given to the nodes added next, to name them in timings and errors.
 
-    def add(self, op: Op, *inputs: Tensor, planar: bool = False) -> Tensor:
-        output = Tensor(op.shape(*(tensor.shape for tensor in inputs)), planar=planar)
+    def add(self, op: Op, *inputs: Tensor, planar: bool = False, dtype: DType = "float32") -> Tensor:
+        output = Tensor(op.shape(*(tensor.shape for tensor in inputs)), dtype, planar)
         self.nodes.append(Node(op, inputs, output, self.label))
         return output
 

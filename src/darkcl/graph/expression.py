@@ -1,27 +1,14 @@
 """Arithmetic on single values, written once and read both by NumPy and by the kernel generator."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from darkcl.graph.core import Array, Op, Sampler, Shape
-
-_NUMPY: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    "divide": np.divide,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "exp": lambda x: np.exp(np.clip(x, -87, 87)),
-    "log": np.log,
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "where_positive": lambda test, then, otherwise: np.asarray(np.where(test > 0, then, otherwise)),
-}
+from darkcl.graph.primitives import PRIMITIVES
 
 
 @dataclass(frozen=True)
@@ -64,6 +51,11 @@ class Expr:
         # Kept, since planning hashes each convolution's epilogue many times. A str's hash would not survive pickling.
         return hash((zlib.crc32(self.name.encode()), self.terms, self.value))
 
+    @cached_property
+    def size(self) -> int:
+        """How many terms it has. One that is used twice counts twice."""
+        return 1 + sum(term.size for term in self.terms)
+
     def of(self, *arguments: "Expr") -> "Expr":
         """This expression with `arguments[i]` in place of input i."""
         if self.name == "input":
@@ -75,7 +67,7 @@ class Expr:
             return inputs[int(self.value)]
         if self.name == "constant":
             return np.asarray(self.value, np.float32)
-        return _NUMPY[self.name](*(term.evaluate(inputs) for term in self.terms))
+        return PRIMITIVES[self.name](*(term.evaluate(inputs) for term in self.terms))
 
     def uses(self, *names: str) -> bool:
         return self.name in names or any(term.uses(*names) for term in self.terms)
@@ -130,7 +122,7 @@ def needs_positive_inputs(expr: Expr) -> bool:
 
 def _divides_by_input(expr: Expr) -> bool:
     """Whether some divisor could be near zero: any but a constant or one built on exp, as in the activations."""
-    if expr.name == "divide" and expr.terms[1].uses("input") and not expr.terms[1].uses("exp"):
+    if expr.name in ("divide", "full_divide") and expr.terms[1].uses("input") and not expr.terms[1].uses("exp"):
         return True
     return any(_divides_by_input(term) for term in expr.terms)
 

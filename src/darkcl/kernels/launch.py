@@ -100,7 +100,7 @@ class Scalar:
 
 
 class OverflowFlag:
-    """The plan's one int that a kernel sets when a value is too large for half precision."""
+    """The plan's two ints, by which kernels report an overflow or a time-out. See runtime/flags.py."""
 
 
 OVERFLOW = OverflowFlag()

@@ -34,7 +34,11 @@ OFFERS: dict[type[Op], tuple[Offer, ...]] = {
 }
 
 # These tables are imported only when an op is met that is not in OFFERS, so that detection starts sooner.
-_LAZY_TABLES = ("darkcl.kernels.training.offers:TRAINING_OFFERS", "darkcl.kernels.blas.offers:BLAS_OFFERS")
+_LAZY_TABLES = (
+    "darkcl.kernels.arrays.offers:ARRAY_OFFERS",
+    "darkcl.kernels.training.offers:TRAINING_OFFERS",
+    "darkcl.kernels.blas.offers:BLAS_OFFERS",
+)
 
 
 def offers_for(kind: type[Op]) -> tuple[Offer, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.expression import Expr
+from darkcl.graph.primitives import EXTRA
 
 # The built-ins that kernels call and that maths.h can replace.
 BUILT_INS = ("exp", "log", "sqrt")
@@ -57,6 +58,8 @@ def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], functions: 
         headers += ["ptx.h", "halves_ptx.h"] if dict(defines)["PTX"] else ["halves.h"]
     if any(value == "double" for _, value in defines):
         headers.append("doubles.h")
+    if any(expr.uses(*EXTRA) for _, expr in functions):
+        headers.append("functions.h")
     lines += [f'#include "{header}"' for header in headers]
     lines += [_function(name, expr) for name, expr in functions]
     text = _expand("\n".join([*lines, _read(f"{file}.cl")]), set())
@@ -92,10 +95,15 @@ def _function(name: str, expr: Expr) -> str:
     def emit(term: Expr) -> str:
         if term.name == "input":
             return f"x[{int(term.value)}]"
+        if term.name == "constant" and not np.isfinite(term.value):
+            return f"(floatv)(as_float({np.float32(term.value).view(np.uint32)}u))"
         if term.name == "constant":
             return f"(floatv)({np.format_float_scientific(np.float32(term.value), trim='0')}f)"
         if term not in names:
-            value = _PRIMITIVES[term.name].format(*map(emit, term.terms))
+            terms = list(map(emit, term.terms))
+            value = (
+                f"own_{term.name}({', '.join(terms)})" if term.name in EXTRA else _PRIMITIVES[term.name].format(*terms)
+            )
             names[term] = f"t{len(names)}"
             lines.append(f"    const floatv {names[term]} = {value};")
         return names[term]

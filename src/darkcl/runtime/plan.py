@@ -71,7 +71,7 @@ class Plan:
         steps, choices = _choose(engine, merge(steps, outputs, engine.target), tuned)
         self._buffers: dict[Hashable, Buffer] = dict((given or {}).items())
         self._allocate(steps, choices, pooled, [] if workspace is None else workspace)
-        self.overflow = self._device.upload(np.zeros(1, np.int32))  # Set by a value too large for half precision.
+        self.overflow = self._device.upload(np.zeros(2, np.int32))  # See runtime/flags.py.
         self.stages = [self._stage(index, step, choices[step.site]) for index, step in enumerate(steps)]
         self._calls = [call for stage in self.stages for call in stage.calls]
         self._done_after: dict[tuple[Tensor, range], int] = {}
@@ -136,13 +136,15 @@ class Plan:
         pooled: Collection[Tensor],
         workspace: list[Buffer],
     ) -> None:
-        uses, own, uploads = [], {}, {}
+        uses, uploads = [], {}
+        own: dict[Tensor, int] = {}
         for index, step, operand in _operands(steps, choices):
             user = _user(index, step, operand)
             if isinstance(operand.slot, str) or user in pooled:
                 uses.append((user, operand.bytes, index))
             elif isinstance(user, Tensor):
-                own[user] = 0 if user in self._buffers else operand.bytes
+                whole = user.shape.size * np.dtype(operand.dtype).itemsize
+                own[user] = 0 if user in self._buffers else max(own.get(user, whole), operand.bytes)
             elif shared := self._constants.get(user):
                 self._buffers[user] = shared
             else:

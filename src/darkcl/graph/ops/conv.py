@@ -69,6 +69,11 @@ class Conv(Op):
 
 
 @dataclass(frozen=True)
+class ExactConv(Conv):
+    """A convolution of whole numbers. Its kernels only multiply and add, in float32, which is exact up to 2^24."""
+
+
+@dataclass(frozen=True)
 class PooledConv(Conv):
     """A convolution, then the largest of each whole 2x2 square. Its activation is a rectifier, which keeps order."""
 

@@ -33,6 +33,45 @@ class Concat(Op):
 
 
 @dataclass(frozen=True)
+class PixelSlice(Op):
+    """The pixels from `start` on, as a tensor of the shape `seen_as`. It is a view and costs no launch."""
+
+    start: int
+    seen_as: Shape
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.seen_as
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].reshape(-1, self.seen_as.c)[self.start :][: self.seen_as.pixels].reshape(self.seen_as)
+
+
+@dataclass(frozen=True)
+class PixelConcat(Op):
+    """The inputs' pixels, one after another. They are written in place, so it costs no launch."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return Shape(1, sum(shape.pixels for shape in inputs), 1, inputs[0].c)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.concatenate([x.reshape(1, -1, 1, x.shape[3]) for x in inputs], axis=1)
+
+
+@dataclass(frozen=True)
+class AsPlanar(Op):
+    """A dense tensor's values, taken as a planar tensor of the shape `seen_as`. It is a view and costs no launch."""
+
+    seen_as: Shape
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.seen_as
+
+    def evaluate(self, *inputs: Array) -> Array:
+        n, h, w, c = self.seen_as
+        return inputs[0].reshape(n, c, h, w).transpose(0, 2, 3, 1)
+
+
+@dataclass(frozen=True)
 class Upsample(Op):
     factor: int
 

@@ -61,11 +61,7 @@ def _can_be_epilogue(expr: Expr) -> bool:
     """A kernel is checked on sums of either sign, which differ from NumPy's by rounding. So no poles, and no jumps."""
     if expr in NAME_OF:
         return True
-    return not (_size(expr) > _LARGEST_EPILOGUE or needs_positive_inputs(expr) or expr.uses("floor", "where_positive"))
-
-
-def _size(expr: Expr) -> int:
-    return 1 + sum(map(_size, expr.terms))
+    return not (expr.size > _LARGEST_EPILOGUE or needs_positive_inputs(expr) or expr.uses("floor", "where_positive"))
 
 
 def _read_planar(node: Node, makers: dict[Tensor, Node]) -> Node:

@@ -1,0 +1,1 @@
+"""Kernels for arrays of any rank and type, which ONNX models need."""
