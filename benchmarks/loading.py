@@ -9,7 +9,7 @@ from darkcl.evaluation import dataset
 from darkcl.formats.data import read_data
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
-from darkcl.training.loading import DetectorLoader
+from darkcl.training.loaders import DetectorLoader
 
 
 def main(data_path, cfg, parts="50"):

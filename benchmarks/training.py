@@ -24,8 +24,9 @@ from darkcl.formats.data import read_data
 from darkcl.frontends.darknet.cfg import parse_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
-from darkcl.training.learner import Learner
-from darkcl.training.starting import starting_weights
+from darkcl.graph.precision import Precision
+from darkcl.training.initialization import initial_weights
+from darkcl.training.trainer import Trainer
 
 _ACTIVATIONS = {"linear": torch.nn.Identity(), "leaky": torch.nn.LeakyReLU(0.1, True), "mish": torch.nn.Mish()}
 
@@ -103,18 +104,18 @@ def own_step(model, x, half):
     device, shape, rng = open_device(), model.input_shape._replace(n=len(x)), np.random.default_rng(0)
     truths, free = np.zeros((shape.n, 200, 5), np.float32), device.free_memory
     truths[:, :16, :4] = rng.uniform(0.1, (0.9, 0.9, 0.4, 0.4), (shape.n, 16, 4))
-    start = DarknetModel(model.sections, WeightsFile(starting_weights(model, None, False, 0)))
-    learner = Learner(start, device, shape, 200, half)
-    device.write(learner.input, x)
+    start = DarknetModel(model.sections, WeightsFile(initial_weights(model, None, False, 0)))
+    trainer = Trainer(start, device, shape, 200, Precision.FP16 if half else Precision.FP32)
+    device.write(trainer.input, x)
 
     def step():
-        learner.begin(shape, truths)
-        learner.finish()
-        assert np.isfinite(learner.conclude()[0])
-        learner.update()
+        trainer.begin(shape, truths)
+        trainer.finish()
+        assert np.isfinite(trainer.conclude()[0])
+        trainer.update()
         device.finish()
 
-    return step, free - device.free_memory, learner.prepared(shape).plan
+    return step, free - device.free_memory, trainer.prepared(shape).plan
 
 
 def print_kernels(plan):

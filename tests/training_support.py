@@ -11,8 +11,9 @@ from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Shape
+from darkcl.graph.precision import Precision
 from darkcl.ranks.team import ALONE
-from darkcl.training.learner import Learner
+from darkcl.training.trainer import Trainer
 
 BODY = conv(4, stride=2, batch_normalize=1) + section("maxpool", size=2, stride=2) + conv(6, batch_normalize=1)
 HEAD = {"mask": "0,1,2", "anchors": "6,8, 12,14, 20,18", "classes": 3, "num": 3, "iou_loss": "ciou"}
@@ -43,18 +44,18 @@ def learner_for(cfg, weights, most_boxes=0, half=False, team=ALONE):
     model = DarknetModel(read_cfg(cfg), WeightsFile(weights))
     net = model.sections[0]
     shape = model.input_shape._replace(n=net.integer("batch") // net.integer("subdivisions", 1))
-    return Learner(model, open_device(), shape, most_boxes, half, team=team)
+    return Trainer(model, open_device(), shape, most_boxes, Precision.FP16 if half else Precision.FP32, team=team)
 
 
-def one_update(learner, x, truths):
+def one_update(trainer, x, truths):
     """On NCHW pictures. Gives the loss before it."""
     _, c, h, w = x.shape
-    for part, part_truths in zip(*(np.split(each, learner.recipe.parts) for each in (x, truths)), strict=True):
-        learner.device.write(learner.input, part)
-        learner.begin(Shape(len(part), h, w, c), part_truths)
-        learner.finish()
-    loss, _ = learner.conclude()
-    learner.update()
+    for part, part_truths in zip(*(np.split(each, trainer.hyper.subdivisions) for each in (x, truths)), strict=True):
+        trainer.device.write(trainer.input, part)
+        trainer.begin(Shape(len(part), h, w, c), part_truths)
+        trainer.finish()
+    loss, _ = trainer.conclude()
+    trainer.update()
     return loss
 
 

@@ -12,8 +12,9 @@ from darkcl.graph.activations import ACTIVATIONS
 from darkcl.graph.autodiff.derivatives import derivative
 from darkcl.graph.core import Shape, evaluate, needed
 from darkcl.graph.expression import apply, operand
+from darkcl.graph.precision import Precision
 from darkcl.training.layout import Layout
-from darkcl.training.passes import Passes
+from darkcl.training.training_graph import TrainingGraph
 
 _SMOOTH = {"activation": "tanh"}
 
@@ -68,26 +69,26 @@ class Oracle:
     def __init__(self, cfg, weights, pictures, dtype=np.float64):
         model, rng = DarknetModel(read_cfg(cfg), WeightsFile(weights)), np.random.default_rng(0)
         layout, shape = Layout(model), model.input_shape._replace(n=pictures)
-        self.passes, self.store = Passes(model, layout, shape, 0, half=False), layout.learnt
-        self.learnt = layout.learnt.taken_from(numbers(weights)).astype(dtype)
+        self.passes, self.store = TrainingGraph(model, layout, shape, 0, Precision.FP32), layout.trainable
+        self.trainable = layout.trainable.taken_from(numbers(weights)).astype(dtype)
         self.x, self.truth = rng.normal(size=shape).astype(dtype), rng.random(self.passes.objectives.truth.shape)
 
-    def values(self, learnt, outputs):
+    def values(self, trainable, outputs):
         passes = self.passes
         given = {
             passes.input: self.x,
-            passes.learnt: learnt,
+            passes.trainable: trainable,
             passes.objectives.truth: self.truth,
             passes.seed: np.arange(len(self.x)),
         }
-        return evaluate(needed(passes.graph.nodes, outputs), given)
+        return evaluate(needed(passes.nodes, outputs), given)
 
     def deltas(self):
-        return self.values(self.learnt, [self.passes.deltas])[self.passes.deltas].ravel()
+        return self.values(self.trainable, [self.passes.deltas])[self.passes.deltas].ravel()
 
-    def loss(self, learnt):
+    def loss(self, trainable):
         last = self.passes.lowered.results[0].tensor
-        output = self.values(learnt, [last])[last]
+        output = self.values(trainable, [last])[last]
         if self.passes.lowered.results[0].type == "softmax":
             return -(self.truth * np.log(output)).sum()
         return np.square(self.truth - output).sum() / 2
@@ -96,9 +97,9 @@ class Oracle:
         """Along a random direction in each array."""
         deltas, rng = self.deltas(), np.random.default_rng(1)
         for entry in self.store.entries:
-            way, count = np.zeros_like(self.learnt), len(entry.places())
+            way, count = np.zeros_like(self.trainable), len(entry.places())
             way[entry.part.start :][:count] = rng.normal(size=count)
-            slope = (self.loss(self.learnt + 1e-7 * way) - self.loss(self.learnt - 1e-7 * way)) / 2e-7
+            slope = (self.loss(self.trainable + 1e-7 * way) - self.loss(self.trainable - 1e-7 * way)) / 2e-7
             size = np.linalg.norm(deltas[entry.part.start :][:count])
             assert size > 0
             assert abs(-deltas @ way - slope) < tolerance * size
@@ -151,13 +152,13 @@ _WIDE = (
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-4), (True, 1e-2)])
 def test_a_wide_nets_deltas_on_the_device(half, tolerance, tmp_path):
     files = write_model(tmp_path, _WIDE)
-    oracle, learner = Oracle(*files, 6, np.float32), learner_for(*files, half=half)
-    learner.device.write(learner.input, oracle.x.transpose(0, 3, 1, 2))
-    learner.begin(Shape(*oracle.x.shape), oracle.truth.transpose(0, 3, 1, 2).reshape(6, -1))
-    learner.finish()
-    assert learner.conclude()[0] == pytest.approx(2 * oracle.loss(oracle.learnt) / 6, rel=tolerance)
-    got, expected = np.empty_like(oracle.learnt), oracle.deltas()
-    learner.device.read(learner.optimizer.deltas, got)
+    oracle, trainer = Oracle(*files, 6, np.float32), learner_for(*files, half=half)
+    trainer.device.write(trainer.input, oracle.x.transpose(0, 3, 1, 2))
+    trainer.begin(Shape(*oracle.x.shape), oracle.truth.transpose(0, 3, 1, 2).reshape(6, -1))
+    trainer.finish()
+    assert trainer.conclude()[0] == pytest.approx(2 * oracle.loss(oracle.trainable) / 6, rel=tolerance)
+    got, expected = np.empty_like(oracle.trainable), oracle.deltas()
+    trainer.device.read(trainer.optimizer.deltas, got)
     for entry in oracle.store.entries:
         own = slice(entry.part.start, entry.part.start + entry.part.seen_as.size)
         assert np.linalg.norm(got[own] - expected[own]) < tolerance * np.linalg.norm(expected[own])

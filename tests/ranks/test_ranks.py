@@ -18,7 +18,7 @@ from darkcl.device.device import open_device
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
-from darkcl.training.starting import starting_weights
+from darkcl.training.initialization import initial_weights
 
 pytestmark = needs_mpi
 
@@ -68,15 +68,15 @@ def test_without_batch_norm_ranks_give_the_weights_of_one_process(folder, ranks,
 
 
 def start_of(folder):
-    return numbers(starting_weights(DarknetModel(read_cfg(folder / "obj.cfg")), None, False, 0))
+    return numbers(initial_weights(DarknetModel(read_cfg(folder / "obj.cfg")), None, False, 0))
 
 
 def test_whole_parts_keep_batch_norm_as_it_is_on_one_process(folder):
     alone, expected = succeeds(*TRAIN, cwd=folder), final_weights(folder)
     assert losses(succeeded(on_ranks(2, *TRAIN), folder)) == pytest.approx(losses(alone), rel=1e-4)
     blobs, got = DarknetModel(read_cfg(folder / "obj.cfg")).native.blobs, final_weights(folder)
-    learnt = np.concatenate([np.full(blob.count, blob.role not in ("mean", "variance")) for blob in blobs])
-    np.testing.assert_allclose(got[learnt], expected[learnt], rtol=0, atol=1e-5)
+    trainable = np.concatenate([np.full(blob.count, blob.role not in ("mean", "variance")) for blob in blobs])
+    np.testing.assert_allclose(got[trainable], expected[trainable], rtol=0, atol=1e-5)
 
 
 def test_the_same_ranks_resume_bit_for_bit(folder):
@@ -147,13 +147,14 @@ def test_one_ranks_sigterm_saves_and_any_number_of_ranks_goes_on(endless):
 
 def test_a_fault_on_one_rank_is_reported_once_with_its_traceback(endless):
     script = (
-        "import darkcl.training.learner as module, darkcl.cli.main as cli; update = module.Learner.update\n"
-        "module.Learner.update = lambda self: 1 / (self.iteration - 5) and update(self); cli.main()"
+        "import darkcl.training.trainer as module, darkcl.cli.main as cli; update = module.Trainer.update\n"
+        "module.Trainer.update = lambda self: 1 / (self.iteration - 5) and update(self); cli.main()"
     )
     with started([*on_ranks(1, *TRAIN), ":", "-n", 1, sys.executable, "-c", script, *TRAIN], endless) as job:
         done = ended(job)
     assert (done.code, done.errors) == (1, [f"{RANK_1}: Traceback (most recent call last):"])
     assert "ZeroDivisionError: division by zero. The last good checkpoint is backup/obj_last.weights" in done.err
+    assert WeightsFile(saved("last", endless)).header.seen == 5 * 4
 
 
 @pytest.mark.parametrize(

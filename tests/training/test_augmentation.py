@@ -21,8 +21,8 @@ from darkcl.graph.ops.collage import Collage
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
 from darkcl.kernels.registry import variants
 from darkcl.runtime.trial import Trial, sources
-from darkcl.training import shelf
-from darkcl.training.loading import ClassifierLoader, DetectorLoader
+from darkcl.training import image_cache
+from darkcl.training.loaders import ClassifierLoader, DetectorLoader
 from darkcl.vision.images import read_image
 
 BATCH = 16
@@ -177,7 +177,9 @@ def test_mixup_blends_two_pictures_and_keeps_the_boxes_of_both(blocks):
 def test_a_random_few_of_too_many_boxes_are_kept(tmp_path):
     boxes = np.array([[0.1 * index, 0.5, 0.1, 0.1] for index in range(1, 10)], np.float32)
     truth = {saved(tmp_path, random_picture()): Labels(np.zeros(9, int), boxes)}
-    with detector_loader(truth, {"jitter": 0, "max": 4}, flip=0) as loader:
+    with pytest.warns(DarkclWarning, match="keeps a random 4"):
+        limited = detector_loader(truth, {"jitter": 0, "max": 4}, flip=0)
+    with limited as loader:
         truths = loaded(loader)[1]
     assert truths.shape == (BATCH, 4, 5)
     assert truths[..., 2].all()
@@ -198,8 +200,8 @@ def test_a_part_depends_on_seed_step_and_part_but_not_on_what_came_before_or_wha
         in_order = {(step, part): loaded(loader, step, part) for step in range(4) for part in range(2)}
         whole = loader.device_bytes
     assert len({pictures.tobytes() for pictures, _ in in_order.values()}) == 8
-    monkeypatch.setattr(shelf, "_MOST_BYTES", whole * 3 // 4)
-    monkeypatch.setattr(shelf, "_MOST_BYTES_AHEAD", 1 << 20)
+    monkeypatch.setattr(image_cache, "_MOST_BYTES", whole * 3 // 4)
+    monkeypatch.setattr(image_cache, "_MOST_BYTES_AHEAD", 1 << 20)
     with detector_loader(blocks, **keys) as loader:
         assert loader.device_bytes <= whole * 3 // 4
         for place in [(3, 1), (0, 0), (0, 1), (1, 0), (3, 1)]:
@@ -209,7 +211,9 @@ def test_a_part_depends_on_seed_step_and_part_but_not_on_what_came_before_or_wha
 
 
 def test_parts_can_be_enqueued_without_waiting(blocks, monkeypatch):
-    monkeypatch.setattr(shelf, "_SHARE_OF_MEMORY", 1 << 40)  # So that every picture is written over by the next part's.
+    monkeypatch.setattr(
+        image_cache, "_SHARE_OF_MEMORY", 1 << 40
+    )  # So that every picture is written over by the next part's.
     device, shape = open_device(), Shape(BATCH, 64, 96, 3)
     buffers, planar = [device.allocate(4 * shape.size) for _ in range(8)], np.empty((BATCH, 3, 64, 96), np.float32)
     with detector_loader(blocks) as loader:

@@ -155,7 +155,7 @@ def random_options(kind, rng):
 
 @pytest.mark.parametrize("name", ["yolo loss", "Gaussian yolo loss", "region loss"])
 def test_the_losses_options(name):
-    target, case, rng = open_device().target, training_cases(half=False)[name], np.random.default_rng(0)
+    target, case, rng = open_device().target, training_cases()[name], np.random.default_rng(0)
     for turn in range(16):
         options = random_options(type(case.op), rng)
         if isinstance(case.op, YoloLoss):

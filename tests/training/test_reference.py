@@ -9,8 +9,9 @@ from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Shape, evaluate, needed
+from darkcl.graph.precision import Precision
 from darkcl.training.layout import Layout
-from darkcl.training.passes import Passes
+from darkcl.training.training_graph import TrainingGraph
 
 pytestmark = needs_reference
 
@@ -25,12 +26,12 @@ def batch_of(name):
 @pytest.mark.parametrize("name", INDEX)
 def test_updates(name):
     (x, truths), expected = batch_of(name), INDEX[name]["alexeyab_corrected"]
-    learner = learner_for(FOLDER / name / "net.cfg", FOLDER / name / "start.weights", truths.shape[1])
+    trainer = learner_for(FOLDER / name / "net.cfg", FOLDER / name / "start.weights", truths.shape[1])
     for step in (1, 2, 3):
-        assert one_update(learner, x, truths) == pytest.approx(expected["loss"][step - 1], rel=2e-5)
-        assert learner.recipe.rate(learner.iteration) == pytest.approx(expected["learning_rate"][step - 1])
+        assert one_update(trainer, x, truths) == pytest.approx(expected["loss"][step - 1], rel=2e-5)
+        assert trainer.hyper.learning_rate(trainer.iteration) == pytest.approx(expected["learning_rate"][step - 1])
         if step != 2:
-            path, got = FOLDER / name / f"alexeyab_corrected_step{step}.weights", learner.weights()
+            path, got = FOLDER / name / f"alexeyab_corrected_step{step}.weights", trainer.weights()
             assert got[:20] == path.read_bytes()[:20]
             print(f"largest difference {abs(numbers(got) - numbers(path)).max():.1e}")
             np.testing.assert_allclose(numbers(got), numbers(path), rtol=0, atol=1e-5)
@@ -44,15 +45,15 @@ def test_heads_deltas(name):
         DarknetModel(read_cfg(FOLDER / name / "net.cfg"), WeightsFile(FOLDER / name / "start.weights")),
     )
     layout, x = Layout(model), x.transpose(0, 2, 3, 1)
-    passes = Passes(model, layout, Shape(*x.shape), truths.shape[1], half=False)
+    passes = TrainingGraph(model, layout, Shape(*x.shape), truths.shape[1], Precision.FP32)
     given = {
         passes.input: x,
-        passes.learnt: layout.learnt.taken_from(numbers(FOLDER / name / "start.weights")),
+        passes.trainable: layout.trainable.taken_from(numbers(FOLDER / name / "start.weights")),
         passes.objectives.truth: truths[:, None],
         passes.objectives.early: np.array(model.weights.header.seen < 12800),
     }
     deltas = [each.delta for each in passes.objectives.each]
-    values = evaluate(needed(passes.graph.nodes, deltas), given)
+    values = evaluate(needed(passes.nodes, deltas), given)
     layers = [index for index, layer in enumerate(model.native.layers) if layer.head]
     for layer, delta in zip(layers, deltas, strict=True):
         expected = np.load(FOLDER / name / f"alexeyab_delta_layer{layer}.npy")

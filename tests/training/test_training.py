@@ -17,6 +17,7 @@ from training_support import BODY, TRAIN, detector, numbers, saved, seen, write_
 
 import darkcl
 from darkcl.device.device import Device
+from darkcl.frontends.darknet.weights import Header
 from darkcl.training import checkpoints
 
 
@@ -59,6 +60,27 @@ def test_a_classifier_learns(tmp_path):
     assert re.match(r"60, 160.000: 0.0\d+, 0.\d+ avg, 0.050000 rate, [\d.]+ seconds, 480 images", done.lines[-2])
     assert done.lines[-1] == " top 1 = 1.000000 "
     assert "is a classifier" in refusal(*TRAIN, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(("leaves", "score"), [("", 1), ("leaves = fern.txt\n", 0)])
+def test_topk_ranks_a_trees_leaves(tmp_path, leaves, score):
+    """A parent's probability is never below its child's, so among all nodes the leaf could not come first."""
+    layers = conv(5, 1, activation="linear") + section("avgpool") + section("softmax", tree="five.tree")
+    files = {
+        "five.tree": "animal -1\nplant -1\ncat 0\ndog 0\nfern 1\n",
+        "labels.txt": "animal\nplant\ncat\ndog\nfern\n",
+    }
+    files |= {"obj.data": f"train = all.txt\nvalid = all.txt\nlabels = labels.txt\n{leaves}", "fern.txt": "fern\n"}
+    files |= {"obj.cfg": net(8, 8, batch=2, max_batches=10, learning_rate=0.1) + layers, "all.txt": "dog.png\n"}
+    write_files(tmp_path, files | {"dog.png": 1})
+    assert succeeds("classifier", *TRAIN[1:], "-topk", cwd=tmp_path).lines[-1] == f" top 1 = {score:f} "
+
+
+def test_a_short_burn_in_does_not_make_a_detectors_weights_explode(folder):
+    """At this rate, the small net diverges within 25 iterations unless its updates are clipped."""
+    write_files(folder, {"obj.cfg": detector(burn_in=20, momentum=0.949, learning_rate=0.1, max_batches=60)})
+    assert "burn_in=20 is too short" in succeeds(*TRAIN, cwd=folder).err
+    assert abs(numbers(saved("final"))).max() < 100
 
 
 def at(iteration, action):
@@ -166,7 +188,9 @@ def test_states_that_cannot_be_used(folder, monkeypatch):
 def test_a_resumed_run_keeps_better_weights_that_it_does_not_remember(folder, monkeypatch):
     darkcl.train("obj.data", "obj.cfg")
     saved("best").write_bytes(better := saved(4).read_bytes())
-    monkeypatch.setattr("darkcl.training.scoring.Scorer.score", lambda _, model, learner: 1 / model.weights.header.seen)
+    monkeypatch.setattr(
+        "darkcl.training.validation.Validator.score", lambda _, weights, trainer: 1 / Header.parse(weights[:20]).seen
+    )
     darkcl.train("obj.data", "obj.cfg", saved(4), validate=True)
     assert saved("best").read_bytes() == better
 
@@ -212,7 +236,19 @@ def test_too_little_memory_is_found_at_the_largest_size(folder, monkeypatch):
     assert re.search("64 pictures of 56x56.*Raise subdivisions", refusal(*TRAIN, cwd=folder))
 
 
-@pytest.mark.parametrize("wrong", [{"data": 3}, {"seed": -1}, {"seed": 0.5}, {"precision": "int8"}, {"on_step": 1}])
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"data": 3},
+        {"seed": -1},
+        {"seed": 0.5},
+        {"precision": "int8"},
+        {"on_step": 1},
+        {"chart": 1},
+        {"iou_thresh": 2},
+        {"validate_every": 0},
+    ],
+)
 def test_wrong_arguments(wrong):
     with pytest.raises(darkcl.UsageError, match=next(iter(wrong))):
         darkcl.train(**{"data": "obj.data", "cfg": "obj.cfg", **wrong})

@@ -1,22 +1,29 @@
 """The rules of updating that the reference runs do not reach, against their formulas."""
 
 import hashlib
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from support import conv, needs_nvidia, net, random_input, section, write_model
-from training_support import learner_for, numbers, one_update
+from training_support import detector, learner_for, numbers, one_update, saved, write_training_set
 
+import darkcl
+from darkcl.device.device import open_device
 from darkcl.errors import DarkclWarning
 from darkcl.frontends.darknet.cfg import parse_cfg, read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.core import Shape
-from darkcl.training.checkpoints import state_beside
+from darkcl.graph.precision import Precision
+from darkcl.training.checkpoints import read_state
 from darkcl.training.history import History
+from darkcl.training.hyperparameters import Hyperparameters
+from darkcl.training.initialization import initial_weights
 from darkcl.training.layout import Layout
 from darkcl.training.objectives import UNKNOWN
-from darkcl.training.passes import Passes
-from darkcl.training.recipe import Recipe
+from darkcl.training.optimizer import _MAX_EARLY_UPDATE
+from darkcl.training.training_graph import TrainingGraph
 
 X, TRUTH = random_input(4, 3, 8, 8), np.eye(3, dtype=np.float32)[[0, 1, 2, 0]]
 FIRST = 4 + 4 * 27  # The numbers of the first layer: its biases, then its weights.
@@ -47,34 +54,34 @@ def classifier(folder, first=None, second=None, half=False, **keys):
 )
 def test_policies(keys, rates):
     text = net(batch=2, max_batches=100, learning_rate=1, **keys) + conv(1)
-    recipe = Recipe(parse_cfg(text.splitlines(), "net.cfg")[0])
-    assert {iteration: recipe.rate(iteration) for iteration in rates} == pytest.approx(rates, abs=1e-9)
+    hyper = Hyperparameters(parse_cfg(text.splitlines(), "net.cfg")[0])
+    assert {iteration: hyper.learning_rate(iteration) for iteration in rates} == pytest.approx(rates, abs=1e-9)
 
 
 def test_adam(tmp_path):
-    learner, _ = classifier(tmp_path, adam=1, B1=0.8, B2=0.9, eps=1e-4, decay=0.01, learning_rate=0.02)
-    optimizer, store = learner.optimizer, learner._layout.learnt
+    trainer, _ = classifier(tmp_path, adam=1, B1=0.8, B2=0.9, eps=1e-4, decay=0.01, learning_rate=0.02)
+    optimizer, store = trainer.optimizer, trainer._layout.trainable
     decay = store.by_block([4 * 0.01 * entry.is_weights for entry in store.entries]).repeat(256)
-    expected, mean, square = optimizer.read(optimizer.learnt), 0, 0
+    expected, mean, square = optimizer.read(optimizer.trainable), 0, 0
     for step in (1, 2, 3):
-        one_update(learner, X, TRUTH)
+        one_update(trainer, X, TRUTH)
         delta = optimizer.read(optimizer.part_deltas) - decay * expected
         mean, square = 0.8 * mean + 0.2 * delta, 0.9 * square + 0.1 * delta**2
         expected += 0.02 * mean / (1 - 0.8**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-4)
-        np.testing.assert_allclose(optimizer.read(optimizer.learnt), expected, atol=1e-6)
+        np.testing.assert_allclose(optimizer.read(optimizer.trainable), expected, atol=1e-6)
 
 
 def test_the_average_starts_half_way_and_replaces_the_weights_before_the_end(tmp_path):
-    learner, _ = classifier(tmp_path, ema_alpha=0.75, max_batches=2004, learning_rate=0.1)
+    trainer, _ = classifier(tmp_path, ema_alpha=0.75, max_batches=2004, learning_rate=0.1)
     twin, _ = classifier(tmp_path, learning_rate=0.1)
-    learner.seen, history = 4 * 1000, []
+    trainer.seen, history = 4 * 1000, []
     for _ in range(4):
-        one_update(learner, X, TRUTH), one_update(twin, X, TRUTH)
+        one_update(trainer, X, TRUTH), one_update(twin, X, TRUTH)
         history.append(numbers(twin.weights()))
     expected = 0.75 * (0.75 * history[1] + 0.25 * history[2]) + 0.25 * history[3]
     assert abs(expected - history[3]).max() > 1e-3
     for averaged in (True, False):
-        np.testing.assert_allclose(numbers(learner.weights(averaged)), expected, atol=1e-6)
+        np.testing.assert_allclose(numbers(trainer.weights(averaged)), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -91,9 +98,9 @@ def test_the_average_starts_half_way_and_replaces_the_weights_before_the_end(tmp
 def test_a_layers_own_keys(tmp_path, first, second, shares):
     moves = []
     for keys in ((None, None), (first, second)):
-        learner, start = classifier(tmp_path, *keys, learning_rate=0.1, decay=0, burn_in=1)
-        one_update(learner, X, TRUTH)
-        moves.append(numbers(learner.weights()) - start)
+        trainer, start = classifier(tmp_path, *keys, learning_rate=0.1, decay=0, burn_in=1)
+        one_update(trainer, X, TRUTH)
+        moves.append(numbers(trainer.weights()) - start)
     assert abs(moves[0][:FIRST]).max() > 1e-3
     np.testing.assert_allclose(moves[1], moves[0] * np.repeat(shares, [FIRST, len(start) - FIRST]), atol=1e-6)
 
@@ -102,7 +109,7 @@ def test_a_trees_truths(tmp_path):
     (tmp_path / "five.tree").write_text("animal -1\nplant -1\ncat 0\ndog 0\nfern 1\n")
     layers = conv(5, 1, activation="linear") + section("avgpool") + section("softmax", tree="five.tree")
     model = DarknetModel(read_cfg(write_model(tmp_path, net(8, 8) + layers)[0]))
-    passes = Passes(model, Layout(model), Shape(2, 8, 8, 3), 0, half=False)
+    passes = TrainingGraph(model, Layout(model), Shape(2, 8, 8, 3), 0, Precision.FP32)
     truths = passes.objectives.truths(np.eye(5, dtype=np.float32)[[3, 1]])
     assert truths.reshape(2, 5).tolist() == [[1, 0, 0, 1, UNKNOWN], [0, 1, UNKNOWN, UNKNOWN, UNKNOWN]]
 
@@ -117,13 +124,38 @@ def test_a_long_history_is_thinned_evenly():
 
 @needs_nvidia
 def test_an_overflow_in_half_precision_skips_the_update(tmp_path):
-    learner, start = classifier(tmp_path, half=True)
-    learner.loss_scale = 2.0**30
-    assert np.isfinite(one_update(learner, X, TRUTH))
-    assert (learner.loss_scale, numbers(learner.weights()).tolist()) == (2.0**29, start.tolist())
-    learner.loss_scale = 64.0
-    one_update(learner, X, TRUTH)
-    assert 0 < abs(numbers(learner.weights()) - start).max() < 0.01
+    trainer, start = classifier(tmp_path, half=True)
+    trainer.loss_scale = 2.0**30
+    assert np.isfinite(one_update(trainer, X, TRUTH))
+    assert (trainer.loss_scale, numbers(trainer.weights()).tolist()) == (2.0**29, start.tolist())
+    trainer.loss_scale = 64.0
+    one_update(trainer, X, TRUTH)
+    assert 0 < abs(numbers(trainer.weights()) - start).max() < 0.01
+
+
+@pytest.mark.parametrize("burn_in", [0, 1, 1000])
+def test_only_a_short_burn_in_clips_an_update(tmp_path, burn_in):
+    cfg = detector(conv(4), learning_rate=1, burn_in=burn_in, power=0)
+    trainer = learner_for(*(files := write_model(tmp_path, cfg)), most_boxes=1)
+    one_update(trainer, random_input(4, 3, 32, 32), np.zeros((4, 1, 5), np.float32))
+    moved = np.linalg.norm(numbers(trainer.weights()) - numbers(files[1]))
+    assert moved == pytest.approx(_MAX_EARLY_UPDATE, rel=1e-4) if burn_in == 1 else moved > 100
+
+
+def test_a_forward_pass_that_overflows_half_precision_is_repeated_in_float(tmp_path, monkeypatch):
+    monkeypatch.setattr("darkcl.training.trainer.Family", Mock(GPU=open_device().target.family))
+    write_training_set(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    start = initial_weights(DarknetModel(read_cfg("obj.cfg")), None, False, 0)
+    huge = numbers(start).copy()
+    huge[16 : 16 + 4 * 27] = 60000  # The first layer's weights. Batch norm undoes their scale.
+    Path("huge.weights").write_bytes(start[:20] + huge.tobytes())
+    expected = darkcl.train("obj.data", "obj.cfg", "huge.weights").read_bytes()
+    Path("backup").rename("in float")
+    with pytest.warns(DarkclWarning, match="trains in FP32 from iteration 1"):
+        assert darkcl.train("obj.data", "obj.cfg", "huge.weights", precision="fp16").read_bytes() == expected
+    with pytest.warns(DarkclWarning, match="trains in FP32 from iteration 5"):
+        assert darkcl.train("obj.data", "obj.cfg", saved(4), precision="fp16").read_bytes() == expected
 
 
 @pytest.mark.parametrize(
@@ -145,11 +177,11 @@ def test_a_state_of_format_1_keeps_its_meaning(tmp_path):
     arrays |= {"loss_scale": 1.0, "losses": [[1, 2.5]], "scores": np.zeros((0, 2))}
     with weights.with_suffix(".state").open("wb") as file:
         np.savez(file, format=1, weights=hashlib.sha256(weights.read_bytes()).hexdigest(), **arrays)
-    learner, state = learner_for(cfg, weights), state_beside(weights)
-    assert learner.restore(state)
+    trainer, state = learner_for(cfg, weights), read_state(weights)
+    assert trainer.restore(state)
     assert History.restored(state).losses == [(1, 2.5)]
-    learner.optimizer.update(4)
+    trainer.optimizer.update(4)
     first = 256 + np.arange(24).reshape(2, 2, 3, 2).transpose(3, 2, 0, 1).ravel()  # By row, column, channel and filter.
     second = 768 + np.arange(6).reshape(2, 3).T.ravel()
     expected = np.concatenate([512 + np.arange(2), first, 1024 + np.arange(3), second])
-    np.testing.assert_allclose(numbers(learner.weights()) - numbers(weights), expected, atol=1e-3)
+    np.testing.assert_allclose(numbers(trainer.weights()) - numbers(weights), expected, atol=1e-3)

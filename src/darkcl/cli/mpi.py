@@ -17,16 +17,17 @@ from darkcl.cli.exit_status import INTERRUPTED, ending_for
 from darkcl.cli.grammar import Command, Invocation
 from darkcl.cli.terminal import complain, driver_warnings, tell
 from darkcl.errors import DarkclError
-from darkcl.ranks.launching import Launch, become_launcher, launched, take_saved_stdin
-from darkcl.ranks.seating import Seat, take_seats
+from darkcl.interruptions import on_interruption
+from darkcl.ranks.device_assignment import Assignment, assign_devices
+from darkcl.ranks.launcher import Launch, become_launcher, launched, take_saved_stdin
+from darkcl.ranks.supervisor import continue_in_child
 from darkcl.ranks.team import ALONE, RankError, StoppedTogether, Team
-from darkcl.ranks.witness import continue_in_child
 
 _TEAM = "darkcl.team"
 
 
 class TeamCommand(Command):
-    """It has -gpus, and its function gets a `team`. Its -i becomes this rank's device."""
+    """A command that ranks can share. It adds -gpus, and gives its function a `team` and this rank's `device`."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -45,9 +46,9 @@ class TeamCommand(Command):
         if listed and options["nogpu"]:
             raise click.UsageError("-gpus and -nogpu cannot both be given", ctx)
         if team.size > 1:
-            seats = take_seats(team, options["device"], listed, options["nogpu"])
-            _announce(seats)
-            options |= {"device": seats[team.rank].device, "nogpu": False}
+            assignments = assign_devices(team, options["device"], listed, options["nogpu"])
+            _announce(assignments)
+            options |= {"device": assignments[team.rank].device, "nogpu": False}
         elif len(listed) > 1:
             become_launcher(len(listed), ctx.obj.arguments, reads_stdin=options.get("images") == ())
         elif listed:
@@ -63,20 +64,20 @@ def _listed(ctx: click.Context, flag: click.Parameter, text: str | None) -> list
     return devices
 
 
-def _announce(seats: list[Seat]) -> None:
+def _announce(assignments: list[Assignment]) -> None:
     ranks = defaultdict(list)
-    for rank, seat in enumerate(seats):
-        ranks[seat].append(str(rank))
-    for seat, own in ranks.items():
-        tell(f"Rank{'s' * (len(own) > 1)} {', '.join(own)}: device {seat.device} of {seat.host}, {seat.name}")
-    if len({seat.kind for seat in seats}) > 1:
+    for rank, assignment in enumerate(assignments):
+        ranks[assignment].append(str(rank))
+    for each, own in ranks.items():
+        tell(f"Rank{'s' * (len(own) > 1)} {', '.join(own)}: device {each.device} of {each.host}, {each.name}")
+    if len({assignment.kind for assignment in assignments}) > 1:
         tell("darkcl: warning: CPUs and GPUs get equal shares, so the slowest sets the pace. See `darkcl devices`.")
 
 
 @contextmanager
 def _joined(launch: Launch) -> Iterator[Team]:
-    from darkcl.ranks.library import library
-    from darkcl.ranks.mpi import MpiTeam, read_patience
+    from darkcl.ranks.mpi import MpiTeam, read_timeout
+    from darkcl.ranks.mpi_library import load_mpi
 
     title, stderr = f"rank {launch.rank} on {socket.gethostname()}", sys.stderr
 
@@ -84,7 +85,7 @@ def _joined(launch: Launch) -> Iterator[Team]:
         complain(message, stderr)
 
     try:
-        patience, _ = read_patience(), library()
+        timeout, _ = read_timeout(), load_mpi()
     except DarkclError as error:
         report(f"{title}: {error}")
         signal.raise_signal(signal.SIGTERM)  # After a plain exit, MPICH's launcher would let the others wait.
@@ -93,14 +94,14 @@ def _joined(launch: Launch) -> Iterator[Team]:
     if launch.rank == 0:
         take_saved_stdin()
     with ExitStack() as undo:
-        team = MpiTeam(launch, patience, report)
-        for number in (signal.SIGINT, signal.SIGTERM):  # An exception could leave the others half way through MPI.
-            signal.signal(number, lambda *_: team.fail(RankError(f"{title} was interrupted", INTERRUPTED)))
+        team = MpiTeam(launch, timeout, report)
+        # A KeyboardInterrupt could leave the other ranks waiting in the middle of an exchange.
+        on_interruption(lambda _: team.fail(RankError(f"{title} was interrupted", INTERRUPTED)))
         if not team.leads:
             nowhere = undo.enter_context(Path(os.devnull).open("w", errors="replace"))
             undo.enter_context(redirect_stdout(nowhere))
             undo.enter_context(redirect_stderr(nowhere))
-            undo.enter_context(driver_warnings(f"{title}: ", stderr))  # Rank 0 has all other warnings too.
+            undo.enter_context(driver_warnings(f"{title}: ", stderr))  # Rank 0 prints every other kind of warning.
         status: int | None = 0
         try:
             yield team
@@ -117,7 +118,7 @@ def _joined(launch: Launch) -> Iterator[Team]:
 
 
 def _orderly_status(error: BaseException) -> int | None:
-    """None unless it is raised only once the shared work is over."""
+    """The exit status, if no other rank can be waiting for this one when `error` is raised. Otherwise None."""
     if isinstance(error.__cause__, StoppedTogether):  # Inside click's Abort.
         return INTERRUPTED
     # click exits when a pipe breaks, which may be at any time.

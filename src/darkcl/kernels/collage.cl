@@ -1,5 +1,10 @@
-// Training's pictures, as planar floats in 0..1. Cropping, flipping, turning and mosaics are all in the table of
-// pieces that the host has drawn; see PIECE in graph/collage.py. A vector's lanes are neighbouring columns.
+// Augmentation: makes training pictures, as planar floats in 0..1. The host describes every crop, flip, rotation and
+// mosaic in a table of pieces; see PIECE in graph/ops/collage.py. A vector's lanes are neighbouring columns.
+//
+// Macros:
+//   CHANNELS  The channels of a picture, from 1 to 4.
+//   PIECES    The table's entries for each picture.
+//   LANES     The list 0, 1, ..., WIDTH - 1.
 
 enum { LEFT, TOP, RIGHT, BOTTOM, START, SOURCE_W, SOURCE_H, FILL, WARP, OPACITY = WARP + 6, HUE, SATURATION, EXPOSURE,
        NOISE, SEED, FIELDS };

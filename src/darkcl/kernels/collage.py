@@ -1,4 +1,4 @@
-"""The kernel that makes training's pictures."""
+"""The augmentation kernel, which makes training's pictures."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -27,11 +27,12 @@ class StoppedTogether(KeyboardInterrupt):
 
 
 class Team:
-    """This class is a team of one, which needs no MPI."""
+    """The ranks of a job. This base class is a single process, which needs no MPI."""
 
     rank = 0
     hosts: Sequence[str] = ("",)  # By rank.
     sharing_device = 1  # How many ranks use this one's device.
+    seconds_to_save = 0.0  # The extra time that rank 0 needs to save its work, before a failed job is aborted.
 
     @property
     def size(self) -> int:
@@ -45,18 +46,19 @@ class Team:
         return f"rank {rank} on {self.hosts[rank]}"
 
     def from_leader(self, make: Callable[[], T]) -> T:
-        """Only rank 0 calls `make`."""
+        """Broadcast: only rank 0 calls `make`, and every rank gets the result."""
         return make()
 
     def from_all(self, value: T) -> list[T]:
+        """All-gather: every rank gets the values of all, by rank."""
         return [value]
 
     def to_leader(self, value: T) -> list[T]:
-        """The other ranks get an empty list."""
+        """Gather: rank 0 gets the values of all, and the other ranks get an empty list."""
         return [value]
 
     def add_up(self, values: NDArray[Any]) -> None:
-        """Every rank's array becomes the sum of them all."""
+        """All-reduce: every rank's array becomes the sum of them all."""
 
     def require_no_failure(self) -> None:
         """Raises any RankError that this rank knows of. Long work between two exchanges calls it."""

@@ -1,4 +1,4 @@
-"""Add up the ranks' deltas a bucket at a time, while the device works out those of earlier layers."""
+"""All-reduce the ranks' deltas a bucket at a time, while the device computes those of earlier layers."""
 
 from collections.abc import Callable
 
@@ -8,18 +8,18 @@ from darkcl.device.device import Buffer, Device, Event
 from darkcl.graph.core import Array, Tensor
 from darkcl.ranks.team import Team
 from darkcl.runtime.plan import Plan
-from darkcl.training.layout import Store
+from darkcl.training.layout import FlatBuffer
 
 _MOST_BUCKETS = 16
 _LEAST_VALUES = 1 << 18  # A smaller message costs little less.
 
 
-def spans_of(learnt: Store) -> list[range]:
-    """Whole arrays, from the last layer to the first. Ranks with unlike kernels still agree on these."""
-    stop = learnt.shape.size
+def spans_of(trainable: FlatBuffer) -> list[range]:
+    """The buckets, from the last layer to the first. They depend only on the layout, so all ranks agree on them."""
+    stop = trainable.shape.size
     least, spans = max(_LEAST_VALUES, stop // _MOST_BUCKETS), []
-    for entry in reversed(learnt.entries):
-        if stop - entry.part.start >= least or entry is learnt.entries[0]:
+    for entry in reversed(trainable.entries):
+        if stop - entry.part.start >= least or entry is trainable.entries[0]:
             spans.append(range(entry.part.start, stop))
             stop = entry.part.start
     return spans
@@ -32,21 +32,21 @@ class Buckets:
         self._reads: list[Event] = []
         self._writes: list[Event] = []
 
-    def run(self, plan: Plan, made: Tensor, gather: Callable[[range], None]) -> None:
-        """Enqueue a plan, with each bucket's way to the host as soon as the plan has done with that span of `made`."""
+    def run(self, plan: Plan, deltas: Tensor, accumulate: Callable[[range], None]) -> None:
+        """Enqueue a plan, and read each bucket back as soon as the plan has written that span of `deltas`."""
         done, self._reads = 0, []
         for span in self._spans:
-            ready = max(done, plan.stages_until_done(made, span))
+            ready = max(done, plan.stages_until_done(deltas, span))
             plan.run_stages(done, ready)
-            gather(span)
+            accumulate(span)
             self._reads.append(self._device.read(self._deltas, self._values(span), 4 * span.start, wait=False))
             self._device.flush()
             done = ready
         plan.run_stages(done, len(plan.stages))
 
-    def add_up(self) -> None:
-        """The device's next work finds the sums in place."""
-        # Ranks that share a CPU would add on the very cores that compute, each waiting for the others' time slices.
+    def all_reduce(self) -> None:
+        """Sum each bucket over the ranks, and enqueue the sums' upload."""
+        # On a shared CPU, MPI and the kernels would compete for the same cores, so let the kernels finish first.
         if self._device.target.kind == "CPU" and self._team.sharing_device > 1:
             self._device.wait(self._reads[-1])
         self._writes = []

@@ -1,10 +1,8 @@
-"""The backup folder. A checkpoint is plain Darknet weights, with all else that a run needs in a file beside them."""
+"""A checkpoint is a plain Darknet weights file, and a `.state` file beside it with the rest of the run's state."""
 
 import hashlib
 import io
 import os
-import shutil
-import tempfile
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -12,82 +10,55 @@ from pathlib import Path
 
 import numpy as np
 
-from darkcl.device.target import MIB
 from darkcl.errors import DarkclWarning, FormatError
-from darkcl.formats.options import Options
-from darkcl.formats.text import file_errors, replacing
-from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.formats.files import file_errors, replacing
 from darkcl.graph.core import Array
 
-FORMAT = 1  # Users keep these files. A change to their arrays needs a new number, and a way to read the old ones.
-
-_STATE_TO_WEIGHTS = 3  # At most: velocities, Adam's squares and an average.
+FORMAT = 1  # Users keep these files. Optional arrays may be added; any other change needs a new number and a migration.
 
 
-class Backups:
-    def __init__(self, data: Options, model: DarknetModel, iterations: int, writes: bool = True) -> None:
-        """A rank that never `writes` only follows what is due."""
-        self._writes = writes
-        self.folder = Path(data.text("backup", "backup").replace("\\", "/")).expanduser()
-        self._stem, self._iterations = Path(model.origin).stem, iterations
-        self._last_every = data.integer("savelast", 100)
-        self._numbered_every = data.integer("saveweights", 1000 if iterations < 10000 else 10000)
-        if writes:
-            self._require_room(4 * model.native.parameter_count)
-
-    def path(self, suffix: object) -> Path:
-        return self.folder / f"{self._stem}_{suffix}.weights"
-
-    def earlier_run(self) -> Path | None:
-        return next(filter(Path.exists, map(self.path, ("last", "final"))), None)
-
-    def due(self, iteration: int, stopping: bool) -> list[object]:
-        """The suffixes of the checkpoints to save after this iteration."""
-        is_final = iteration == self._iterations
-        wanted = {
-            "last": iteration % self._last_every == 0 or stopping or is_final,
-            iteration: iteration % self._numbered_every == 0,
-            "final": is_final,
-        }
-        return [suffix for suffix, is_due in wanted.items() if is_due]
-
-    def _require_room(self, weights_bytes: int) -> None:
-        """Fail now, not after hours of training."""
-        with file_errors("write to the backup folder", self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder).close()
-            free = shutil.disk_usage(self.folder).free
-        if free < (needed := 2 * (1 + _STATE_TO_WEIGHTS) * weights_bytes):
-            raise FormatError(
-                f"the backup folder {self.folder} has {free / MIB:.1f} MiB free, and needs {needed / MIB:.1f}"
-            )
-        if in_the_way := [path for path in map(self.path, ("last", "final", "best")) if path.is_dir()]:
-            raise FormatError(f"cannot write {in_the_way[0]}: it is a folder")
-
-    def save(self, suffix: object, weights: bytes, state: Mapping[str, Array] | None = None) -> Path:
-        """Wherever this is cut short, the weights that are there still have their own state beside them."""
-        path = self.path(suffix)
-        if not self._writes:
-            return path
-        if state is None:
-            _write(path, weights)
-            return path
-        settled, pending = _state_paths(path)
-        packed = io.BytesIO()
-        np.savez(packed, allow_pickle=False, format=FORMAT, weights=_digest(weights), **state)
-        _write(pending, packed.getvalue())
-        try:
-            _write(path, weights)
-        except FormatError:
-            pending.unlink(missing_ok=True)
-            raise
-        with file_errors("write", settled):
-            pending.replace(settled)
-        return path
-
-
-def _state_paths(weights: Path) -> tuple[Path, Path]:
+def state_paths(weights: Path) -> tuple[Path, Path]:
+    """The state file, and the name that a new one has until its weights are in place."""
     return weights.with_suffix(".state"), weights.with_suffix(".state-new")
+
+
+def write_checkpoint(path: Path, weights: bytes, state: Mapping[str, Array] | None = None) -> None:
+    """If the process dies at any point, the weights at `path` still have their own state beside them."""
+    if state is None:
+        _write(path, weights)
+        return
+    packed = io.BytesIO()
+    np.savez(packed, allow_pickle=False, format=FORMAT, weights=_digest(weights), **state)
+    try:
+        _write(state_paths(path)[1], packed.getvalue())
+        _write(path, weights)
+    except BaseException:
+        finish_interrupted_write(path)
+        raise
+    with file_errors("write", state_paths(path)[0]):
+        state_paths(path)[1].replace(state_paths(path)[0])
+
+
+def finish_interrupted_write(weights: Path) -> None:
+    """A leftover new state file becomes the state file if it belongs to the weights, and is deleted otherwise."""
+    state, new_state = state_paths(weights)
+    with file_errors("write", state):
+        if new_state.exists() and weights.exists() and _read(new_state)["weights"] == _digest(weights.read_bytes()):
+            new_state.replace(state)
+        new_state.unlink(missing_ok=True)
+
+
+def read_state(weights: Path) -> dict[str, Array] | None:
+    """The state that was saved with these weights. Darknet's own checkpoints have none."""
+    with file_errors("read", weights):
+        digest = _digest(weights.read_bytes())
+    found = [path for path in state_paths(weights) if path.exists()]
+    for path in found:
+        if (state := _read(path))["weights"] == digest:
+            return state
+    if found:
+        warnings.warn(f"{found[0]} belongs to other weights, so momentum starts from zero", DarkclWarning, stacklevel=2)
+    return None
 
 
 def _digest(weights: bytes) -> str:
@@ -101,20 +72,7 @@ def _write(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def state_beside(weights: Path) -> dict[str, Array] | None:
-    """None if these weights have none, as Darknet's do not."""
-    with file_errors("read", weights):
-        digest = _digest(weights.read_bytes())
-    found = [path for path in _state_paths(weights) if path.exists()]
-    for path in found:
-        if (state := _read_state(path))["weights"] == digest:
-            return state
-    if found:
-        warnings.warn(f"{found[0]} belongs to other weights, so momentum starts from zero", DarkclWarning, stacklevel=2)
-    return None
-
-
-def _read_state(path: Path) -> dict[str, Array]:
+def _read(path: Path) -> dict[str, Array]:
     remedy = "Move it away to go on from the weights alone."
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:

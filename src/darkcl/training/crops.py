@@ -1,4 +1,4 @@
-"""A classifier's augmentation: a scaled, stretched and turned square of each picture, and its share of the truth."""
+"""A classifier's augmentation: a random crop of each picture, scaled, stretched and rotated, and its soft labels."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from darkcl.formats.options import Options
 from darkcl.graph.core import Array, Shape
-from darkcl.training.augmenting import Augmentation, Mix, factor, random_factors, within
+from darkcl.training.augmentation import Augmentation, Mix, factor, random_factors, within
 
 _LARGEST_CROP = 1 << 16
 
@@ -38,7 +38,7 @@ class Crops:
         sizes, canvas = np.maximum(sources["size"], 1), np.array([shape.w, shape.h])
         stretch = np.stack([random_factors(rng, self.aspect, each), np.ones(each)], axis=-1)
         sides = rng.integers(*self.sides, each, endpoint=True)
-        # A source's pixels for each of the square's, and how far the square can move inside the source.
+        # Source pixels per output pixel, and how far the crop can move inside the source.
         steps = stretch * ((sizes / stretch).min(axis=-1) / sides)[..., None]
         shifts = np.maximum(sizes - steps * canvas.max(), 0) / 2 * rng.uniform(-1, 1, (*each, 2))
         angles = np.radians(self.angle) * rng.uniform(-1, 1, each)

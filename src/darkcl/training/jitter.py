@@ -1,17 +1,20 @@
 """A detector's augmentation: which window of each picture is seen, and where its boxes land."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
+from darkcl.evaluation.dataset import Sample
 from darkcl.formats.labels import Labels
 from darkcl.formats.options import Options
 from darkcl.graph.core import Array, Shape
-from darkcl.training.augmenting import CORNERS, Augmentation, Mix, factor, ignore, used, within
+from darkcl.training.augmentation import CORNERS, Augmentation, Mix, factor, ignore, used, within
 
 _SMALLEST_WINDOW = 0.05  # Of a picture's side. Large jitter and resize together can turn a window inside out.
+_DARKNETS_MAX_BOXES = 200
+_MAX_BOXES = 1 << 16
 
 
 class Boxes:
@@ -27,13 +30,28 @@ class Boxes:
     def of(self, picks: Array) -> tuple[Array, Array, Array]:
         """For each box of these pictures: which pick it belongs to, its two corners, and its class."""
         owners = np.repeat(np.arange(len(picks)), self._counts[picks])
-        rows = self._starts[picks][owners] + _ranks(owners)
+        rows = self._starts[picks][owners] + _places_in_group(owners)
         return owners, self._corners[rows], self._class_ids[rows]
 
 
-def _ranks(owners: Array) -> Array:
+def _places_in_group(owners: Array) -> Array:
     """Each entry's place among those with the same owner, in a sorted array."""
     return np.arange(len(owners)) - np.searchsorted(owners, owners)
+
+
+def _max_boxes(head: Options, truth: Mapping[Sample, Labels], pieces: int) -> int:
+    """Room for all the boxes of a picture made of this many `pieces`, unless `max=` sets a limit."""
+    most = max(map(len, truth.values()), default=0)
+    room = min(max(_DARKNETS_MAX_BOXES, most * pieces), _MAX_BOXES)
+    if (limit := head.integer("max", room, most=_MAX_BOXES)) < most * pieces:
+        crowded = next(sample.picture for sample, labels in truth.items() if len(labels) == most)
+        mixed = f", and a mix of {pieces} pictures may have {most * pieces}" * (most <= limit)
+        remedy = " Remove max= to keep them all." * (limit < room)
+        head.warn(
+            f"training keeps a random {limit} boxes of any picture that has more: {crowded} has {most}{mixed}.{remedy}",
+            "max",
+        )
+    return limit
 
 
 @dataclass(frozen=True)
@@ -42,16 +60,17 @@ class Jitter:
     jitter: float
     resize: float
     letterbox: bool
-    most_boxes: int
+    max_boxes: int
 
     @classmethod
-    def of(cls, net: Options, head: Options, letterbox: bool) -> "Jitter":
+    def of(cls, net: Options, head: Options, letterbox: bool, truth: Mapping[Sample, Labels]) -> "Jitter":
         common = Augmentation.of(net)
         for key, default in (("angle", 0), ("aspect", 1), ("cutmix", 0)):
             ignore(net, key, default, "as in Darknet, it is for classifiers only")
         mixes = tuple(mix for mix in common.mixes if mix != Mix.CUTMIX) or (Mix.NONE,)
-        jitter, most_boxes = within(head, "jitter", 0.2, 0, 1), head.integer("max", 200, most=1 << 16)
-        return cls(replace(common, mixes=mixes), jitter, factor(head, "resize"), letterbox, most_boxes)
+        common = replace(common, mixes=mixes)
+        max_boxes = _max_boxes(head, truth, common.most_pieces)
+        return cls(common, within(head, "jitter", 0.2, 0, 1), factor(head, "resize"), letterbox, max_boxes)
 
     def draw(
         self, rng: Generator, mixes: Array, picks: Array, sources: Array, boxes: Boxes, shape: Shape
@@ -99,12 +118,12 @@ class Jitter:
         return near, near + extent
 
     def _truths(self, rng: Generator, pictures: Array, corners: Array, class_ids: Array, shape: Shape) -> Array:
-        """Boxes under a pixel are dropped. The rest are shuffled, since of two on one anchor the later wins."""
+        """Boxes smaller than a pixel are dropped. The rest are shuffled, as the last box on an anchor wins."""
         sizes = corners[:, 1] - corners[:, 0]
         seen = (sizes * (shape.w, shape.h) >= 1).all(axis=1)
         order = np.flatnonzero(seen)[np.lexsort([rng.random(len(seen))[seen], pictures[seen]])]
-        ranks = _ranks(pictures[order])
-        order, ranks = order[ranks < self.most_boxes], ranks[ranks < self.most_boxes]
-        truths = np.zeros((shape.n, self.most_boxes, 5), np.float32)
-        truths[pictures[order], ranks] = np.column_stack([corners.mean(axis=1), sizes, class_ids])[order]
+        slots = _places_in_group(pictures[order])
+        order, slots = order[slots < self.max_boxes], slots[slots < self.max_boxes]
+        truths = np.zeros((shape.n, self.max_boxes, 5), np.float32)
+        truths[pictures[order], slots] = np.column_stack([corners.mean(axis=1), sizes, class_ids])[order]
         return truths

@@ -1,4 +1,4 @@
-"""Where each learnt number lies on the device: end to end, in blocks, so that one launch can update them all."""
+"""Where each parameter lies on the device. All are in one flat buffer, so that one launch can update them all."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from darkcl.graph.ops.batch_norm import pair
 from darkcl.graph.ops.flat import Part
 from darkcl.kernels.launch import ceil_div
 
-BLOCK = 256  # The values of a block belong to one array, and so have one learning rate.
+BLOCK = 256  # Each array starts at a multiple of this, so all the values of a block have one learning rate.
 
 _UNTRAINED_KEYS = ("xnor", "binary", "cbn", "dontload", "dontloadscales")
 _IGNORED_KEYS = (
@@ -25,9 +25,11 @@ _UNTRAINED_LAYERS = ("rnn", "crnn", "gru", "lstm", "conv_lstm", "detection", "co
 
 @dataclass(frozen=True)
 class Entry:
+    """One array of a flat buffer."""
+
     part: Part
     filters: Filters
-    blobs: tuple[Blob, ...]  # The weights alone, or what fills a pair. A pair with only a bias has a scale of 1.
+    blobs: tuple[Blob, ...]  # The weights, the bias and scale, or the mean and variance. A missing scale is 1.
 
     @property
     def is_weights(self) -> bool:
@@ -40,7 +42,7 @@ class Entry:
 
 
 @dataclass
-class Store:
+class FlatBuffer:
     """One buffer's entries."""
 
     entries: list[Entry] = field(default_factory=list)
@@ -56,7 +58,7 @@ class Store:
         return self.entries[-1].part
 
     def by_block(self, values: list[float]) -> Array:
-        """From one value for each entry."""
+        """Expand one value for each entry to one for each block."""
         counts = [ceil_div(entry.part.seen_as.size, BLOCK) for entry in self.entries]
         return np.repeat(np.array([0, *values], np.float32), [1, *counts])
 
@@ -74,8 +76,8 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Bank:
-    """One bank of filters."""
+class FilterParameters:
+    """Where one convolution's arrays are."""
 
     weights: Part
     affine: Part
@@ -83,25 +85,26 @@ class Bank:
 
 
 class Layout:
-    """It refuses a model that cannot be trained."""
+    """The buffers of trainable parameters and of rolling statistics. It refuses a model that cannot be trained."""
 
     def __init__(self, model: DarknetModel) -> None:
         self.sections = model.sections[1:]
         stops = [index for index, section in enumerate(self.sections) if section.integer("stopbackward", 0, 0) == 1]
         self.stop = max(stops, default=-1)  # No gradient enters this layer, and those before it are frozen.
-        self.learnt, self.statistics = Store(), Store()
-        self.banks: dict[Filters, Bank] = {}
+        self.is_detector = bool(model.native.heads)
+        self.trainable, self.statistics = FlatBuffer(), FlatBuffer()
+        self.by_filters: dict[Filters, FilterParameters] = {}
         _require_trainable(model, self.stop)
         _warn_of_ignored_keys(model)
         for filters in dict.fromkeys(model.native.filters.values()):
             if filters.weights.layer >= self.stop:
-                self.banks[filters] = self._bank(filters)
+                self.by_filters[filters] = self._add(filters)
 
-    def _bank(self, filters: Filters) -> Bank:
+    def _add(self, filters: Filters) -> FilterParameters:
         (count, high, wide, channels), norm = filters.shape, filters.norm
-        return Bank(
-            self.learnt.add(Shape(high, wide, channels, count), filters, filters.weights),
-            self.learnt.add(pair(count), filters, filters.bias, *([norm.scale] if norm else [])),
+        return FilterParameters(
+            self.trainable.add(Shape(high, wide, channels, count), filters, filters.weights),
+            self.trainable.add(pair(count), filters, filters.bias, *([norm.scale] if norm else [])),
             self.statistics.add(pair(count), filters, norm.mean, norm.variance) if norm else None,
         )
 

@@ -1,4 +1,4 @@
-"""A cfg's loss layers: what starts the backward pass, and the cost that Darknet prints for each."""
+"""A cfg's loss layers: the delta that each sends into the backward pass, and the cost that Darknet prints for it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
@@ -19,25 +19,25 @@ from darkcl.graph.expression import Expr, Pointwise, apply, maximum, minimum, op
 from darkcl.graph.ops.batch_norm import Moments
 from darkcl.graph.ops.movement import Slice
 
-UNKNOWN = -1.0  # A truth that counts neither way, as that of a class outside the picture's branch of a tree.
+UNKNOWN = -1.0  # A truth that gives no gradient, such as that of a class outside the picture's branch of a tree.
 
 
 @dataclass(frozen=True)
 class Objective:
     source: Tensor
-    delta: Tensor  # Darknet's sign: the way in which `source` should move.
-    means: Tensor  # The Moments of what the cost is made of.
-    cost: Callable[[Array], float]  # From each channel's total.
+    delta: Tensor  # The negative gradient: the direction in which `source` should move.
+    means: Tensor  # The Moments of the cost's terms, which have a channel each.
+    cost: Callable[[Array], float]  # The cost, from each term's total.
     pixels: int
 
 
 class Objectives:
     """Adds the losses' nodes to a graph. `truth` and `early` are inputs of it."""
 
-    def __init__(self, graph: Graph, lowered: LoweredLayers, most_boxes: int) -> None:
+    def __init__(self, graph: Graph, lowered: LoweredLayers, max_boxes: int) -> None:
         self._graph, self._lowered = graph, lowered
         detects, last = bool(lowered.heads), lowered.results[0].tensor.shape
-        self.truth = Tensor(Shape(last.n, 1, most_boxes, 5) if detects else last)
+        self.truth = Tensor(Shape(last.n, 1, max_boxes, 5) if detects else last)
         self.early = Tensor(Shape(1, 1, 1, 1))  # Positive until a [region] has seen enough pictures.
         self.each = list(self._objectives(detects))
 
@@ -101,12 +101,12 @@ def _through_tree(shares: Array, tree: Tree) -> Array:
     return truths
 
 
-def _miss(value: Expr, truth: Expr) -> Expr:
+def _residual(value: Expr, truth: Expr) -> Expr:
     return where_positive(truth - UNKNOWN, truth - value, 0)
 
 
 def _delta(kind: str, value: Expr, truth: Expr) -> Expr:
-    return minimum(maximum(_miss(value, truth), -1), 1) if kind == "smooth" else _miss(value, truth)
+    return minimum(maximum(_residual(value, truth), -1), 1) if kind == "smooth" else _residual(value, truth)
 
 
 def _error(kind: str, value: Expr, truth: Expr) -> Expr:
@@ -114,18 +114,18 @@ def _error(kind: str, value: Expr, truth: Expr) -> Expr:
         # Darknet's counts every class whose truth is not 0 in full; for one-hot truths the two agree.
         return maximum(truth, 0) * -apply("log", maximum(value, 1e-37))
     delta = _delta(kind, value, truth)
-    return delta * (2 * _miss(value, truth) - delta)
+    return delta * (2 * _residual(value, truth) - delta)
 
 
 def _box_cost(op: BoxLoss, details: int, totals: Array) -> float:
-    of_boxes, of_rest, lacking, matches = totals.reshape(-1, TALLIES).sum(axis=0)
+    of_boxes, of_rest, iou_shortfall, matches = totals.reshape(-1, TALLIES).sum(axis=0)
     if isinstance(op, YoloLoss) and details and not op.gaussian and op.iou_loss != "mse":
-        return float(op.iou_normalizer * lacking / max(round(matches), 1) + op.obj_normalizer * of_rest)
+        return float(op.iou_normalizer * iou_shortfall / max(round(matches), 1) + op.obj_normalizer * of_rest)
     return float(of_boxes + of_rest)
 
 
 def _numbers(kind: type[BoxLoss], section: Options) -> dict[str, Any]:
-    """The op's fields that this section sets, of those that are one number."""
+    """The op's fields that this section sets, leaving out those that are lists or words."""
     given = [each for each in fields(kind) if each.name in section and isinstance(each.default, bool | float)]
     return {each.name: section.flag(each.name) if each.type is bool else section.number(each.name) for each in given}
 

@@ -1,4 +1,4 @@
-"""The learnt values on the device, and the formulas that update them in place."""
+"""SGD and Adam, batch norm's rolling statistics and the weights' moving average, all updated in place on the device."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -7,17 +7,24 @@ import numpy as np
 from darkcl.device.device import Buffer, Event, unrepeatable
 from darkcl.graph.core import Array, Graph, Shape, Tensor
 from darkcl.graph.expression import Expr, Pointwise, apply, operand, where_positive
+from darkcl.graph.ops.batch_norm import Moments
 from darkcl.graph.ops.flat import Join, Part
 from darkcl.runtime.engine import Engine
 from darkcl.runtime.plan import Constants, Plan
+from darkcl.training.hyperparameters import Hyperparameters
 from darkcl.training.layout import BLOCK, Layout
-from darkcl.training.recipe import Recipe
 
 _EMA_APPLIED_BEFORE_END = 1000
 
+# Darknet multiplies the whole momentum by the current learning rate. When a short burn-in raises the rate steeply, the
+# huge gradients of a detector's first batches are still in the momentum, and the weights overshoot and then explode.
+# So until a stock burn-in would have ended, the momentum is clipped to keep each update's Euclidean norm in bounds.
+_STOCK_BURN_IN = 1000
+_MAX_EARLY_UPDATE = 1.0
+
 
 class InPlace:
-    """`target = function(target, *others)`. The others are buffers as large, or numbers that are given to `run`."""
+    """`target = function(target, *others)`, on the whole buffer or on a `span` of it."""
 
     def __init__(
         self,
@@ -27,7 +34,7 @@ class InPlace:
         *others: Buffer | int,
         span: range | None = None,
     ) -> None:
-        """In place of a buffer, an int says how many numbers there are: 1, or one for each block of the `span`."""
+        """An int among `others` stands for an argument of `run`, and is its length: 1, or the number of blocks."""
         whole = Shape(1, target.size // (4 * BLOCK), 1, BLOCK)
         span = span or range(whole.size)
         tensors = {Tensor(Shape(1, each, 1, 1) if isinstance(each, int) else whole): each for each in (target, *others)}
@@ -36,10 +43,8 @@ class InPlace:
         inputs = [graph.add(part, tensor) if tensor in given else tensor for tensor in tensors]
         values = graph.add(Pointwise(function(*map(operand, range(len(tensors))))), *inputs)
         output = graph.add(Join((span.start,), whole), values)
-        self._device, self._plan = (
-            engine.device,
-            Plan(engine, graph.nodes, [output], Constants(), given=given | {output: target}),
-        )
+        self._device = engine.device
+        self._plan = Plan(engine, graph.nodes, [output], Constants(), given=given | {output: target})
         self._numbers = [self._plan.buffer(tensor) for tensor in tensors if tensor not in given]
         self._sent: list[tuple[Array, Event] | None] = [None] * len(self._numbers)
 
@@ -52,6 +57,27 @@ class InPlace:
             self._plan.run()
 
 
+class NormClipper:
+    """Scales a buffer down whenever its Euclidean norm is past a limit."""
+
+    def __init__(self, engine: Engine, target: Buffer) -> None:
+        self._device, self._blocks = engine.device, target.size // (4 * BLOCK)
+        graph, values = Graph(label="the update"), Tensor(Shape(1, self._blocks, 1, BLOCK))
+        self._moments = graph.add(Moments(), values)
+        self._plan = Plan(engine, graph.nodes, [self._moments], Constants(), given={values: target})
+        self._scale = InPlace(engine, lambda value, factor: value * factor, target, 1)
+
+    def clip(self, limit: float) -> bool:
+        """Returns whether it was past the limit."""
+        self._plan.run()
+        self._device.read(self._plan.buffer(self._moments), moments := np.empty((2, BLOCK), np.float32))
+        mean, variance = moments.astype(np.float64)
+        norm = float(np.sqrt((self._blocks * mean**2 + (self._blocks - 1) * variance).sum()))
+        if norm > limit:
+            self._scale.run(limit / norm)
+        return norm > limit
+
+
 def _toward(old: Expr, new: Expr, share: Expr) -> Expr:
     return old + (new - old) * share
 
@@ -60,101 +86,122 @@ def _summed(total: Expr, part: Expr, keep: Expr, scale: Expr) -> Expr:
     return where_positive(keep, total, 0) + part * scale
 
 
-def _layer_rates(layout: Layout, recipe: Recipe) -> Iterator[tuple[float, float]]:
-    """For each entry, its share of the learning rate and the first iteration that updates it."""
+def _layer_rates(layout: Layout, hyper: Hyperparameters) -> Iterator[tuple[float, float]]:
+    """For each entry, its factor on the learning rate and the first iteration that updates it."""
     # These two keys hold back the layers before theirs too.
     holds = [np.inf if each.flag("train_only_bn") else each.integer("stopbackward", 0, 0) for each in layout.sections]
-    for entry in layout.learnt.entries:
+    for entry in layout.trainable.entries:
         section = layout.sections[layer := entry.blobs[0].layer]
-        waits = section.integer("burnin_update", 0, 0) * recipe.burn_in, section.integer("dont_update", 0, 0) + 1
+        waits = section.integer("burnin_update", 0, 0) * hyper.burn_in, section.integer("dont_update", 0, 0) + 1
         yield section.number("learning_rate", 1), max(*holds[layer:], *waits)
 
 
 class Optimizer:
     def __init__(
-        self, engine: Engine, layout: Layout, recipe: Recipe, stored: Array, summing: bool, spans: Sequence[range] = ()
+        self,
+        engine: Engine,
+        layout: Layout,
+        hyper: Hyperparameters,
+        stored: Array,
+        accumulates: bool,
+        spans: Sequence[range] = (),
     ) -> None:
-        """With `summing`, a batch's deltas are gathered from its parts, and scaled: all at once, or by `spans`."""
-        self._device, self._layout, self._recipe = engine.device, layout, recipe
-        self.updates = 0  # Since the velocities were zero.
-        self.is_averaging = False
-        learnt, blocks = layout.learnt, layout.learnt.blocks
-        self.learnt = self._device.upload(learnt.taken_from(stored))
+        """If it `accumulates`, the subdivisions' deltas are scaled and summed, all at once or span by span."""
+        self._device, self._layout, self._hyper = engine.device, layout, hyper
+        self.updates = 0  # Since the momentum was zero.
+        self.is_averaging = self.has_clipped = False
+        trainable, blocks = layout.trainable, layout.trainable.blocks
+        self.trainable = self._device.upload(trainable.taken_from(stored))
         self.statistics = self._device.upload(layout.statistics.taken_from(stored))
-        self.part_deltas, self.part_moments = self._zeros(self.learnt), self._zeros(self.statistics)
-        summing = summing or bool(recipe.adam)  # It changes the deltas, and the passes do not write every one anew.
-        self.deltas = self._zeros(self.learnt) if summing else self.part_deltas  # The whole batch's, for `update`.
-        self._summing = {
+        # The statistics move with each subdivision. A checkpoint takes this copy, which moves only with the weights.
+        self._committed = self._device.upload(layout.statistics.taken_from(stored))
+        self._commit = InPlace(engine, lambda _, new: new, self._committed, self.statistics)
+        self.part_deltas, self.part_moments = self._zeros(self.trainable), self._zeros(self.statistics)
+        accumulates |= bool(hyper.adam)  # Adam's decay changes the deltas in place, so it needs a copy.
+        self.deltas = self._zeros(self.trainable) if accumulates else self.part_deltas  # The whole batch's.
+        self._accumulate = {
             span: InPlace(engine, _summed, self.deltas, self.part_deltas, 1, 1, span=span)
-            for span in ([None, *spans] if summing else [])
+            for span in ([None, *spans] if accumulates else [])
         }
-        self._rolling = InPlace(engine, _toward, self.statistics, self.part_moments, layout.statistics.blocks)
+        self._move_statistics = InPlace(engine, _toward, self.statistics, self.part_moments, layout.statistics.blocks)
         layers = [layout.sections[entry.blobs[0].layer].name for entry in layout.statistics.entries]
-        self._rolling_shares = layout.statistics.by_block([0.05 if name.startswith("conn") else 0.1 for name in layers])
-        self._decays = learnt.by_block([recipe.decay * recipe.batch * entry.is_weights for entry in learnt.entries])
-        self._layer_rates = list(_layer_rates(layout, recipe))
-        self._state = {"velocity": self._zeros(self.learnt)}
+        self._statistics_rates = layout.statistics.by_block(
+            [0.05 if name.startswith("conn") else 0.1 for name in layers]
+        )
+        self._decays = trainable.by_block([hyper.decay * hyper.batch * entry.is_weights for entry in trainable.entries])
+        self._layer_rates = list(_layer_rates(layout, hyper))
+        self._state = {"velocity": self._zeros(self.trainable)}
         self._prepare_update(engine, blocks)
-        if recipe.ema_alpha:
-            self._state["average"] = self._zeros(self.learnt)
-            self._averaging = InPlace(engine, _toward, self._state["average"], self.learnt, 1)
+        clips = layout.is_detector and not hyper.adam and 0 < hyper.burn_in < _STOCK_BURN_IN
+        self._clipper = NormClipper(engine, self._state["velocity"]) if clips else None
+        if hyper.ema_alpha:
+            self._state["average"] = self._zeros(self.trainable)
+            self._move_average = InPlace(engine, _toward, self._state["average"], self.trainable, 1)
 
     def _zeros(self, like: Buffer) -> Buffer:
         return self._device.upload(np.zeros(like.size // 4, np.float32))
 
     def _prepare_update(self, engine: Engine, blocks: int) -> None:
-        velocity, adam = self._state["velocity"], self._recipe.adam
-        momentum, common = self._recipe.momentum, (self.deltas, self.learnt, blocks)
+        velocity, adam = self._state["velocity"], self._hyper.adam
+        momentum, common = self._hyper.momentum, (self.deltas, self.trainable, blocks)
         if not adam:
-            self._pushing = InPlace(engine, lambda v, d, w, decay: v * momentum + d - w * decay, velocity, *common)
-            self._moving = InPlace(engine, lambda w, v, rate: w + v * rate, self.learnt, velocity, blocks)
+            self._push = InPlace(engine, lambda v, d, w, decay: v * momentum + d - w * decay, velocity, *common)
+            self._step = InPlace(engine, lambda w, v, rate: w + v * rate, self.trainable, velocity, blocks)
             return
-        squares = self._state["squares"] = self._zeros(self.learnt)
-        self._decaying = InPlace(engine, lambda d, w, decay: d - w * decay, *common)
-        self._pushing = InPlace(engine, _toward, velocity, self.deltas, 1)
-        self._squaring = InPlace(engine, lambda s, d, share: _toward(s, d * d, share), squares, self.deltas, 1)
-        self._moving = InPlace(
+        squares = self._state["squares"] = self._zeros(self.trainable)
+        self._decay = InPlace(engine, lambda d, w, decay: d - w * decay, *common)
+        self._push = InPlace(engine, _toward, velocity, self.deltas, 1)
+        self._square = InPlace(engine, lambda s, d, share: _toward(s, d * d, share), squares, self.deltas, 1)
+        self._step = InPlace(
             engine,
             lambda w, v, s, rate: w + v * rate / (apply("sqrt", s) + adam.epsilon),
-            *(self.learnt, velocity, squares, blocks),
+            *(self.trainable, velocity, squares, blocks),
         )
 
-    def gather(self, first: bool, scale: float, span: range | None = None) -> None:
-        """Take in one part's deltas."""
-        if self._summing:
-            self._summing[span].run(not first, scale)
+    def accumulate(self, first: bool, scale: float, span: range | None = None) -> None:
+        """Add one subdivision's deltas to the batch's."""
+        if self._accumulate:
+            self._accumulate[span].run(not first, scale)
 
-    def roll(self) -> None:
-        """Take in one part's moments."""
-        self._rolling.run(self._rolling_shares)
+    def update_statistics(self) -> None:
+        """Move the rolling statistics toward one subdivision's moments."""
+        self._move_statistics.run(self._statistics_rates)
+
+    def commit_statistics(self) -> None:
+        self._commit.run()
+
+    def revert_statistics(self) -> None:
+        self._device.write(self.statistics, self.read(self._committed))
 
     def update(self, iteration: int) -> None:
-        recipe, adam = self._recipe, self._recipe.adam
+        hyper, adam = self._hyper, self._hyper.adam
         self.updates += 1
         shares = [share * (iteration >= first) for share, first in self._layer_rates]
-        rates = recipe.rate(iteration) * self._layout.learnt.by_block(shares)
-        if adam:  # Both means are kept with their start from zero already allowed for.
-            self._decaying.run(self._decays)
-            self._pushing.run((1 - adam.first) / (1 - adam.first**self.updates))
-            self._squaring.run((1 - adam.second) / (1 - adam.second**self.updates))
-            self._moving.run(rates)
+        rates = hyper.learning_rate(iteration) * self._layout.trainable.by_block(shares)
+        if adam:  # Both moving averages are stored with Adam's bias correction already applied.
+            self._decay.run(self._decays)
+            self._push.run((1 - adam.beta1) / (1 - adam.beta1**self.updates))
+            self._square.run((1 - adam.beta2) / (1 - adam.beta2**self.updates))
+            self._step.run(rates)
         else:
-            self._pushing.run(self._decays)
-            self._moving.run(rates / recipe.batch)
+            self._push.run(self._decays)
+            if self._clipper and iteration < _STOCK_BURN_IN and (rate := hyper.learning_rate(iteration)) > 0:
+                self.has_clipped |= self._clipper.clip(_MAX_EARLY_UPDATE * hyper.batch / rate)
+            self._step.run(rates / hyper.batch)
 
-    def average(self, iteration: int) -> None:
-        """As in Darknet, the average starts half way, and takes the weights' place some time before the end."""
-        recipe, start = self._recipe, self._recipe.iterations // 2
-        if recipe.ema_alpha and iteration >= start:
-            self._averaging.run(1 - recipe.ema_alpha if self.is_averaging else 1)
+    def update_average(self, iteration: int) -> None:
+        """As in Darknet, the average starts half way, and replaces the weights 1,000 iterations before the end."""
+        hyper, start = self._hyper, self._hyper.iterations // 2
+        if hyper.ema_alpha and iteration >= start:
+            self._move_average.run(1 - hyper.ema_alpha if self.is_averaging else 1)
             self.is_averaging = True
-            if iteration == recipe.iterations - _EMA_APPLIED_BEFORE_END:
-                self._device.write(self.learnt, self.read(self._state["average"]))
+            if iteration == hyper.iterations - _EMA_APPLIED_BEFORE_END:
+                self._device.write(self.trainable, self.read(self._state["average"]))
 
     def store(self, stored: Array, averaged: bool = False) -> None:
-        """Bring a weights file's numbers up to date."""
-        self._layout.learnt.put_into(stored, self.read(self._state["average"] if averaged else self.learnt))
-        self._layout.statistics.put_into(stored, self.read(self.statistics))
+        """Copy the current values into `stored`, which holds a weights file's numbers."""
+        self._layout.trainable.put_into(stored, self.read(self._state["average"] if averaged else self.trainable))
+        self._layout.statistics.put_into(stored, self.read(self._committed))
 
     def state(self) -> dict[str, Array]:
         """What a weights file lacks."""
@@ -162,8 +209,8 @@ class Optimizer:
         return counts | {name: self.read(buffer) for name, buffer in self._state.items()}
 
     def restore(self, state: Mapping[str, Array]) -> bool:
-        """False, with nothing changed, if it is the state of other layers or another kind of update."""
-        if ("squares" in state) != ("squares" in self._state) or state["velocity"].nbytes != self.learnt.size:
+        """Returns False, and changes nothing, if the state is of other layers or of another optimizer."""
+        if ("squares" in state) != ("squares" in self._state) or state["velocity"].nbytes != self.trainable.size:
             return False
         for name in self._state.keys() & state.keys():
             self._device.write(self._state[name], state[name])

@@ -1,38 +1,44 @@
-"""A whole run: from a `.data` file and a cfg to checkpoints."""
+"""A whole training run: from a `.data` file and a cfg to checkpoints."""
 
 import math
 import time
 import warnings
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from darkcl.device.device import Device, open_device
-from darkcl.errors import DarkclWarning, ImageError, UsageError
+from darkcl.device.device import open_device
+from darkcl.errors import DarkclError, DarkclWarning, UsageError
 from darkcl.formats.data import read_data
-from darkcl.formats.text import StrPath
+from darkcl.formats.files import StrPath, refuse_overwriting
+from darkcl.formats.options import Options
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Array, Shape
+from darkcl.graph.precision import Precision
 from darkcl.interruptions import held_interruptions
-from darkcl.ranks.team import ALONE, RankError, StoppedTogether, Team
-from darkcl.training.checkpoints import Backups, state_beside
+from darkcl.ranks.team import ALONE, StoppedTogether, Team
+from darkcl.training.backup_folder import BackupFolder
+from darkcl.training.chart import Charts
+from darkcl.training.checkpointer import Checkpointer
+from darkcl.training.checkpoints import read_state
+from darkcl.training.dataset import checked_pictures, files_named_by
 from darkcl.training.history import History
-from darkcl.training.keeping import Keeper
+from darkcl.training.hyperparameters import Hyperparameters
+from darkcl.training.initialization import initial_weights
 from darkcl.training.layout import Layout
-from darkcl.training.learner import Learner
-from darkcl.training.loading import ClassifierLoader, DetectorLoader, Loader
-from darkcl.training.recipe import Recipe
-from darkcl.training.scoring import Scorer
-from darkcl.training.shares import share_of
-from darkcl.training.starting import checked_pictures, starting_weights
+from darkcl.training.loaders import ClassifierLoader, DetectorLoader, Loader
+from darkcl.training.shards import shard_of
+from darkcl.training.trainer import RepeatBatchError, Trainer
+from darkcl.training.validation import Validator
 
-MOST_SEED = (1 << 63) - 1
+MAX_SEED = (1 << 63) - 1
 
-_LEAST_BETWEEN_SCORES = 100  # Iterations.
+_MIN_VALIDATION_INTERVAL = 100  # Iterations.
 _SHOWN_PICTURES = 64
-_MOST_OVER_EVEN = 1.15
+_MAX_IMBALANCE = 1.15  # The largest shard over an even one, without a warning.
+_SLOW_DISK_BYTES_PER_SECOND = 50e6
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class TrainingStep:
     loss: float
     average_loss: float
     rate: float
+    """The learning rate."""
     seconds: float
     images: int
     """How many pictures the weights have seen in all."""
@@ -56,157 +63,196 @@ class TrainingStep:
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What the caller, not the cfg, chooses."""
+class RunOptions:
+    """The settings that are not in the cfg. `darkcl.train` describes them."""
 
     clear: bool = False
     seed: int | None = None
     device: int | str | None = None
-    half: bool = False
+    precision: Precision = Precision.FP32
     exif: bool = True
     validate: bool = False
     iou_thresh: float = 0.5
-    epochs_between_scores: int = 4
-    show_in: Path | None = None  # Where the first augmented pictures are saved.
+    validate_every: int | None = None
+    chart: StrPath | None = None
+    augmented: StrPath | None = None
+    default_charts: tuple[str, ...] = ()  # Unlike `chart`, one of these is only skipped if it is an input.
 
 
 class Session:
-    """Everything that can be checked is checked when it is made."""
+    """Making one checks all that can be checked, and locks the backup folder. `run` must follow, and unlocks it."""
 
     def __init__(
         self,
         data_file: StrPath,
         model: DarknetModel,
         weights: StrPath | None,
-        choices: Choices,
+        options: RunOptions,
         on_checking: Callable[[int, int], None] = lambda done, total: None,
         team: Team = ALONE,
     ) -> None:
-        data, self._choices, self._shown, self._team = read_data(data_file), choices, 0, team
-        recipe, _ = Recipe(model.sections[0]), Layout(model)  # The quick checks come first.
-        self._share = share_of(recipe.parts, recipe.at_once, team.rank, team.size)
+        data, self._options, self._team = read_data(data_file), options, team
+        hyper, _ = Hyperparameters(model.sections[0]), Layout(model)  # The quick checks come first.
+        self._shard = shard_of(hyper.subdivisions, hyper.mini_batch, team.rank, team.size)
         team.require_same(f"the checksum of {model.origin}", model.checksum())
-        _warn_if_uneven(recipe, team.size)
-        start, state, seed = team.from_leader(lambda: _start(model, weights, choices))
+        _warn_if_uneven(hyper, team.size)
+        start, state, seed = team.from_leader(lambda: _starting_point(model, weights, options))
         model = DarknetModel(model.sections, WeightsFile(start))
-        _require_unfinished(model, recipe, weights)
-        device = open_device(choices.device)
-        self._backups = Backups(data, model, recipe.iterations, team.leads)
+        _require_unfinished(model, hyper, weights)
+        device = open_device(options.device)
+        self._backups = BackupFolder(data, model, hyper.iterations)
 
-        lists = ["train", "valid"] if choices.validate else ["train"]
-        self._names, (self.pictures, *valid) = checked_pictures(data, model, lists, on_checking, team)
-        self.scorer = Scorer(data, valid[0], self._names, choices.iou_thresh, choices.exif) if valid else None
-        self._loader = self._open_loader(device, model, seed)
-        self.learner = self._open_learner(device, model, recipe, seed)
-
-        if state and not self.learner.restore(state):
-            _warn(f"{model.origin} trains other layers, or by another rule, than {weights}; momentum starts from zero")
-        resumed = Path(weights) if weights is not None and self.learner.seen else None
-        if not resumed and (old := self._backups.earlier_run()):
-            _warn(f"this new run will replace {old}; give it as WEIGHTS to resume instead")
-        self.keeper = Keeper(self.learner, self._backups, History.restored(state) if state else History(), resumed)
-
-    def _open_loader(self, device: Device, model: DarknetModel, seed: int) -> Loader:
-        if model.native.heads:
-            return DetectorLoader(device, model, self.pictures.boxes, seed, self._choices.exif, self._team)
-        classes = self.pictures.classes
-        return ClassifierLoader(device, model, classes, seed, len(self._names), self._choices.exif, self._team)
-
-    def _open_learner(self, device: Device, model: DarknetModel, recipe: Recipe, seed: int) -> Learner:
-        heads = [layer.section for layer in model.native.layers if layer.head and layer.section]
-        shapes = [model.input_shape._replace(n=len(self._share.pictures), w=w, h=h) for w, h in self._loader.sizes()]
-        try:
+        with ExitStack() as resources:
+            self._charts = Charts()
+            self._shown_in: Path | None = None
+            self._shown, self._warned_of_clipping = 0, False
+            if team.leads:
+                resources.enter_context(self._backups.locked())
+                self._prepare_outputs(data, model, weights)
+            lists = ["train", "valid"] if options.validate else ["train"]
+            self._names, (self.pictures, *valid) = checked_pictures(data, model, lists, on_checking, team)
+            self.validator = (
+                Validator(data, model, valid[0], self._names, options.iou_thresh, options.exif) if valid else None
+            )
+            self._loader: Loader = (
+                DetectorLoader(device, model, self.pictures.boxes, seed, options.exif, team)
+                if model.native.heads
+                else ClassifierLoader(device, model, self.pictures.classes, seed, len(self._names), options.exif, team)
+            )
+            resources.enter_context(closing(self._loader))
+            shapes = [self._shape(model, size) for size in self._loader.sizes()]
             for shape in shapes:
                 model.lower_layers(shape)
-            most_boxes = heads[-1].integer("max", 200) if heads else 0
-            return Learner(model, device, shapes[-1], most_boxes, self._choices.half, seed, self._team)
-        except BaseException:
-            self._loader.close()
-            raise
+            self.trainer = Trainer(model, device, shapes[-1], self._loader.max_boxes, options.precision, seed, team)
+
+            if state and not self.trainer.restore(state):
+                _warn(f"{model.origin} has other layers or another optimizer than {weights}; momentum starts from zero")
+            resumed_from = Path(weights) if weights is not None and self.trainer.seen else None
+            if team.leads:
+                self._backups.start_from(resumed_from, hyper.batch)
+            self.history = History.restored(state) if state else History()
+            self.checkpointer = Checkpointer(self.trainer, self._backups, self.history, resumed_from)
+            self._resources = resources.pop_all()
+
+    def _prepare_outputs(self, data: Options, model: DarknetModel, weights: StrPath | None) -> None:
+        """Check that no output is an input. Only WEIGHTS may be, since a resumed run replaces its last checkpoint."""
+
+        def inputs(*others: StrPath | None) -> Iterator[StrPath | None]:
+            yield from (data.origin, model.origin, *others)
+            yield from files_named_by(data)
+
+        options = self._options
+        refuse_overwriting(self._backups.existing(), inputs())
+        self._charts = Charts(options.chart, options.default_charts, lambda: inputs(weights))
+        if options.augmented is not None:
+            self._shown_in = Path(options.augmented)
+            refuse_overwriting(self._shown_in.glob("aug_*_*_*.jpg"), inputs(weights))
+
+    def _shape(self, model: DarknetModel, size: tuple[int, int]) -> Shape:
+        return model.input_shape._replace(n=len(self._shard.pictures), w=size[0], h=size[1])
 
     def run(self, on_step: Callable[[TrainingStep], object]) -> Path:
-        """Train to the end, and give the final weights' path. An interruption saves, and is then raised."""
-        # One Ctrl-C reaches a rank more than once. The launcher obeys a second.
-        with closing(self._loader), held_interruptions(for_good=self._team.size > 1) as interrupted:
+        """Train to the end, and return the final weights' path. Ctrl-C or an error is raised after a save."""
+        # A rank gets one Ctrl-C several times over, so it is mpiexec that obeys a second.
+        with self._resources, held_interruptions(for_good=self._team.size > 1) as interrupted:
             try:
-                self._iterate(on_step, interrupted.is_set)
-            except (ImageError, RankError) as error:
-                raise self.keeper.with_whereabouts(error) from None
+                while self.trainer.iteration < self.trainer.hyper.iterations:
+                    with suppress(RepeatBatchError):
+                        self._iterate(on_step, interrupted.is_set)
+            except BaseException as error:
+                self.checkpointer.save_after_error()
+                hint = self.checkpointer.resume_hint
+                if isinstance(error, DarkclError) and self._team.leads and hint not in str(error):
+                    error.args = (f"{str(error).rstrip('.')}. {hint}",)
+                raise
+            finally:
+                self._draw_charts()
         return self._backups.path("final")
 
-    def _iterate(self, on_step: Callable[[TrainingStep], object], wishes_to_stop: Callable[[], bool]) -> None:
-        learner = self.learner
-        order = self._share.after(learner.iteration, -1)
+    def _iterate(self, on_step: Callable[[TrainingStep], object], stop_requested: Callable[[], bool]) -> None:
+        trainer = self.trainer
+        order = self._shard.after(trainer.iteration, -1)
         coming = self._load(*next(order))
-        while learner.iteration < learner.recipe.iterations:
+        while trainer.iteration < trainer.hyper.iterations:
             started = time.perf_counter()
-            for _ in self._share.parts:
-                learner.begin(*coming)
-                coming = self._load(*next(order))  # While the device works on this part.
-                learner.finish()
-            loss, stopping = learner.conclude(wishes_to_stop())
+            for _ in self._shard.parts:
+                trainer.begin(*coming)
+                step, part = next(order)
+                if step < trainer.hyper.iterations:
+                    coming = self._load(step, part)  # While the device works on this subdivision.
+                trainer.finish()
+            loss, stopping = trainer.conclude(stop_requested())
             if not math.isfinite(loss):
-                raise self.keeper.diverged(f"the loss is {loss}")
-            learner.update()
-            step = self._account(loss, time.perf_counter() - started, stopping)
-            try:
-                on_step(step)
-            except BaseException:  # Such as a closed pipe, or the caller's way to stop early.
-                self.keeper.save(["last"])
-                raise
+                raise self.checkpointer.diverged(f"the loss is {loss}")
+            average = self.history.add_loss(trainer.iteration, loss)
+            trainer.update()
+            seconds = time.perf_counter() - started
+            self._team.seconds_to_save = 2 * seconds + self._backups.checkpoint_bytes / _SLOW_DISK_BYTES_PER_SECOND
+            on_step(self._end_iteration(loss, average, seconds, stopping))
             if stopping:
                 raise KeyboardInterrupt if self._team.size == 1 else StoppedTogether
 
     def _load(self, step: int, part: int) -> tuple[Shape, Array]:
-        learner, (w, h) = self.learner, self._loader.size(step)
-        shape = learner.model.input_shape._replace(n=len(self._share.pictures), w=w, h=h)
-        truths = learner.attempt(lambda: self._loader.load(step, part, shape, learner.input))
-        if self._choices.show_in and self._shown < _SHOWN_PICTURES:
-            self._loader.show(step, part, shape, learner.input, truths, self._choices.show_in, self._names)
+        trainer = self.trainer
+        shape = self._shape(trainer.model, self._loader.size(step))
+        truths = trainer.attempt(lambda: self._loader.load(step, part, shape, trainer.input))
+        if self._shown_in and self._shown < _SHOWN_PICTURES:
+            self._loader.show(step, part, shape, trainer.input, truths, self._shown_in, self._names)
             self._shown += shape.n
         return shape, truths
 
-    def _account(self, loss: float, seconds: float, stopping: bool) -> TrainingStep:
-        """Record an iteration, and score and save if it is time."""
-        recipe, iteration = self.learner.recipe, self.learner.iteration
-        average, score, saved = self.keeper.history.add_loss(iteration, loss), None, list[Path]()
-        between = max(_LEAST_BETWEEN_SCORES, self._choices.epochs_between_scores * len(self.pictures) // recipe.batch)
-        is_due = iteration == recipe.iterations or (iteration % between == 0 and iteration >= recipe.burn_in)
-        if self.scorer and is_due:
-            score, saved = self.keeper.score(self.scorer)
-        saved += self.keeper.save(self._backups.due(iteration, stopping))
-        progress = iteration, recipe.iterations, loss, average, recipe.rate(iteration), seconds, self.learner.seen
-        return TrainingStep(*progress, score, tuple(saved))
+    def _end_iteration(self, loss: float, average: float, seconds: float, stopping: bool) -> TrainingStep:
+        """Validate, save and draw, if it is time."""
+        hyper, iteration = self.trainer.hyper, self.trainer.iteration
+        score, saved = None, list[Path]()
+        epochs = self._options.validate_every or (4 if self.pictures.boxes else 2)
+        interval = max(_MIN_VALIDATION_INTERVAL, epochs * len(self.pictures) // hyper.batch)
+        is_due = iteration == hyper.iterations or (iteration % interval == 0 and iteration >= hyper.burn_in)
+        if self.validator and is_due:
+            score, saved = self.checkpointer.validate(self.validator)
+        saved += self.checkpointer.save(self._backups.due(iteration, stopping))
+        if self._charts.are_due:
+            self._draw_charts()
+        if self.trainer.optimizer.has_clipped and not self._warned_of_clipping:
+            self._warned_of_clipping = True
+            _warn(f"burn_in={hyper.burn_in} is too short for this network, so its largest early updates are clipped")
+        rate, seen = hyper.learning_rate(iteration), self.trainer.seen
+        return TrainingStep(iteration, hyper.iterations, loss, average, rate, seconds, seen, score, tuple(saved))
+
+    def _draw_charts(self) -> None:
+        self._charts.draw(
+            self.history, self.trainer.hyper.iterations, self.validator.name if self.validator else "score"
+        )
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, DarkclWarning, stacklevel=4)
 
 
-def _start(
-    model: DarknetModel, weights: StrPath | None, choices: Choices
+def _starting_point(
+    model: DarknetModel, weights: StrPath | None, options: RunOptions
 ) -> tuple[bytes, dict[str, Array] | None, int]:
     """The first weights, the state that goes with them, and the seed."""
     given = None if weights is None else WeightsFile(weights)
-    state = state_beside(Path(weights)) if weights is not None and not choices.clear else None
-    seed = choices.seed if choices.seed is not None else int(state["seed"]) if state else 0
-    return starting_weights(model, given, choices.clear, seed), state, seed
+    state = read_state(Path(weights)) if weights is not None and not options.clear else None
+    seed = options.seed if options.seed is not None else int(state["seed"]) if state else 0
+    return initial_weights(model, given, options.clear, seed), state, seed
 
 
-def _warn_if_uneven(recipe: Recipe, ranks: int) -> None:
-    sizes = [share_of(recipe.parts, recipe.at_once, rank, ranks).size for rank in range(ranks)]
-    if max(sizes) > _MOST_OVER_EVEN * recipe.batch / ranks:
+def _warn_if_uneven(hyper: Hyperparameters, ranks: int) -> None:
+    sizes = [shard_of(hyper.subdivisions, hyper.mini_batch, rank, ranks).size for rank in range(ranks)]
+    if max(sizes) > _MAX_IMBALANCE * hyper.batch / ranks:
         _warn(
             f"the ranks get from {min(sizes)} to {max(sizes)} pictures of a batch, and wait for the one with most. "
             f"For even shares, make batch= a multiple of {ranks}, and subdivisions= a multiple or divisor of it."
         )
 
 
-def _require_unfinished(model: DarknetModel, recipe: Recipe, weights: StrPath | None) -> None:
+def _require_unfinished(model: DarknetModel, hyper: Hyperparameters, weights: StrPath | None) -> None:
     assert model.weights
-    if (done := model.weights.header.seen // recipe.batch) >= recipe.iterations:
+    if (done := model.weights.header.seen // hyper.batch) >= hyper.iterations:
         raise UsageError(
-            f"{weights} has seen {model.weights.header.seen} pictures, which is {done} batches of {recipe.batch}, and "
-            f"{model.origin} has max_batches={recipe.iterations}, so there is nothing left to do. "
+            f"{weights} has seen {model.weights.header.seen} pictures, which is {done} batches of {hyper.batch}, and "
+            f"{model.origin} has max_batches={hyper.iterations}, so there is nothing left to do. "
             "Raise max_batches to go on, or add -clear to start a new run from these weights."
         )

@@ -11,14 +11,13 @@ import click
 from darkcl.cli.grammar import Fraction, device_flags, dont_show_flag, flags
 from darkcl.cli.mpi import TeamCommand
 from darkcl.cli.terminal import printable, progress, tell
-from darkcl.errors import FormatError, UsageError
-from darkcl.formats.text import file_errors, replacing
+from darkcl.errors import UsageError
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
+from darkcl.graph.precision import Precision
 from darkcl.ranks.team import Team
-from darkcl.training.session import MOST_SEED, Choices, Session, TrainingStep
+from darkcl.training.session import MAX_SEED, RunOptions, Session, TrainingStep
 
-_SECONDS_BETWEEN_CHARTS = 20
 _SHOWN_IN = Path("augmented")
 
 _shared = flags(
@@ -26,8 +25,8 @@ _shared = flags(
     click.argument("cfg"),
     click.argument("start", metavar="[WEIGHTS]", required=False),
     click.option("-clear", is_flag=True, help="Start a new run from WEIGHTS, at iteration 0."),
-    click.option("-fp16", "half", is_flag=True, help="Mixed precision, which is faster on GPUs."),
-    click.option("-seed", type=click.IntRange(0, MOST_SEED), help="The default is the checkpoint's, or else 0."),
+    click.option("-fp16", is_flag=True, help="Mixed precision, which is faster on GPUs."),
+    click.option("-seed", type=click.IntRange(0, MAX_SEED), help="The default is the checkpoint's, or else 0."),
     click.option("-chart", metavar="FILE", help="Where to draw the loss, besides chart.png."),
     click.option("-show_imgs", is_flag=True, help=f"Save the first augmented pictures in {_SHOWN_IN}/."),
     click.option("-no_exif", is_flag=True, help="Do not turn photos the way that the camera says."),
@@ -38,7 +37,7 @@ _shared = flags(
 
 @click.command("train", cls=TeamCommand)
 @click.option("-map", "validate", is_flag=True, help="Measure mAP on valid= now and then, and keep the best weights.")
-@click.option("-mAP_epochs", "epochs_between_scores", type=click.IntRange(1), default=4, help="How often to measure.")
+@click.option("-mAP_epochs", "validate_every", type=click.IntRange(1), default=4, help="How often to measure.")
 @click.option("-iou_thresh", type=Fraction(), default=0.5, show_default=True, help="The overlap that makes a match.")
 @click.option("-thresh", type=Fraction(), expose_value=False, hidden=True)  # Darknet's; mAP does not depend on it.
 @_shared
@@ -52,7 +51,7 @@ def detector(**options: Any) -> None:
 @_shared
 def classifier(**options: Any) -> None:
     """Train a classifier on DATA's train= list. A picture's class is the label in its path."""
-    _train(False, epochs_between_scores=2, **options)
+    _train(False, **options)
 
 
 def _train(
@@ -63,19 +62,22 @@ def _train(
     chart: str | None,
     show_imgs: bool,
     no_exif: bool,
+    fp16: bool,
     team: Team,
-    **choices: Any,
+    **others: Any,
 ) -> None:
     model = DarknetModel(read_cfg(cfg))
     if bool(model.native.heads) != is_detector:
         kind = "classifier" if is_detector else "detector"
         raise UsageError(f"{cfg} is a {kind}; see `darkcl {kind} train --help`")
-    chart, show_imgs = chart if team.leads else None, show_imgs and team.leads
-    if chart and not (chart.lower().endswith(".png") and Path(chart).parent.is_dir()):
-        raise UsageError(f"-chart needs a .png file in a folder that exists, not {chart}")
-    if show_imgs:
-        with file_errors("make the folder", _SHOWN_IN):
-            _SHOWN_IN.mkdir(exist_ok=True)
+    options = RunOptions(
+        precision=Precision.FP16 if fp16 else Precision.FP32,
+        exif=not no_exif,
+        chart=chart or None,
+        default_charts=("chart.png", f"chart_{Path(cfg).stem}.png"),
+        augmented=_SHOWN_IN if show_imgs else None,
+        **others,
+    )
     with ExitStack() as checking:
         show = checking.enter_context(progress("Checking pictures (%)", 100))
 
@@ -84,41 +86,37 @@ def _train(
             if done == total:
                 checking.close()
 
-        chosen = Choices(exif=not no_exif, show_in=_SHOWN_IN if show_imgs else None, **choices)
-        session = Session(data, model, start, chosen, on_checking, team)
+        session = Session(data, model, start, options, on_checking, team)
     if team.leads:
-        _Reporter(session, ["chart.png", f"chart_{Path(cfg).stem}.png", *([chart] if chart else [])]).run()
+        _Reporter(session).run()
     else:
         session.run(lambda step: None)
 
 
 class _Reporter:
-    """A bar on a terminal, and Darknet's lines anywhere else."""
+    """Prints a progress bar on a terminal, and Darknet's log lines anywhere else."""
 
-    def __init__(self, session: Session, charts: list[str]) -> None:
-        self._session, self._charts = session, charts
-        self._first, self._started = session.learner.iteration, time.monotonic()
-        self._drawn = self._started
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._first, self._started = session.trainer.iteration, time.monotonic()
         self._plain = not (sys.stdout.isatty() and sys.stderr.isatty())
 
     def run(self) -> None:
-        learner = self._session.learner
-        span = f"iterations {self._first + 1} to {learner.recipe.iterations}"
-        where = learner.device.target.name if learner.team.size == 1 else f"{learner.team.size} ranks"
+        trainer = self._session.trainer
+        span = f"iterations {self._first + 1} to {trainer.hyper.iterations}"
+        where = trainer.device.target.name if trainer.team.size == 1 else f"{trainer.team.size} ranks"
         tell(f"Training on {where}: {len(self._session.pictures)} pictures, {span}.")
         try:
-            with progress("Training", learner.recipe.iterations, self._first) as self._show:
+            with progress("Training", trainer.hyper.iterations, self._first) as self._show:
                 final = self._session.run(self._report)
         except KeyboardInterrupt:
-            tell(f"Interrupted. {self._session.keeper.whereabouts}")
+            tell(f"Interrupted. {self._session.checkpointer.resume_hint}")
             raise
-        finally:
-            self._draw()
         tell(f"Saved {final}")
 
     def _report(self, step: TrainingStep) -> None:
         session, now = self._session, time.monotonic()
-        best = "" if session.keeper.history.best is None else f", best {session.keeper.history.best:.1%}"
+        best = "" if session.history.best is None else f", best {session.history.best:.1%}"
         self._show(step.iteration, f"Loss {step.average_loss:.4f}{best}")
         if self._plain:
             hours = (now - self._started) / (step.iteration - self._first) * (step.iterations - step.iteration) / 3600
@@ -128,27 +126,9 @@ class _Reporter:
             else:
                 epochs = step.images / len(session.pictures)
                 print(f"{step.iteration}, {epochs:.3f}: {step.loss:f}, {step.average_loss:f} avg, {rest}")
-        if session.scorer and step.score is not None:
-            name = session.scorer.name
+        if session.validator and step.score is not None:
+            name = session.validator.name
             print(f" {f'mean_average_precision ({name})' if session.pictures.boxes else name} = {step.score:f} ")
         for path in step.saved if self._plain else ():
             print(f"Saving weights to {printable(path)}", file=sys.stderr)
         sys.stdout.flush()
-        if now - self._drawn > _SECONDS_BETWEEN_CHARTS:
-            self._drawn = now
-            self._draw()
-
-    def _draw(self) -> None:
-        session = self._session
-        if not session.keeper.history.losses:
-            return
-        image = session.keeper.history.chart(
-            session.learner.recipe.iterations, session.scorer.name if session.scorer else "score"
-        )
-        for path in list(self._charts):
-            try:
-                with replacing(path) as file:
-                    image.save(file, "PNG")
-            except FormatError as error:  # No chart is worth a run.
-                tell(f"darkcl: warning: {error}")
-                self._charts.remove(path)

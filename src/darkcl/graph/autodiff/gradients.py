@@ -22,28 +22,28 @@ from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, LiveConv,
 from darkcl.graph.ops.window import Window
 
 _MOST_OPERANDS = 4  # Of the pointwise kernel.
-_WHOLE_IN_HALF = 2048
+_MAX_INTEGER_IN_HALF = 2048
 
 
 class Backward:
-    """The backward pass of the nodes that a graph has so far. `send` starts it off, and `run` adds it."""
+    """The backward pass of the nodes that a graph has so far. `send` the losses' gradients, and then `run`."""
 
     def __init__(self, graph: Graph, variables: Iterable[Tensor], stored: DType = "float32") -> None:
-        self.graph, self.stored, self._moving = graph, stored, set(variables)
-        self._forward = [node for node in graph.nodes if node.output not in self._moving]
+        self.graph, self.stored, self._differentiable = graph, stored, set(variables)
+        self._forward = [node for node in graph.nodes if node.output not in self._differentiable]
         for node in self._forward:
-            if not self._moving.isdisjoint(node.inputs):
-                self._moving.add(node.output)
+            if not self._differentiable.isdisjoint(node.inputs):
+                self._differentiable.add(node.output)
         self._terms: defaultdict[Tensor, list[tuple[int, Tensor]]] = defaultdict(list)
 
-    def run(self, passed_over: Collection[Node] = ()) -> None:
+    def run(self, stopped: Collection[Node] = ()) -> None:
         for node in reversed(self._forward):
             self.graph.label = f"{node.label}, backward"
-            if node.output in self._terms and node not in passed_over:
+            if node.output in self._terms and node not in stopped:
                 RULES[type(node.op)](self, node, self.gradient(node.output))
 
     def wants(self, tensor: Tensor) -> bool:
-        return tensor in self._moving
+        return tensor in self._differentiable
 
     def reached(self, tensor: Tensor) -> bool:
         return tensor in self._terms
@@ -54,7 +54,7 @@ class Backward:
             self._terms[tensor].append((start, gradient))
 
     def gradient(self, tensor: Tensor) -> Tensor:
-        """The sum of all that was sent."""
+        """The sum of all the gradients that were sent to this tensor."""
         terms = self._terms[tensor]
         cuts = sorted({0, tensor.shape.c, *(cut for start, term in terms for cut in (start, start + term.shape.c))})
         pieces = []
@@ -72,7 +72,7 @@ class Backward:
         return output
 
     def formula(self, function: Callable[..., Expr], *inputs: Tensor) -> Tensor:
-        """Inputs that the function does not use are left out, but for the first."""
+        """Add a pointwise node. Unused inputs are left out, except the first, which gives the shape."""
         expr = function(*map(operand, range(len(inputs))))
         kept = sorted({0, *inputs_of(expr)})
         op = Pointwise(renumbered(expr, kept))
@@ -110,24 +110,24 @@ def _fixed_conv(back: Backward, node: Node, gradient: Tensor) -> None:
 
 
 def _data_gradient(back: Backward, op: LiveConv, x: Tensor, weights: Tensor, order: Tensor, gradient: Tensor) -> Tensor:
-    turned, old = transposed(op.window, x.shape), order.constant
+    flipped, old = transposed(op.window, x.shape), order.constant
     assert old
 
     def convolved(places: range) -> Tensor:
-        shape = turned.filters(order.shape, op.groups)
+        shape = flipped.filters(order.shape, op.groups)
         new = deferred(
-            (old.key, turned, op.groups, places),
+            (old.key, flipped, op.groups, places),
             shape._replace(n=shape.n * len(places)),
-            lambda: turned.arranged(old.load(), op.groups, places),
+            lambda: flipped.arranged(old.load(), op.groups, places),
             "int32",
         )
-        return back.add(LiveConv(turned.window, op.groups), gradient, weights, new, dtype=x.dtype)
+        return back.add(LiveConv(flipped.window, op.groups), gradient, weights, new, dtype=x.dtype)
 
-    if op.groups == 1 or turned.places == 1:
-        blocks = convolved(range(turned.places))
+    if op.groups == 1 or flipped.places == 1:
+        blocks = convolved(range(flipped.places))
     else:  # A group's filters must be neighbours, so each place takes a launch.
-        blocks = back.add(Concat(), *(convolved(range(place, place + 1)) for place in range(turned.places)))
-    return blocks if blocks.shape == x.shape else back.add(Interleave(turned.stride, x.shape[1:3]), blocks)
+        blocks = back.add(Concat(), *(convolved(range(place, place + 1)) for place in range(flipped.places)))
+    return blocks if blocks.shape == x.shape else back.add(Interleave(flipped.stride, x.shape[1:3]), blocks)
 
 
 def _normalize(back: Backward, node: Node, gradient: Tensor) -> None:
@@ -178,7 +178,7 @@ def _upsample(back: Backward, node: Node, gradient: Tensor) -> None:
 def _pool(back: Backward, node: Node, gradient: Tensor) -> None:
     assert isinstance(node.op, Pool)
     x, window = node.inputs[0], node.op.window
-    dtype: DType = x.dtype if window.taps <= _WHOLE_IN_HALF else "float32"
+    dtype: DType = x.dtype if window.taps <= _MAX_INTEGER_IN_HALF else "float32"
     taps = [back.add(LargestTap(window), x, dtype=dtype)] if node.op.kind == "max" else []
     back.send(x, back.add(PoolGradient(window, node.op.kind, x.shape[1:3]), gradient, *taps, dtype=x.dtype))
 
@@ -196,7 +196,7 @@ def _concat(back: Backward, node: Node, gradient: Tensor) -> None:
 
 
 def _gather(back: Backward, node: Node, gradient: Tensor) -> None:
-    """Gathers the other way, once for each time that the most copied value was copied."""
+    """A scatter-add without atomics: one inverse gather for each copy that was made of the most copied value."""
     x, *tables = node.inputs
     pixels, channels = (table.constant for table in tables)
     assert pixels and channels
@@ -223,7 +223,7 @@ def _dropout(back: Backward, node: Node, gradient: Tensor) -> None:
 
 
 def _softmax(back: Backward, node: Node, gradient: Tensor) -> None:
-    """As in Darknet, a softmax is part of its loss: truth less probability is already the delta of its input."""
+    """As in Darknet, a softmax is part of its loss: truth minus probability is already the delta of its input."""
     back.send(node.inputs[0], gradient)
 
 

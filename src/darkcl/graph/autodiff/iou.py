@@ -1,4 +1,4 @@
-"""How far boxes overlap, and how Darknet moves one toward another. A box's last axis is centre x, y, width, height."""
+"""IoU and its variants, and Darknet's gradients of them. A box's last axis is centre x, y, width and height."""
 
 import numpy as np
 
@@ -12,12 +12,12 @@ def _edges(box: Array) -> tuple[Array, Array]:
 
 
 def _sides(a: Array, b: Array) -> tuple[Array, Array]:
-    """The intersection's, which are negative where the boxes are apart, and those of the hull round both."""
+    """The sides of the intersection, which are negative if the boxes are apart, and of the box that encloses both."""
     (a_low, a_high), (b_low, b_high) = _edges(a), _edges(b)
     return np.minimum(a_high, b_high) - np.maximum(a_low, b_low), np.maximum(a_high, b_high) - np.minimum(a_low, b_low)
 
 
-def _twist(a: Array, b: Array) -> Array:
+def _angle_difference(a: Array, b: Array) -> Array:
     return np.asarray(np.arctan2(b[..., 2], b[..., 3]) - np.arctan2(a[..., 2], a[..., 3]))
 
 
@@ -32,13 +32,13 @@ def overlap(a: Array, b: Array, kind: str = "iou") -> Array:
     elif kind == "diou":
         iou = iou - distance**0.6
     elif kind == "ciou":
-        misfit = np.square(2 / np.pi * _twist(a, b))
-        iou = iou - distance - misfit * misfit / (1 - iou + misfit + 1e-6)
+        aspect_term = np.square(2 / np.pi * _angle_difference(a, b))
+        iou = iou - distance - aspect_term * aspect_term / (1 - iou + aspect_term + 1e-6)
     return np.asarray(iou)
 
 
-def pull(box: Array, truth: Array, kind: str) -> Array:
-    """Darknet's step for one box. It is near the overlap's gradient, but is not it, and models are tuned to it."""
+def iou_step(box: Array, truth: Array, kind: str) -> Array:
+    """Darknet's step for one box. It is not exactly the overlap's gradient, but stock cfgs are tuned to it."""
     (low, high), (true_low, true_high), (inner, hull) = _edges(box), _edges(truth), _sides(box, truth)
     shared, apart = inner.prod(), inner.min() <= 0
     union = box[2:].prod() + truth[2:].prod() - shared
@@ -58,7 +58,15 @@ def pull(box: Array, truth: Array, kind: str) -> Array:
         moving = 2 * way / diagonal - 2 * hull * (outward * outside).sum(axis=0) * share
         step = step * (not apart) + np.concatenate([moving, hull * outside.sum(axis=0) * share])
     if kind == "ciou":
-        twist = _twist(box, truth)
-        misfit = np.square(2 / np.pi * twist)
-        step[2:] += misfit / (1 - shared / union + misfit + 1e-6) * 8 / np.pi**2 * twist * box[:1:-1] * (1, -1)
+        angle_difference = _angle_difference(box, truth)
+        aspect_term = np.square(2 / np.pi * angle_difference)
+        step[2:] += (
+            aspect_term
+            / (1 - shared / union + aspect_term + 1e-6)
+            * 8
+            / np.pi**2
+            * angle_difference
+            * box[:1:-1]
+            * (1, -1)
+        )
     return step

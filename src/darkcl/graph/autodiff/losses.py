@@ -1,4 +1,4 @@
-"""The detection layers' deltas: the way in which Darknet moves each raw output. They are not true gradients.
+"""The detection layers' deltas: the direction in which Darknet moves each raw output. They are not exact gradients.
 
 The inputs are the layer's input, and the truths as (pictures, 1, boxes, 5): x, y, width, height and class, ended by a
 row whose x is 0. The output has a delta for each input channel, and then TALLIES for each anchor.
@@ -10,10 +10,10 @@ from itertools import takewhile
 
 import numpy as np
 
-from darkcl.graph.autodiff.iou import overlap, pull
+from darkcl.graph.autodiff.iou import iou_step, overlap
 from darkcl.graph.core import Array, Op, Sampler, Shape
 
-# The squares of the box's deltas and of the others, what its matches lack of a full overlap, and their number.
+# For the printed loss: the summed squares of the box's deltas and of the others, the sum of 1 - IoU, and the matches.
 TALLIES = 4
 
 NO_LIMIT = 1e38
@@ -23,7 +23,7 @@ def _logistic(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
-def _focus(probability: float) -> float:
+def focal_factor(probability: float) -> float:
     return float(-0.5 * (1 - probability) * (2 * probability * np.log(probability + 1e-15) + probability - 1))
 
 
@@ -49,12 +49,12 @@ class BoxLoss(Op):
         deltas, tallies = np.zeros_like(raw), np.zeros((*raw.shape[:4], TALLIES))
         for picture, rows in enumerate(truths[:, 0]):
             kept = [row for row in takewhile(lambda row: row[0] != 0, rows) if 0 <= row[4] < self.classes]
-            self.judge(raw[picture], np.reshape(kept, (-1, 5)), deltas[picture], tallies[picture], *others)
+            self.fill_deltas(raw[picture], np.reshape(kept, (-1, 5)), deltas[picture], tallies[picture], *others)
         tallies[..., 0] = np.square(deltas[..., : self.coordinates]).sum(axis=4)
         tallies[..., 1] = np.square(deltas[..., self.coordinates :]).sum(axis=4)
         return np.concatenate([each.reshape(*x.shape[:3], -1) for each in (deltas, tallies)], axis=3).astype(x.dtype)
 
-    def judge(self, raw: Array, truths: Array, deltas: Array, tallies: Array, *others: Array) -> None:
+    def fill_deltas(self, raw: Array, truths: Array, deltas: Array, tallies: Array, *others: Array) -> None:
         """Fill in one picture's deltas, as (rows, columns, anchors, entries), and the last two tallies."""
         raise NotImplementedError
 
@@ -97,7 +97,7 @@ class YoloLoss(BoxLoss):
     gaussian: bool = False
     iou_loss: str = "mse"
     iou_thresh_kind: str = "iou"
-    to_centre: float = 0.0  # From the point that is predicted, in the box's own sizes.
+    to_centre: float = 0.0  # The offset from the predicted point to the box's centre, over the box's size.
     scale_x_y: float = 1.0
     new_coords: bool = False
     objectness_smooth: bool = False
@@ -116,7 +116,7 @@ class YoloLoss(BoxLoss):
     def coordinates(self) -> int:
         return 8 if self.gaussian else 4
 
-    def judge(self, raw: Array, truths: Array, deltas: Array, tallies: Array, *others: Array) -> None:
+    def fill_deltas(self, raw: Array, truths: Array, deltas: Array, tallies: Array, *others: Array) -> None:
         first, grid = self.coordinates, np.array(raw.shape[1::-1])
         out = raw.copy() if self.new_coords else _logistic(raw)
         codes = out[..., : first : first // 4]
@@ -133,7 +133,10 @@ class YoloLoss(BoxLoss):
         best, which = _best(boxes, truths)
         for at in np.ndindex(best.shape):
             truth = truths[which[at]] if which[at] >= 0 else None
-            if self._judge_unmatched(out[at][first:], deltas[at][first:], float(best[at]), truth) and truth is not None:
+            if (
+                self._unmatched_deltas(out[at][first:], deltas[at][first:], float(best[at]), truth)
+                and truth is not None
+            ):
                 move(at, truth)
         for truth in truths:
             for anchor in self._anchors_for(truth):
@@ -141,7 +144,7 @@ class YoloLoss(BoxLoss):
                 move(at, truth)
                 if self.gaussian or not self.objectness_smooth or deltas[at][first] == 0:
                     deltas[at][first] = self._weight(truth) * self.obj_normalizer * (1 - out[at][first])
-                self._judge_classes(out[at][first + 1 :], deltas[at][first + 1 :], truth)
+                self._class_deltas(out[at][first + 1 :], deltas[at][first + 1 :], truth)
                 tallies[at][2:] += 1 - overlap(boxes[at], truth[:4], "giou" if self.iou_loss == "giou" else "iou"), 1
         shared = self.gaussian | ((deltas[..., first] != 0) & (self.iou_thresh < 1))
         deltas[..., :first] /= np.maximum((deltas[..., first + 1 :] > 0).sum(axis=3) * shared, 1)[..., None]
@@ -154,30 +157,30 @@ class YoloLoss(BoxLoss):
         best, fits = overlap(shapes, wanted).argmax(), overlap(shapes, wanted, self.iou_thresh_kind)
         return (index for index, n in enumerate(self.mask) if n == best or self.iou_thresh < min(1, fits[n]))
 
-    def _judge_unmatched(self, scores: Array, deltas: Array, best: float, truth: Array | None) -> bool:
-        """`scores` and `deltas` start at the objectness. True if the box is so good that it counts as a match."""
+    def _unmatched_deltas(self, scores: Array, deltas: Array, best: float, truth: Array | None) -> bool:
+        """`scores` and `deltas` start at the objectness. True if `truth_thresh` makes the box a match."""
         deltas[0] = -self.obj_normalizer * scores[0]
         if truth is None:
             return False
         if best > self.ignore_thresh and (scores[1:] > 0.25).any():
             deltas[0] = self.objectness_smooth * self.obj_normalizer * (best ** (1 + self.gaussian) - scores[0])
             if self.objectness_smooth and self.gaussian:
-                self._judge_classes(scores[1:], deltas[1:], truth)
+                self._class_deltas(scores[1:], deltas[1:], truth)
         if best <= self.truth_thresh:
             return False
         deltas[0] = self.obj_normalizer * ((best**2 if self.objectness_smooth else 1) - scores[0])
-        self._judge_classes(scores[1:], deltas[1:], truth)
+        self._class_deltas(scores[1:], deltas[1:], truth)
         if self.objectness_smooth:
             deltas[1 + int(truth[4])] = self._weight(truth) * (best**2 - scores[1 + int(truth[4])])
         return True
 
-    def _judge_classes(self, scores: Array, deltas: Array, truth: Array) -> None:
+    def _class_deltas(self, scores: Array, deltas: Array, truth: Array) -> None:
         wanted, smooth = int(truth[4]), self.label_smooth_eps
         is_wanted = np.arange(self.classes) == wanted
         if deltas[0 if self.gaussian else wanted]:
             deltas[wanted] = (1 - smooth / 2 - scores[wanted]) * self._weight(truth)
         elif self.focal_loss:
-            deltas[:] = (is_wanted - scores) * _focus(scores[wanted])
+            deltas[:] = (is_wanted - scores) * focal_factor(scores[wanted])
         else:
             deltas[:] = is_wanted * (1 - smooth) + smooth / 2 - scores
             deltas[wanted] *= self._weight(truth) * self.cls_normalizer if self.class_weights else 1
@@ -185,27 +188,30 @@ class YoloLoss(BoxLoss):
     def _box_deltas(self, out: Array, box: Array, truth: Array, point: Array, anchor: int) -> Array:
         codes = out[: self.coordinates : self.coordinates // 4]
         growth, scale = truth[2:4] / self.anchors[anchor], 2 - truth[2] * truth[3]
-        misses = np.concatenate([point, np.sqrt(growth / 4) if self.new_coords else np.log(growth)]) - codes
-        steps, doubts = scale * misses, np.zeros(4)
+        errors = np.concatenate([point, np.sqrt(growth / 4) if self.new_coords else np.log(growth)]) - codes
+        steps, sigma_step = scale * errors, np.zeros(4)
         if self.gaussian:
             sigma = out[1:8:2]
-            density = np.exp(-np.square(misses / sigma) / 2) / (np.sqrt(2 * np.pi) * (sigma + 0.3))
+            density = np.exp(-np.square(errors / sigma) / 2) / (np.sqrt(2 * np.pi) * (sigma + 0.3))
             force = density / (density + 1e-9) * scale / 2
-            steps, doubts = force * misses / sigma**2, force * (np.square(misses / sigma) / sigma - 1 / (sigma + 0.3))
+            steps, sigma_step = (
+                force * errors / sigma**2,
+                force * (np.square(errors / sigma) / sigma - 1 / (sigma + 0.3)),
+            )
         if self.iou_loss != "mse":
-            steps = pull(box, truth[:4], self.iou_loss)
+            steps = iou_step(box, truth[:4], self.iou_loss)
             steps[:2] -= self.to_centre * steps[2:]
             steps[2:] *= 1 if self.new_coords else np.exp(codes[2:])
         steps *= self.iou_normalizer * self._weight(truth)
         if self.gaussian:
-            steps = np.column_stack([steps, doubts * self.uc_normalizer]).ravel()
+            steps = np.column_stack([steps, sigma_step * self.uc_normalizer]).ravel()
         limit = self.max_delta if self.gaussian or self.iou_loss != "mse" else NO_LIMIT
         return np.asarray(steps.clip(-limit, limit))
 
 
 @dataclass(frozen=True)
 class RegionLoss(BoxLoss):
-    """For `[region]`. A third input is positive while all boxes are still drawn toward their anchors."""
+    """For `[region]`. A third input is positive while all boxes are still pulled toward their anchors."""
 
     softmax: bool = False
     bias_match: bool = False
@@ -218,7 +224,7 @@ class RegionLoss(BoxLoss):
     noobject_scale: float = 1.0
     class_scale: float = 1.0
 
-    def judge(self, raw: Array, truths: Array, deltas: Array, tallies: Array, *others: Array) -> None:
+    def fill_deltas(self, raw: Array, truths: Array, deltas: Array, tallies: Array, *others: Array) -> None:
         grid, anchors = np.array(raw.shape[1::-1]), np.array(self.anchors)
         centres, objectness, scores = _logistic(raw[..., :2]), _logistic(raw[..., 4]), raw[..., 5:]
         if self.softmax:
@@ -230,8 +236,8 @@ class RegionLoss(BoxLoss):
             deltas[at][:2] = scale * (point - centres[at]) * centres[at] * (1 - centres[at])
             deltas[at][2:4] = scale * (np.log(size / anchors[at[2]]) - raw[at][2:4])
 
-        def name(at: tuple[int, ...], wanted: int, scale: float) -> None:
-            focus = _focus(scores[at][wanted]) if self.focal_loss else 1
+        def class_deltas(at: tuple[int, ...], wanted: int, scale: float) -> None:
+            focus = focal_factor(scores[at][wanted]) if self.focal_loss else 1
             deltas[at][5:] = scale * focus * ((np.arange(self.classes) == wanted) - scores[at])
 
         best, which = _best(boxes, truths)
@@ -240,7 +246,7 @@ class RegionLoss(BoxLoss):
             if self.classfix != -1 and best[at] > max(self.thresh, 0):
                 deltas[at][4] = 0
                 if self.classfix > 0:
-                    name(
+                    class_deltas(
                         at,
                         int(truths[which[at], 4]),
                         self.class_scale * (float(objectness[at]) if self.classfix == 2 else 1),
@@ -254,5 +260,5 @@ class RegionLoss(BoxLoss):
             move(at, truth[:2] * grid - cell[::-1], truth[2:4], self.coord_scale)
             fit = overlap(boxes[at], truth[:4])
             deltas[at][4] = self.object_scale * ((fit if self.rescore else 1) - objectness[at]) * slope[at]
-            name(at, int(truth[4]), self.class_scale)
+            class_deltas(at, int(truth[4]), self.class_scale)
             tallies[at][2:] += 1 - fit, 1

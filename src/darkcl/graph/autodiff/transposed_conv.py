@@ -1,4 +1,4 @@
-"""A convolution's data gradient, as another convolution: at stride 1, on the same weights turned round.
+"""A convolution's data gradient, as another convolution: at stride 1, with the same filters flipped and transposed.
 
 Under a stride, each place in a stride x stride block of the input has filters of its own, and the results interleave.
 """

@@ -63,7 +63,7 @@ class Normalizing(Op):
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
         _, arrays = super().sample(inputs, sampler)
         arrays[1][0, 0, 1] = abs(arrays[1][0, 0, 1]) + 0.5
-        if len(arrays) > 3:  # Beside a kink, rounding would decide the slope.
+        if len(arrays) > 3:  # Zero the gradient near the activation's corners, where rounding decides the slope.
             _, values = self.normalized(*arrays[:3])
             arrays[3] *= abs(self.slope(values + 0.02) - self.slope(values - 0.02)) < 0.05
         return self, arrays

@@ -1,4 +1,4 @@
-"""The op that makes training's pictures: each is pasted together from warped and recoloured pieces of others."""
+"""The augmentation op. Each picture is made of warped and recoloured pieces of others, as mosaic and mixup need."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ PIECE = np.dtype(
         ("area", "<i4", 4),  # The output's pixels that it covers: left and top, then right and bottom, excluded.
         ("start", "<i4"),  # Of its source, among all the pixels.
         ("size", "<i4", 2),  # The source's width and height.
-        ("fill", "<u4"),  # The colour round the source.
+        ("fill", "<u4"),  # The colour outside the source.
         ("warp", "<f4", (2, 3)),  # From the output's (column, row, 1) to the source's column and row.
         ("opacity", "<f4"),
         ("hue", "<f4"),  # Added, in turns, from -1 to 1.

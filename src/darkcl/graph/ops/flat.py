@@ -1,4 +1,4 @@
-"""Many tensors end to end in one, so that a single launch can update them all. Neither op costs a launch."""
+"""Views of many tensors in one flat buffer, so that one launch can update them all. Neither op costs a launch."""
 
 from dataclasses import dataclass
 

@@ -12,7 +12,7 @@ from darkcl.graph.ops.window import Pair, Window
 
 @dataclass(frozen=True)
 class LiveConv(Op):
-    """The bare sums of a convolution whose weights change on the device.
+    """A convolution with no bias or activation, whose weights are updated on the device.
 
     The inputs are x, the weights in any layout, and a constant int32 `order` with the shape of Conv's weights.
     It tells where each of those lies, counting from 1; 0 stands for a zero.
@@ -76,7 +76,7 @@ class WeightGradient(Op):
 
 @dataclass(frozen=True)
 class Interleave(Op):
-    """Each pixel's channels are those of a `stride` block of pixels, row by row. The result is cut to `size`."""
+    """Depth to space: each pixel's channels become a `stride` block of pixels. The result is cropped to `size`."""
 
     stride: Pair
     size: Pair

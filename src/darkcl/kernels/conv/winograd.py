@@ -87,11 +87,11 @@ def _products(site: Site[Conv], tile: int, tiles: int, panel: int) -> Site[Conv]
     # The 16 extra values keep the rows from all falling into the same cache sets.
     patches = Operand("patches", Shape(1, 1, tiles, points * channels), points * channels + 16)
     sums = Operand("sums", Shape(1, 1, tiles, filters), filters + 16)
-    transformed = weights.packed(Shape(filters, 1, 1, channels), _transform_weights, tile, panel)
+    transformed = weights.packed(Shape(filters, 1, 1, channels), transform_weights, tile, panel)
     return Site(Conv(POINTWISE, points), (patches, transformed), sums)
 
 
-def _transform_weights(weights: Array, tile: int, panel: int) -> Array:
+def transform_weights(weights: Array, tile: int, panel: int) -> Array:
     points = _POINTS[tile]
     rows = [np.array([1, p, p * p]) / np.prod([p - q for q in points if q != p]) for p in points]
     matrix = np.array([*rows, [0, 0, 1]])

@@ -1,4 +1,5 @@
-// x is `layers` layers of `depth` rows. Each layer of y is the sum of `fan` of them, added in a fixed order.
+// One round of a reduction. x holds `layers` partial results of `depth` rows each, and each result in y is the sum of
+// `fan` of them. They are added in a fixed order, so that every run gives the same bits.
 
 kernel void add_layers(READS(x), WRITES_Y, const int layers, const int fan, const int depth, const int rows,
                        const int channels) {

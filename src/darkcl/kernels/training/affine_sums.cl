@@ -1,5 +1,6 @@
-// Each share's part of the gradients of the bias and the scale. What the activation was given is worked out again.
-#include "shares.h"
+// Partial sums for the gradients of batch norm's bias and scale, one pair for each share of the pixels. The
+// activation's input is recomputed from x rather than stored. batch_norm.h lists the macros.
+#include "batch_norm.h"
 
 kernel void affine_sums(NORMALIZING, READS(gradient), WRITES_Y, SHARES) {
     FOR_EACH_SHARE {

@@ -20,7 +20,7 @@ _MOST_SHARES = 16384
 
 
 def _shares(x: Shape, width: int, summing: bool, target: Target) -> dict[str, int]:
-    """The arguments of SHARES in shares.h."""
+    """The arguments of SHARES in batch_norm.h."""
     if target.family == Family.CPU:
         run = min(256, max(32 if summing else 16, _VALUES_IN_CACHE // x.c))
     else:
@@ -47,7 +47,7 @@ def _shared_launch(
 
 
 def _normalizing(site: Site[Any]) -> dict[str, Argument]:
-    """The arguments of NORMALIZING in shares.h, and any inputs after them."""
+    """The arguments of NORMALIZING in batch_norm.h, and any inputs after them."""
     (x, moments, affine, *others), op = site.inputs, site.op
     constants = {"epsilon": float(op.epsilon), "slope": SLOPES.get(op.activation, 1.0)}
     return {
@@ -62,7 +62,7 @@ def _normalizing(site: Site[Any]) -> dict[str, Argument]:
 def _summed(
     file: str, site: Site[Any], target: Target, arguments: dict[str, Argument], width: int
 ) -> tuple[list[Launch], Operand]:
-    """Launches that leave a few layers of two sums for each channel, and those layers."""
+    """The first two rounds of a reduction to two sums for each channel, and the partial sums that they leave."""
     x = site.inputs[0].shape
     shares = _shares(x, width, True, target)["shares"]
     fan = math.isqrt(shares)

@@ -1,5 +1,5 @@
-// A value is dropped by a hash of its place and its picture's seed. So the backward pass finds the same ones with no
-// mask, and it does not matter which rank has the picture.
+// Dropout. A hash of each value's position and its picture's seed decides whether it is dropped, so the backward pass
+// needs no stored mask, and the result does not depend on which rank has the picture.
 
 HELPER uint mixed(uint bits) {
     bits = (bits ^ bits >> 16) * 0x85ebca6bu;

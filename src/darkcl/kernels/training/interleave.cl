@@ -1,4 +1,5 @@
-// Spreads each pixel's channels over a block of pixels.
+// Depth to space: each input pixel's channels become a block of stride_y x stride_x output pixels. This completes the
+// data gradient of a strided convolution.
 
 kernel void interleave(READS(x), WRITES_Y, const int in_h, const int in_w, const int stride_y, const int stride_x,
                        const int out_h, const int out_w, const int rows, const int channels) {

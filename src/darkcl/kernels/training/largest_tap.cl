@@ -1,4 +1,4 @@
-// Which tap of each window first sees the largest value.
+// The argmax of a max pool: the position in each window, counted row by row, of its first largest value.
 #include "pooling.h"
 
 kernel void largest_tap(READS(x), WRITES_Y, POOLING) {

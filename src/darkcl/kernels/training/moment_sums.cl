@@ -1,5 +1,6 @@
-// Each share's sums of values and of squares. They are taken about the first pixel, so that a large mean does no harm.
-#include "shares.h"
+// Partial sums of values and of their squares, one pair for each share of the pixels. The first pixel's value is
+// subtracted first, so that a large mean costs no precision. batch_norm.h lists the macros.
+#include "batch_norm.h"
 
 kernel void moment_sums(READS(x), WRITES_Y, SHARES) {
     FOR_EACH_SHARE {

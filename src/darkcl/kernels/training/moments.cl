@@ -1,4 +1,4 @@
-// The mean and the unbiased variance, from what moment_sums found.
+// Each channel's mean and unbiased variance, from the partial sums of moment_sums.cl.
 
 kernel void moments(READS(x), READS(sums), WRITES_Y, const int layers, const int pixels, const int channels) {
     FOR_EACH(c, channels, once, 1, lane, 1, 1) {

@@ -1,5 +1,6 @@
-// Batch norm, bias and activation. The name `normalize` belongs to a built-in.
-#include "shares.h"
+// Batch norm's forward pass, with the bias and the activation. batch_norm.h lists the macros. The kernel cannot be
+// called `normalize`, which is an OpenCL built-in.
+#include "batch_norm.h"
 
 kernel void normalize_batch(NORMALIZING, WRITES_Y, SHARES) {
     FOR_EACH_SHARE {

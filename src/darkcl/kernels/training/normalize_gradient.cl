@@ -1,5 +1,6 @@
-// Back through the activation and batch norm at once. `part` is one over the pixels, or 0 if the moments are fixed.
-#include "shares.h"
+// The gradient of x, through the activation and batch norm at once. `sums` holds the gradients of the bias and scale.
+// `part` is 1 / pixels, or 0 in a layer without batch norm. batch_norm.h lists the macros.
+#include "batch_norm.h"
 
 kernel void normalize_gradient(NORMALIZING, READS(gradient), READS(sums), const float part, const float least,
                                WRITES_Y, SHARES) {

@@ -1,4 +1,5 @@
-// Each input value of a pool collects its gradient from the windows that cover it, so nothing is added atomically.
+// The gradient of a max or mean pool. Each input value gathers from the windows that cover it, so no atomics are
+// needed. `taps` comes from largest_tap.cl.
 #include "pooling.h"
 
 kernel void pool_gradient(READS(gradient), READS(taps), WRITES_Y, POOLING, const int mean) {
@@ -12,7 +13,8 @@ kernel void pool_gradient(READS(gradient), READS(taps), WRITES_Y, POOLING, const
                 const int top = out_y * stride_y - pad_y, left = out_x * stride_x - pad_x;
                 const floatv value = LOAD(gradient, AT(gradient, pixel, c));
                 if (mean) {
-                    const int high = MIN(top + size_y, in_h) - MAX(top, 0), wide = MIN(left + size_x, in_w) - MAX(left, 0);
+                    const int high = MIN(top + size_y, in_h) - MAX(top, 0);
+                    const int wide = MIN(left + size_x, in_w) - MAX(left, 0);
                     sum += value / (float)(high * wide);
                 } else {
                     const int tap = (down - pad_y - top) * size_x + column - left;

@@ -1,4 +1,5 @@
-// Lays weights out as a convolution wants them. The table counts from 1, and 0 gives a zero.
+// Rearranges weights into the layout that a convolution kernel reads. The table holds each output's source index plus
+// 1, or 0 for padding.
 
 kernel void repack(READS(weights), global const int *restrict table, WRITES_Y, const int size, const int rows,
                    const int run) {

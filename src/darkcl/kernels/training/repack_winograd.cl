@@ -1,4 +1,5 @@
-// Winograd's transform of 3x3 filters. The table has `size` places for each tap, and y as many for each point.
+// Winograd's transform of 3x3 filters, in the layout that its kernel reads. The table holds `size` source indices for
+// each of the nine taps, as in repack.cl, and y gets `size` values for each of the transform's `points`.
 
 kernel void repack_winograd(READS(weights), global const int *restrict table, global const float *restrict matrix,
                             WRITES_Y, const int points, const int size, const int rows, const int run) {

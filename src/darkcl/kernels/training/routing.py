@@ -1,4 +1,4 @@
-"""Kernels that carry gradients back to where their values came from, and dropout."""
+"""The kernels for pooling's gradients, for interleaving a strided convolution's gradient, and for dropout."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

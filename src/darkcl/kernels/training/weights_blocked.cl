@@ -1,6 +1,11 @@
-// The weight gradient for CPUs. A work-item takes one panel of filters over a run of pixels. It copies the gradients
-// of PIXELS of them to the first-level cache, and passes over those once for each tap and ROWS channels, with the
-// ROWS x VECTORS sums in registers. Pixels whose tap is padding are left out of the pass.
+// The weight gradient for CPUs. A work-item takes one panel of filters over a run of pixels. It copies a block of their
+// gradients into the L1 cache, and reads that block once for each tap and each ROWS input channels, with the sums in
+// registers. Pixels whose tap falls on padding are skipped.
+//
+// Macros:
+//   ROWS     The input channels whose sums are in registers at once.
+//   VECTORS  The vectors of filters in a panel.
+//   PIXELS   The pixels in a block.
 #include "window.h"
 
 kernel void weights_blocked(READS(x), READS(gradient), WRITES_Y, WINDOW, const int out_w, const int filters,

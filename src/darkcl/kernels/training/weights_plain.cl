@@ -1,4 +1,8 @@
-// The baseline weight gradient. A work-item takes one tap and channel over `run` rows of the output.
+// The baseline weight gradient. A work-item sums one tap and input channel, for a vector of filters, over `run` rows of
+// the output.
+//
+// Macros:
+//   DEPTHWISE  1 if each filter has one input channel of its own, so that the input is read as vectors too.
 #include "window.h"
 
 kernel void weights_plain(READS(x), READS(gradient), WRITES_Y, WINDOW, const int out_w, const int filters,

@@ -1,5 +1,10 @@
-// The weight gradient on NVIDIA's tensor cores; see walk.h. A stage of the ring holds TILE_K pixels of the left side,
-// then of the right. Both lie with the pixels outermost, and ldmatrix turns them round on their way to registers.
+// The weight gradient on NVIDIA's tensor cores; see weight_gradient.h. Each stage of a ring buffer in shared memory
+// holds TILE_K pixels of the input, then of the gradient. ldmatrix transposes both as it loads them into registers.
+//
+// Macros:
+//   WARP_M, WARP_N  The rows and columns of the tile that one warp computes.
+//   STAGES          The stages in the ring.
+//   SHARED_BYTES    The size of the ring.
 
 #define CHUNK 8
 #define LEFT_BYTES (TILE_K * TILE_M * 2)
@@ -8,13 +13,13 @@
 #define WARP_ROW (MEMBER / 32 / (TILE_N / WARP_N) * WARP_M)
 #define WARP_COLUMN (MEMBER / 32 % (TILE_N / WARP_N) * WARP_N)
 
-#include "walk.h"
+#include "weight_gradient.h"
 
-#define LOAD_TURNED(into, address)                                                         \
+#define LOAD_TRANSPOSED(into, address)                                                     \
     __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];" \
                      : "=r"((into)[0]), "=r"((into)[1]), "=r"((into)[2]), "=r"((into)[3]) : "r"(address))
 
-// Chunks change places within a pixel, so that one chunk of 8 pixels covers all the banks, as do 4 chunks of 2.
+// Avoids bank conflicts, both in reading one chunk of 8 pixels and in writing 4 chunks of 2 pixels.
 HELPER uint swizzled(const int pixel, const int chunk, const int length) {
     const int key = pixel / 2 % 4 + (length > 32 ? pixel % 2 * 4 : 0);
     return (uint)(pixel * length * 2 + (chunk ^ key) * 16);
@@ -38,9 +43,11 @@ HELPER void multiply_stage(float sum[WARP_M / 16][WARP_N / 2], const uint stage)
     UNROLL for (int k = 0; k < TILE_K; k += 16) {
         uint a[WARP_M / 16][4], b[WARP_N / 16][4];
         UNROLL for (int i = 0; i < WARP_M / 16; i++)
-            LOAD_TURNED(a[i], stage + swizzled(k + LANE % 8 + LANE / 16 * 8, WARP_ROW / 8 + 2 * i + LANE / 8 % 2, TILE_M));
+            LOAD_TRANSPOSED(a[i],
+                            stage + swizzled(k + LANE % 8 + LANE / 16 * 8, WARP_ROW / 8 + 2 * i + LANE / 8 % 2, TILE_M));
         UNROLL for (int j = 0; j < WARP_N / 16; j++)
-            LOAD_TURNED(b[j], stage + LEFT_BYTES + swizzled(k + LANE % 16, WARP_COLUMN / 8 + 2 * j + LANE / 16, TILE_N));
+            LOAD_TRANSPOSED(b[j],
+                            stage + LEFT_BYTES + swizzled(k + LANE % 16, WARP_COLUMN / 8 + 2 * j + LANE / 16, TILE_N));
         UNROLL for (int i = 0; i < WARP_M / 16; i++)
             UNROLL for (int j = 0; j < WARP_N / 8; j++)
                 MULTIPLY_FRAGMENTS(sum[i] + 4 * j, a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);

@@ -1,12 +1,15 @@
-// The weight gradient for GPUs; see walk.h. Both sides already lie with the pixels outermost, so nothing is transposed.
-// While one step is multiplied from local memory, the next is on its way into registers.
+// The weight gradient for any GPU; see weight_gradient.h. While one step's tiles are multiplied from local memory, the
+// next step's are loaded into registers.
+//
+// Macros:
+//   ITEM_M, ITEM_N  The rows and columns of the tile that one work-item computes.
 
 #define CHUNK 4
 #define ITEMS_M (TILE_M / ITEM_M)
 #define ITEMS_N (TILE_N / ITEM_N)
 #define EACH_SUM UNROLL for (int i = 0; i < ITEM_M; i++) UNROLL for (int j = 0; j < ITEM_N / 4; j++)
 
-#include "walk.h"
+#include "weight_gradient.h"
 
 #define FETCH_STEP                                                                            \
     UNROLL for (int i = 0; i < LEFT_LOADS; i++) {                                             \

@@ -1,6 +1,7 @@
 """Training's batches, augmented on the device.
 
-Each part of a step is a pure function of the seed, the step and the part, so a resumed run needs no state from here.
+A "part" is one of a batch's `subdivisions=`. Its pictures depend only on the seed, the step and the part's number, so a
+resumed run needs no state from here.
 """
 
 from abc import ABC, abstractmethod
@@ -17,19 +18,19 @@ from numpy.random import Generator
 from darkcl.device.device import Buffer, Device, Event
 from darkcl.errors import UsageError
 from darkcl.evaluation.dataset import Sample
+from darkcl.formats.files import file_errors, replacing
 from darkcl.formats.labels import Labels
-from darkcl.formats.text import replacing
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.core import Array, Graph, Shape, Tensor
 from darkcl.graph.ops.collage import PIECES, Collage
 from darkcl.ranks.team import ALONE, Team
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
-from darkcl.training.augmenting import Augmentation, random_factors, used, within
+from darkcl.training.augmentation import Augmentation, random_factors, used, within
 from darkcl.training.crops import Crops
+from darkcl.training.image_cache import SOURCE, ImageCache
 from darkcl.training.jitter import Boxes, Jitter
-from darkcl.training.shares import share_of
-from darkcl.training.shelf import SOURCE, Shelf
+from darkcl.training.shards import shard_of
 from darkcl.vision.drawing import draw
 from darkcl.vision.results import Detections
 
@@ -47,6 +48,8 @@ class _Stream(IntEnum):
 
 
 class Loader(ABC):
+    max_boxes = 0  # How many rows a picture's truth has, for a detector.
+
     def __init__(
         self,
         device: Device,
@@ -55,7 +58,7 @@ class Loader(ABC):
         seed: int,
         exif: bool,
         common: Augmentation,
-        enough: int,
+        min_side: int,
         team: Team,
     ) -> None:
         net = model.sections[0]
@@ -64,18 +67,18 @@ class Loader(ABC):
         self._device, self._seed, self._common, self._count = device, seed, common, len(samples)
         self._native = model.input_shape
         self._parts = net.integer("subdivisions", 1)
-        self._at_once = max(1, net.integer("batch", 1) // self._parts)
+        self._mini_batch = max(1, net.integer("batch", 1) // self._parts)
         pictures = [sample.picture for sample in samples]
-        self._share = share_of(self._parts, self._at_once, team.rank, team.size)
-        in_a_part = self._at_once * common.most_pieces
-        self._shelf = Shelf(device, pictures, self._native.c, exif, enough, in_a_part, team.sharing_device)
+        self._shard = shard_of(self._parts, self._mini_batch, team.rank, team.size)
+        in_a_part = self._mini_batch * common.most_pieces
+        self._cache = ImageCache(device, pictures, self._native.c, exif, min_side, in_a_part, team.sharing_device)
         self._picks = lru_cache(2 * _PARTS_AHEAD)(self._draw_picks)
         self._plan: tuple[tuple[Shape, Buffer], Plan, Buffer] | None = None
         self._uploads: deque[list[Event]] = deque(maxlen=_PARTS_IN_FLIGHT)  # Dropping an event waits for it.
 
     @property
     def device_bytes(self) -> int:
-        return self._shelf.pixels.size
+        return self._cache.pixels.size
 
     def size(self, step: int) -> tuple[int, int]:
         """The width and height of a step's pictures. Steps count from 0."""
@@ -86,15 +89,15 @@ class Loader(ABC):
         return [self.size(0)]
 
     def load(self, step: int, part: int, shape: Shape, into: Buffer) -> Array:
-        """Enqueue this rank's pictures of a part into a buffer, planar, and give their truths. This does not wait."""
-        assert shape.n == len(self._share.pictures)
+        """Enqueue the making of this rank's pictures of a part, planar, in `into`. Returns their truths at once."""
+        assert shape.n == len(self._shard.pictures)
         mixes, picks, own = self._picks(step, part)
         sources = np.zeros(picks.shape, SOURCE)
-        sources[own], uploads = self._shelf.fetch(picks[own])
-        self._look_ahead(step, part)
-        # The whole part is drawn, so that a picture is the same on any number of ranks.
-        rng, whole = self._rng(_Stream.PIECES, step, part), shape._replace(n=self._at_once)
-        pieces, truths = (each[self._share.cut] for each in self._draw(rng, mixes, picks, sources, whole))
+        sources[own], uploads = self._cache.fetch(picks[own])
+        self._prefetch(step, part)
+        # Random numbers are drawn for the whole part, so that a picture is the same on any number of ranks.
+        rng, whole = self._rng(_Stream.PIECES, step, part), shape._replace(n=self._mini_batch)
+        pieces, truths = (each[self._shard.rows] for each in self._draw(rng, mixes, picks, sources, whole))
         plan, table = self._planned(shape, into, pieces.nbytes)
         self._uploads.append([*uploads, self._device.write(table, pieces.view(np.int32), wait=False)])
         self._plan = None  # A plan whose launch is refused must be made anew.
@@ -106,19 +109,20 @@ class Loader(ABC):
         self, step: int, part: int, shape: Shape, into: Buffer, truths: Array, folder: Path, names: Sequence[str]
     ) -> None:
         """Save what `load` has just made, with its truths drawn on it."""
+        with file_errors("make the folder", folder):
+            folder.mkdir(exist_ok=True)
         planar = np.empty((shape.n, shape.c, shape.h, shape.w), np.float32)
         self._device.read(into, planar)
         pictures = (planar.transpose(0, 2, 3, 1) * 255).round().astype(np.uint8)
         for index, (pixels, truth) in enumerate(zip(pictures, truths, strict=True)):
             boxes, shares, class_ids = self._shown(truth)
             labels = [names[each] if each < len(names) else str(each) for each in class_ids]
+            image = draw(pixels, Detections(boxes, shares, class_ids, labels, (shape.w, shape.h)))
             with replacing(folder / f"aug_{step + 1}_{part}_{index}.jpg") as file:
-                draw(pixels, Detections(boxes, shares, class_ids, labels, (shape.w, shape.h))).save(
-                    file, "JPEG", quality=90
-                )
+                image.save(file, "JPEG", quality=90)
 
     def close(self) -> None:
-        self._shelf.close()
+        self._cache.close()
         self._uploads.clear()
         self._plan = None
 
@@ -134,16 +138,16 @@ class Loader(ABC):
         return np.random.default_rng([stream, step, part, self._seed % (1 << 64)])
 
     def _draw_picks(self, step: int, part: int) -> tuple[Array, Array, Array]:
-        """How each picture is mixed, of which samples, and which of those this rank needs."""
+        """How each picture is mixed, which samples its pieces come from, and which of those this rank needs."""
         rng = self._rng(_Stream.PICKS, step, part)
-        mixes, own = self._common.draw_mixes(rng, self._at_once), np.zeros((self._at_once, PIECES), bool)
-        own[self._share.cut] = used(mixes)[self._share.cut]
+        mixes, own = self._common.draw_mixes(rng, self._mini_batch), np.zeros((self._mini_batch, PIECES), bool)
+        own[self._shard.rows] = used(mixes)[self._shard.rows]
         return mixes, rng.integers(0, self._count, own.shape), own
 
-    def _look_ahead(self, step: int, part: int) -> None:
-        if not self._shelf.is_complete:
-            coming = (self._picks(*each) for each in islice(self._share.after(step, part), _PARTS_AHEAD))
-            self._shelf.expect(picks[own] for _, picks, own in coming)
+    def _prefetch(self, step: int, part: int) -> None:
+        if not self._cache.is_complete:
+            coming = (self._picks(*each) for each in islice(self._shard.after(step, part), _PARTS_AHEAD))
+            self._cache.prefetch(picks[own] for _, picks, own in coming)
 
     def _planned(self, shape: Shape, into: Buffer, table_bytes: int) -> tuple[Plan, Buffer]:
         if self._plan and self._plan[0] == (shape, into):
@@ -151,13 +155,13 @@ class Loader(ABC):
         pixels, table = (Tensor(Shape(1, 1, 1, size // 4), "int32") for size in (self.device_bytes, table_bytes))
         graph = Graph(label="augmentation")
         output = graph.add(Collage(shape), pixels, table, planar=True)
-        given = {pixels: self._shelf.pixels, output: into}
+        given = {pixels: self._cache.pixels, output: into}
         plan = Plan(engine_for(self._device), graph.nodes, [output], Constants(), given=given)
         return plan, plan.buffer(table)
 
 
 class DetectorLoader(Loader):
-    """Its truths are (pictures, `max=`, 5): rows of x, y, width, height and class, then rows of zeros."""
+    """Its truths are (pictures, `max_boxes`, 5): rows of x, y, width, height and class, then rows of zeros."""
 
     def __init__(
         self,
@@ -172,29 +176,30 @@ class DetectorLoader(Loader):
         if not heads:
             raise UsageError(f"{model.origin} has no detection layer; for a classifier, use `darkcl classifier train`")
         net, self._native = model.sections[0], model.input_shape
-        self._jitter = Jitter.of(net, heads[-1], model.letterbox)
-        spread = within(heads[-1], "random", 0, 0, 8)
-        self._spread = 1.4 if spread == 1 else spread and max(spread, 1 / max(spread, 1 / 8))
+        self._jitter = Jitter.of(net, heads[-1], model.letterbox, truth)
+        self.max_boxes = self._jitter.max_boxes
+        max_scale = within(heads[-1], "random", 0, 0, 8)
+        self._max_scale = 1.4 if max_scale == 1 else max_scale and max(max_scale, 1 / max(max_scale, 1 / 8))
         self._size_step, self._steps = net.integer("resize_step", 32), net.integer("max_batches", 0, least=0)
-        enough = round(_SPARE_DETAIL * max(self.sizes()[-1]))
-        super().__init__(device, model, list(truth), seed, exif, self._jitter.common, enough, team)
+        min_side = round(_SPARE_DETAIL * max(self.sizes()[-1]))
+        super().__init__(device, model, list(truth), seed, exif, self._jitter.common, min_side, team)
         self._boxes = Boxes(list(truth.values()))
 
     def size(self, step: int) -> tuple[int, int]:
-        if not self._spread:
+        if not self._max_scale:
             return super().size(step)
         first = step - step % _STEPS_AT_ONE_SIZE
         if first == 0 or first > self._steps - _LAST_STEPS:
-            return self._scaled(self._spread)
-        return self._scaled(random_factors(self._rng(_Stream.SIZES, first), self._spread, (1,)).item())
+            return self._scaled(self._max_scale)
+        return self._scaled(random_factors(self._rng(_Stream.SIZES, first), self._max_scale, (1,)).item())
 
     def sizes(self) -> list[tuple[int, int]]:
-        if not self._spread:
+        if not self._max_scale:
             return super().sizes()
-        # A size changes only where a side is halfway between two steps, so one scale after each such place finds all.
-        halves = [np.arange(0.5, self._spread * side / self._size_step) / side for side in self._native[1:3]]
+        # A size changes only where a side is halfway between two steps, so try a scale just past each such point.
+        halves = [np.arange(0.5, self._max_scale * side / self._size_step) / side for side in self._native[1:3]]
         changes = np.concatenate([*halves, [1 / self._size_step]]) * self._size_step + 1e-9
-        scales = [1 / self._spread, self._spread, *changes.clip(1 / self._spread, self._spread).tolist()]
+        scales = [1 / self._max_scale, self._max_scale, *changes.clip(1 / self._max_scale, self._max_scale).tolist()]
         return sorted({self._scaled(scale) for scale in scales}, key=lambda size: size[0] * size[1])
 
     def _scaled(self, scale: float) -> tuple[int, int]:
@@ -226,8 +231,8 @@ class ClassifierLoader(Loader):
     ) -> None:
         self._crops = Crops.of(model.sections[0], model.input_shape.w)
         self._class_ids, self._classes = np.array(list(truth.values())), classes
-        enough = max(self._crops.sides[1], model.input_shape.w, model.input_shape.h)
-        super().__init__(device, model, list(truth), seed, exif, self._crops.common, enough, team)
+        min_side = max(self._crops.sides[1], model.input_shape.w, model.input_shape.h)
+        super().__init__(device, model, list(truth), seed, exif, self._crops.common, min_side, team)
 
     def _draw(self, rng: Generator, mixes: Array, picks: Array, sources: Array, shape: Shape) -> tuple[Array, Array]:
         pieces = self._crops.draw(rng, mixes, sources, shape)

@@ -12,7 +12,7 @@ INSTALL_MPI = "Install one with `pip install mpich`, or load your cluster's."
 
 
 @cache
-def library() -> Any:
+def load_mpi() -> Any:
     """The module `mpi4py.MPI`, not yet initialized."""
     require("mpi4py", "work on several devices", "darkcl[mpi]")
     # Else MPI's look at the machine starts the OpenCL drivers, before we have told them how many cores to take.

@@ -8,20 +8,20 @@ from darkcl.device.target import Target
 from darkcl.ranks.team import Team
 
 
-class Seat(NamedTuple):
+class Assignment(NamedTuple):
     host: str
     device: int
     name: str
     kind: str
 
 
-def take_seats(team: Team, wanted: int | str | None, listed: Sequence[str], on_cpu: bool) -> list[Seat]:
-    """Every rank's. A host's ranks go round the `listed` devices, or else round those like the `wanted` one."""
+def assign_devices(team: Team, wanted: int | str | None, listed: Sequence[str], on_cpu: bool) -> list[Assignment]:
+    """Every rank's device. A host's ranks take the `listed` devices in turn, or else those like the `wanted` one."""
     host, cores = team.hosts[team.rank], usable_cores()
     everyones_cores = team.from_all(cores)
     neighbours = [rank for rank in range(team.size) if team.hosts[rank] == host]
-    rivals = [rank for rank in neighbours if everyones_cores[rank] & cores]
-    limit_cpu_threads(max(1, len(cores) // len(rivals)))
+    sharing_cores = [rank for rank in neighbours if everyones_cores[rank] & cores]
+    limit_cpu_threads(max(1, len(cores) // len(sharing_cores)))
     devices = find_devices()
     if listed:
         choices = [pick(devices, each) for each in listed]
@@ -30,9 +30,9 @@ def take_seats(team: Team, wanted: int | str | None, listed: Sequence[str], on_c
         best = devices[choices[0]].target
         choices = [each for each in choices if _alike(devices[each].target, best)]
     index = choices[neighbours.index(team.rank) % len(choices)]
-    seats = team.from_all(Seat(host, index, devices[index].target.name, devices[index].target.kind))
-    team.sharing_device = seats.count(seats[team.rank])
-    return seats
+    assignments = team.from_all(Assignment(host, index, devices[index].target.name, devices[index].target.kind))
+    team.sharing_device = assignments.count(assignments[team.rank])
+    return assignments
 
 
 def _alike(one: Target, other: Target) -> bool:

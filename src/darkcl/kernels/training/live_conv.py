@@ -1,7 +1,7 @@
 """Convolutions on weights that change: any of Conv's variants, after launches that lay the weights out for it.
 
-A variant's packings run on the host. All but Winograd's transform only move values and add zeros, so packing the
-weights' places gives a table that the device can follow.
+For inference, the host packs the weights once. Apart from Winograd's transform, packing only moves values and adds
+zeros, so packing the weights' indices instead gives a table with which the device can repack them at every step.
 """
 
 import math
@@ -16,7 +16,7 @@ from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.training import LiveConv
 from darkcl.kernels.conv.common import pad_axis
 from darkcl.kernels.conv.offers import CONV_OFFERS
-from darkcl.kernels.conv.winograd import _transform_weights
+from darkcl.kernels.conv.winograd import transform_weights
 from darkcl.kernels.launch import Argument, Launch, Operand, Pointer, Site, Variant, ceil_div, dense, grid_items, launch
 from darkcl.kernels.training.common import float_table
 
@@ -61,9 +61,9 @@ class RiskyRepacked(Repacked):
 
 def _repack(site: Site[LiveConv], packing: Packing, into: Operand, target: Target) -> Launch:
     (_, weights, order), size = site.inputs, into.shape.size
-    if packing and packing[0][0] is _transform_weights:
+    if packing and packing[0][0] is transform_weights:
         return _transform(site, packing, into, target)
-    table = order.packed(into.shape, _places, packing, into.half, dtype="int32")
+    table = order.packed(into.shape, _indices, packing, into.half, dtype="int32")
     sizes = {"size": size, "rows": ceil_div(size, _RUN), "run": _RUN}
     arguments: dict[str, Argument] = {"weights": weights, "table": Pointer(table), "y": into, **sizes}
     return launch("training/repack", target, arguments, grid_items(target, sizes["rows"], _RUN, 1))
@@ -73,7 +73,7 @@ def _transform(site: Site[LiveConv], packing: Packing, into: Operand, target: Ta
     (_, weights, order), (transform, (tile, panel)) = site.inputs, packing[0]
     matrix = transform(np.eye(9, dtype=np.float32).reshape(9, 3, 3, 1), tile, 1).reshape(-1, 9)
     size = into.shape.size // len(matrix)
-    table = order.packed(Shape(1, 1, 9, size), _places_by_tap, panel, packing[1:], into.half, dtype="int32")
+    table = order.packed(Shape(1, 1, 9, size), _indices_by_tap, panel, packing[1:], into.half, dtype="int32")
     run = math.gcd(size, _RUN)
     width = min(run, target.vector_width) if target.family == Family.CPU else 1
     arguments: dict[str, Argument] = {
@@ -83,8 +83,8 @@ def _transform(site: Site[LiveConv], packing: Packing, into: Operand, target: Ta
     return launch("training/repack_winograd", target, arguments, grid_items(target, size // run, 1, run), width)
 
 
-def _places(order: Array, packing: Packing, half: bool) -> Array:
-    """Packings work on floats, so the places go through them one digit at a time."""
+def _indices(order: Array, packing: Packing, half: bool) -> Array:
+    """Packings work on floats, which cannot hold a large index, so the indices are packed a few bits at a time."""
     bits, digits = 11 if half else 24, []
     for shift in range(0, max(1, int(order.max()).bit_length()), bits):
         values = (order >> shift & (1 << bits) - 1).astype(np.float32)
@@ -94,10 +94,10 @@ def _places(order: Array, packing: Packing, half: bool) -> Array:
     return np.asarray(sum(digits))
 
 
-def _places_by_tap(order: Array, panel: int, packing: Packing, half: bool) -> Array:
+def _indices_by_tap(order: Array, panel: int, packing: Packing, half: bool) -> Array:
     """The nine taps are laid out as the transform's points are."""
     taps = pad_axis(order, 0, panel).transpose(1, 2, 0, 3)
-    return _places(taps.reshape(-1, 1, 1, order.shape[3]), packing, half)
+    return _indices(taps.reshape(-1, 1, 1, order.shape[3]), packing, half)
 
 
 def offer(site: Site[LiveConv], target: Target) -> Iterator[Variant[LiveConv]]:

@@ -27,7 +27,7 @@ HELPER float logistic(const float v) {
 }
 
 // What focal loss multiplies the classes' deltas by.
-HELPER float focus(const float p) {
+HELPER float focal_factor(const float p) {
     return -0.5f * (1.0f - p) * (2.0f * p * LOG(p + 1e-15f) + p - 1.0f);
 }
 
@@ -79,7 +79,7 @@ HELPER float2 where_less(const float2 a, const float2 b) {
 }
 
 // The gradient of the overlap with respect to `box`, as Darknet computes it.
-HELPER float4 pull(const float4 box, const float4 truth, const int kind) {
+HELPER float4 iou_step(const float4 box, const float4 truth, const int kind) {
     const float2 inner = inner_sides(box, truth), hull = hull_sides(box, truth);
     const float shared = inner.x * inner.y, both = box.z * box.w + truth.z * truth.w - shared;
     const bool apart = inner.x <= 0.0f || inner.y <= 0.0f;

@@ -1,6 +1,7 @@
 """What all augmentation shares: the cfg's keys for colour and mixing, and the random draws that they stand for.
 
-Everything works on a whole part at once, in arrays whose first two axes are the picture and its piece.
+A training picture is made of up to four "pieces", each cut from a source picture: one if it is not mixed, two for
+mixup and cutmix, and four for a mosaic. The arrays' first two axes are the picture and the piece.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from darkcl.formats.options import Options
 from darkcl.graph.core import Array, Shape
 from darkcl.graph.ops.collage import PIECE, PIECES
 
-_NOT_DONE = ("blur", "track", "contrastive", "attention", "adversarial_lr", "dynamic_minibatch", "random")
+_UNSUPPORTED = ("blur", "track", "contrastive", "attention", "adversarial_lr", "dynamic_minibatch", "random")
 
 
 class Mix(IntEnum):
@@ -48,7 +49,7 @@ def ignore(net: Options, key: str, default: float, reason: str) -> None:
 
 
 def random_factors(rng: Generator, most: float, shape: tuple[int, ...]) -> Array:
-    """From 1 to `most`, and as often the inverse of that."""
+    """Uniform from 1 to `most`, and inverted half of the time."""
     factors: Array = (1 + (most - 1) * rng.random(shape)) ** rng.choice([-1.0, 1.0], shape)
     return factors
 
@@ -64,7 +65,7 @@ class Augmentation:
 
     @classmethod
     def of(cls, net: Options) -> "Augmentation":
-        for key in _NOT_DONE:
+        for key in _UNSUPPORTED:
             ignore(net, key, 0, "darkcl does not do this in training")
         numbered = net.integer("mixup", 0, least=0, most=4)
         named = tuple(mix for mix in (Mix.CUTMIX, Mix.MOSAIC) if net.flag(mix.name.lower()))
@@ -92,7 +93,7 @@ class Augmentation:
         return rng.random((n, PIECES)) < 0.5 * self.flip
 
     def draw_pieces(self, rng: Generator, mixes: Array, sources: Array, shape: Shape) -> Array:
-        """PIECEs with all but their warps and their fill."""
+        """PIECEs with every field set but `warp` and `fill`."""
         each = sources.shape
         pieces = np.zeros(each, PIECE)
         pieces["start"], pieces["size"] = sources["start"], sources["size"]

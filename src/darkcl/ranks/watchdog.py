@@ -1,4 +1,4 @@
-"""Abort the job when a rank falls silent, or has failed and the others do not come to hear of it."""
+"""Abort the job when a rank's heartbeat stops, or when a rank has failed and the others do not reach a barrier."""
 
 import faulthandler
 import os
@@ -11,19 +11,19 @@ from typing import Any
 from darkcl.ranks.team import RankError, Team
 
 _TICK = 0.1  # Seconds. Time is counted in ticks, so that a job that is suspended as a whole can go on.
-_TICKS_IN_A_BEAT = 5
-_SECONDS_TO_MEET = 3  # For the ranks to end in good order.
-_SECONDS_TO_TIDY = 3  # Then for rank 0 to close its files.
+_TICKS_PER_HEARTBEAT = 5
+_SECONDS_TO_MEET = 3  # For the ranks to reach a barrier, where they all learn of a failure.
+_SECONDS_TO_CLOSE = 3  # Then for rank 0 to close its files.
 _SECONDS_FOR_OUTPUT = 0.3  # A launcher drops what it has not yet passed on when a job is aborted.
 _SECONDS_TO_ABORT = 3
-_BEAT, _FAILURE = 1, 2
+_HEARTBEAT, _FAILURE = 1, 2
 
 
-class Watch:
-    """A thread on each rank listens to the rank before it. Failures go to rank 0, so that each is reported once."""
+class Watchdog:
+    """Each rank's thread listens for the previous rank's heartbeat. Failures go to rank 0, so each is reported once."""
 
-    def __init__(self, team: Team, comm: Any, patience: float, complain: Callable[[str], None]) -> None:
-        self._team, self._comm, self._patience, self._complain = team, comm, patience, complain
+    def __init__(self, team: Team, comm: Any, timeout: float, complain: Callable[[str], None]) -> None:
+        self._team, self._comm, self._patience, self._complain = team, comm, timeout, complain
         self._before, self._after = (team.rank - 1) % team.size, (team.rank + 1) % team.size
         self.pending: RankError | None = None  # This rank's own failure, until the others know of it.
         self.fatal: RankError | None = None  # The one that the job is being aborted for.
@@ -43,10 +43,11 @@ class Watch:
             self.fatal = RankError(f"{self._team.title(self._team.rank)} lost touch with the others: {error}")
         if not self.fatal:
             return
+        grace = _SECONDS_TO_CLOSE + self._team.seconds_to_save
         if self._team.leads:
-            time.sleep(_SECONDS_TO_TIDY)
+            self._closing.wait(grace)
         else:
-            self._tell_leader(self.fatal)
+            self._tell_leader(self.fatal, grace + 1)
         # MPI_Abort waits for the launcher, which may be out of reach. This timer needs no Python to fire.
         faulthandler.dump_traceback_later(_SECONDS_TO_ABORT, exit=True, file=os.open(os.devnull, os.O_WRONLY))
         with suppress(OSError):
@@ -54,26 +55,26 @@ class Watch:
         time.sleep(_SECONDS_FOR_OUTPUT)
         self._comm.Abort(self.fatal.status)
 
-    def _tell_leader(self, failure: RankError) -> None:
-        """It returns only if rank 0 has not ended the job in good time."""
+    def _tell_leader(self, failure: RankError, seconds: float) -> None:
+        """This returns only if rank 0 has not ended the job within `seconds`."""
         with suppress(RuntimeError):
             sending = self._comm.isend(failure, 0, _FAILURE)
-            for _ in range(round((_SECONDS_TO_TIDY + 1) / _TICK)):
+            for _ in range(round(seconds / _TICK)):
                 sending.Test()
                 time.sleep(_TICK)
 
     def _listen(self) -> RankError | None:
-        """The last beat says that it is the last, so that no message is left unread."""
+        """Returns a failure, or None once closed. The last heartbeat says so, so that no message is left unread."""
         comm, sending = self._comm, None
         ticks = silent = failing = 0
         said_last = heard_last = False
         while not (said_last and heard_last and not sending):
             if sending and sending.Test():
                 sending = None
-            if not (sending or said_last) and (ticks % _TICKS_IN_A_BEAT == 0 or self._closing.is_set()):
+            if not (sending or said_last) and (ticks % _TICKS_PER_HEARTBEAT == 0 or self._closing.is_set()):
                 said_last = self._closing.is_set()
-                sending = comm.isend(said_last, self._after, _BEAT)
-            while beat := comm.improbe(self._before, _BEAT):
+                sending = comm.isend(said_last, self._after, _HEARTBEAT)
+            while beat := comm.improbe(self._before, _HEARTBEAT):
                 heard_last, silent = beat.recv(), 0
             if report := comm.improbe(tag=_FAILURE):
                 failure: RankError = report.recv()

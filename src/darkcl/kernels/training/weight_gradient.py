@@ -25,7 +25,7 @@ from darkcl.kernels.launch import (
 from darkcl.kernels.training.common import add_layers, layered
 
 _THREADS = 128
-_NEAR_BYTES = 24 << 10  # Of a CPU's first-level cache.
+_L1_BYTES = 24 << 10  # Of a CPU's first-level cache.
 _MOST_PARTIAL_BYTES = 64 << 20
 
 
@@ -79,7 +79,7 @@ class BlockedWeights(Variant[WeightGradient]):
 
     def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
         out, panel = site.inputs[1].shape, self.width * self.vectors
-        panels, near = ceil_div(out.c, panel), min(128, _NEAR_BYTES // (4 * panel))
+        panels, near = ceil_div(out.c, panel), min(128, _L1_BYTES // (4 * panel))
         splits = min(ceil_div(4 * target.compute_units, panels), _most_splits(site, target), ceil_div(out.pixels, near))
         run = ceil_div(out.pixels, splits)
         partial = _partial(site, ceil_div(out.pixels, run), panel)
@@ -100,12 +100,12 @@ def _blocking(site: Site[WeightGradient], target: Target) -> BlockedWeights:
 
 @dataclass(frozen=True)
 class Tiles(Variant[WeightGradient]):
-    """What the kernels on walk.h share."""
+    """What the kernels on weight_gradient.h share."""
 
     tile_m: int
     tile_n: int
     resident: int  # How many work-groups a compute unit holds.
-    speed: float  # Against the other tilings', if there were no padding.
+    speed: float  # Relative to the other tilings, on a shape that needs no padding.
 
     def row_tiles(self, site: Site[WeightGradient], chunk: int) -> int:
         return ceil_div(site.op.window.taps * round_up(site.output.shape.w, chunk), self.tile_m)
@@ -119,7 +119,7 @@ class Tiles(Variant[WeightGradient]):
         out, tile_k = site.inputs[1].shape, 4 * chunk
         row_tiles, panels = self.row_tiles(site, chunk), ceil_div(out.c, self.tile_n)
         tiles, room, steps = row_tiles * panels, self.resident * target.compute_units, ceil_div(out.pixels, tile_k)
-        # Splits that just fill some number of waves. Storing a tile and adding it in cost as much as a dozen steps.
+        # Try the splits that fill 1 to 8 waves of work-groups. Storing and summing a tile costs about 12 steps.
         fillings = [max(1, min(waves * room // tiles, _most_splits(site, target), steps)) for waves in range(1, 9)]
         splits = min(fillings, key=lambda each: ceil_div(tiles * each, room) * (ceil_div(steps, each) + 12))
         run = min(ceil_div(steps, splits), target.loop_turns) * tile_k

@@ -2,15 +2,18 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from darkcl.errors import DarkclError
-from darkcl.ranks.library import INSTALL_MPI, library
+from darkcl.interruptions import on_interruption
+from darkcl.ranks.mpi_library import INSTALL_MPI, load_mpi
 
 # What MPICH's and Intel's, Open MPI's and Slurm's launchers set. A Slurm script that is no job step has none.
 _VARIABLES = [
@@ -39,10 +42,10 @@ def launched() -> Launch | None:
 
 
 def become_launcher(count: int, arguments: Sequence[str], reads_stdin: bool) -> NoReturn:
-    """mpiexec takes this process's place, and with it its signals and exit status."""
+    """Run this command again on `count` ranks, under mpiexec, and exit with its status."""
     if _RELAUNCHED in os.environ:  # Each rank would start as many again, without end.
         raise DarkclError(f"darkcl cannot tell which rank {os.environ[_RELAUNCHED]} has started. {INSTALL_MPI}")
-    flags = _OPEN_MPI_FLAGS if library().get_vendor()[0] == "Open MPI" else ()
+    flags = _OPEN_MPI_FLAGS if load_mpi().get_vendor()[0] == "Open MPI" else ()
     # mpi4py prefers this environment's library to the system's, so the launcher must too.
     folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
     if not (launcher := shutil.which("mpiexec", path=os.pathsep.join(folders))):
@@ -54,18 +57,31 @@ def become_launcher(count: int, arguments: Sequence[str], reads_stdin: bool) -> 
     os.environ[_RELAUNCHED] = launcher
     _read_stdin_from(os.devnull)
     sys.stdout.flush()
-    ranks = "-host", f"localhost:{count}", "-n", str(count)
-    os.execv(launcher, [launcher, *flags, *ranks, sys.executable, "-P", "-m", "darkcl", *arguments])
+    command = "-n", str(count), sys.executable, "-P", "-m", "darkcl", *arguments
+    if sys.platform == "win32":
+        _run_in_child([launcher, *command])
+    os.execv(launcher, [launcher, *flags, "-host", f"localhost:{count}", *command])
+
+
+def _run_in_child(command: list[str]) -> NoReturn:
+    """For Windows, whose `execv` returns to the shell at once, loses the exit status and splits arguments at spaces."""
+    try:
+        with on_interruption(lambda _: None):  # The console sends Ctrl-C to the child too.
+            sys.exit(subprocess.call(command))
+    finally:
+        if saved := os.environ.pop(_SAVED_STDIN, None):
+            Path(saved).unlink(missing_ok=True)
 
 
 def take_saved_stdin() -> None:
     if saved := os.environ.pop(_SAVED_STDIN, None):
         _read_stdin_from(saved)
-        Path(saved).unlink()
+        with suppress(PermissionError):  # Windows cannot delete an open file, so `_run_in_child` does it later.
+            Path(saved).unlink()
 
 
 def _read_stdin_from(path: str) -> None:
-    if (descriptor := os.open(path, os.O_RDONLY)) != 0:
+    if (descriptor := os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))) != 0:
         os.dup2(descriptor, 0)
         os.close(descriptor)
     os.set_inheritable(0, True)

@@ -1,4 +1,4 @@
-"""A rank that is killed, or that a driver crashes, cannot say so, and mpiexec does not name it. Its parent does."""
+"""A parent process for each rank, which reports how the rank died, since mpiexec does not say which one it was."""
 
 import os
 import signal
@@ -7,25 +7,25 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from darkcl.interruptions import on_interruption
+
 
 def continue_in_child(on_death: Callable[[str], None]) -> None:
-    """Returns in a child process, which the parent only waits for. Whichever of the two dies, the other tells how."""
+    """Fork, and return only in the child. If either process is killed, the other calls `on_death` and exits."""
     if sys.platform != "linux":  # Elsewhere, drivers may not start in a forked process.
         return
-    lifeline, held_by_parent = os.pipe()
+    read_end, write_end = os.pipe()
     if child := os.fork():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, _: os.kill(child, number))
+        on_interruption(lambda number: os.kill(child, number))
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
+        on_interruption(lambda _: None)  # The child's process id is about to be freed.
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) < 0:
             on_death(_cause(-status))
         os._exit(128 - status if status < 0 else status)
-    os.close(held_by_parent)
+    os.close(write_end)
 
     def follow_parent() -> None:
-        os.read(lifeline, 1)
+        os.read(read_end, 1)  # This returns when the parent dies, which closes the pipe.
         on_death("was killed")
         os._exit(128 + signal.SIGKILL)
 
@@ -33,8 +33,8 @@ def continue_in_child(on_death: Callable[[str], None]) -> None:
 
 
 @contextmanager
-def start_limited_to(seconds: int) -> Iterator[None]:
-    """MPI waits for ever for a rank that never starts, and no Python can run meanwhile."""
+def startup_timeout(seconds: int) -> Iterator[None]:
+    """MPI_Init waits for ever for a rank that never starts, and runs no Python meanwhile, so an alarm kills it."""
     set_alarm = signal.alarm if sys.platform == "linux" else lambda _: 0
     set_alarm(seconds)
     try:
