@@ -39,7 +39,8 @@ HELPER void await_inputs(const Layer *layer, Buffers *buffers) {
     if (layer->after <= buffers->known_finished) return;
     if (get_local_id(0) == 0) {
         while (load_acquiring(buffers->finished + layer->after) < GROUPS && ++buffers->polls < MOST_POLLS) {}
-        if (buffers->polls >= MOST_POLLS) *buffers->overflowed = 1;
+        // A time-out sets both of the plan's flags. See runtime/flags.py.
+        if (buffers->polls >= MOST_POLLS) buffers->overflowed[0] = buffers->overflowed[1] = 1;
     }
     buffers->known_finished = layer->after;
     barrier(CLK_LOCAL_MEM_FENCE);
