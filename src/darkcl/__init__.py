@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # Most programs only run models, so the other workflows load 
     from darkcl.exporting import export
     from darkcl.performance.autotuning import Tuning, tune
     from darkcl.performance.benchmarking import Benchmark, benchmark
+    from darkcl.serving.server import serve
     from darkcl.training.interface import train
     from darkcl.training.session import TrainingStep
 
@@ -44,6 +45,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "serve",
     "train",
     "tune",
 ]
@@ -55,6 +57,7 @@ _LAZY = {
     **dict.fromkeys(["benchmark", "Benchmark"], "performance.benchmarking"),
     **dict.fromkeys(["tune", "Tuning"], "performance.autotuning"),
     "export": "exporting",
+    "serve": "serving.server",
 }
 
 

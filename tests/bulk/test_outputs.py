@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import sys
 
 import av
@@ -134,3 +135,27 @@ def test_what_a_video_cannot_do(words, message, detect, tmp_path):
     before = write_video(tmp_path / "v.mp4", 2).read_bytes()
     assert message in refusal(*detect, "v.mp4", *words.split(), cwd=tmp_path)
     assert (tmp_path / "v.mp4").read_bytes() == before
+
+
+def test_tracks_are_printed_written_and_counted(detect, detector, tmp_path):
+    video, network = write_video(tmp_path / "v.mp4", 4), darkcl.load(*detector, tmp_path / "detector.names")
+    expected = [each for frame in darkcl.detect_video(network, video, 0.6, track=True) for each in frame.found.track_id]
+    objects = len(set(expected) - {-1})
+    done = succeeds(*detect, "v.mp4", "v.mp4", "-track", "-out", "r.csv", cwd=tmp_path)
+    rows = rows_in(tmp_path / "r.csv")
+    assert list(rows[0]) == ["file", "frame", *KEYS, "track_id"]
+    assert [int(row["track_id"]) for row in rows] == expected * 2
+    assert done.out.count("\ttrack_id: ") == 2 * sum(each >= 0 for each in expected) > 0
+    assert re.fullmatch(rf"Tracked {2 * objects} objects: \d+ \w+(, \d+ \w+)*", done.lines[-1])
+    succeeds(*detect, "v.mp4", "-track", "-out", "r.json", cwd=tmp_path)
+    written = [each["track_id"] for frame in json.loads((tmp_path / "r.json").read_text()) for each in frame["objects"]]
+    assert sorted(written) == sorted(expected)
+    assert "takes no pictures" in refusal(*detect, "v.mp4", "a", "-track", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(("flags", "tile"), [(["-tile"], True), (["-tile_size", "30x20"], (30, 20))])
+def test_tiles(flags, tile, detect, detector, tmp_path):
+    succeeds(*detect, "a/1.png", *flags, "-out", "r.csv", cwd=tmp_path)
+    tiled, plain = (darkcl.load(*detector).detect(tmp_path / "a/1.png", 0.6, tile=each) for each in (tile, False))
+    lefts = [float(row["left"]) for row in rows_in(tmp_path / "r.csv")]
+    assert lefts == tiled.xyxy[:, 0].tolist() != plain.xyxy[:, 0].tolist()

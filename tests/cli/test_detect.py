@@ -21,7 +21,7 @@ from darkcl.cli.darknet_lines import detection_lines
 from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, LEFT_OUT, RNN_VERBS, VERBS
 
 GROUPS = {"": VERBS, "detector": DETECTOR_VERBS, "classifier": CLASSIFIER_VERBS, "rnn": RNN_VERBS}
-ON_OTHER_PAGES = ("doctor", "tune", "export", "demo")
+ON_OTHER_PAGES = ("serve", "doctor", "tune", "export", "demo")
 
 TIMING = re.compile(r"(.+): Predicted in \d+\.\d{6} milli-seconds\.")
 

@@ -227,3 +227,9 @@ def test_only_the_leaves_of_a_class_tree_are_ranked(tmp_path):
     files = {"m.cfg": text, "m.weights": weights, "m.names": "animal\ncat\ndog", "a.tree": "animal -1\ncat 0\ndog 0"}
     write_files(tmp_path, files | {"set/cat/1.png": 1})
     assert darkcl.evaluate(darkcl.load(tmp_path), tmp_path / "set").top1 == 1
+
+
+def test_tiles_are_scored(network, detector, tmp_path):
+    tiled, plain = (darkcl.evaluate(network, tmp_path / "obj.data", tile=each).to_dict() for each in ((40, 40), False))
+    done = succeeds("evaluate", *detector, "obj.data", "-tile_size", 40, "-json", cwd=tmp_path)
+    assert json.loads(done.out) == tiled != plain

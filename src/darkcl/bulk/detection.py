@@ -1,6 +1,6 @@
 """Detect objects in many pictures and videos."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,6 +30,7 @@ class BulkDetection:
     exif: bool = True
     team: Team = ALONE
     options: dict[str, Any] = field(default_factory=dict)  # The other options of `Network.detect`.
+    tracked: Counter[str] = field(default_factory=Counter)  # How many objects of each class the videos have had.
 
     def run(self, sources: Sources, outputs: Outputs, other_inputs: Sequence[StrPath] = ()) -> str | None:
         """No output may replace a source or one of `other_inputs`.
@@ -42,6 +43,8 @@ class BulkDetection:
             return None
         if self.team.size > 1 and sources.has_video:
             raise UsageError("ranks cannot share a video; run it in one process")
+        if outputs.track_ids and (sources.stream or not all(isinstance(each, Video) for each in sources.items)):
+            raise UsageError("-track follows objects through a video, camera or stream, so it takes no pictures")
         if outputs.resume:
             sources.read_stream()
         with OutputFiles(outputs, sources, other_inputs, self.on_error) as files:
@@ -107,14 +110,17 @@ class BulkDetection:
 
     def _video(self, video: Video, files: OutputFiles, outputs: Outputs) -> None:
         from darkcl.video.pipeline import process_video
+        from darkcl.vision.tracking import ObjectCounter
 
-        drawn, others = files.drawn_path(video), [outputs.results]
+        counter, drawn = ObjectCounter(), files.drawn_path(video)
+        options = {"track": outputs.track_ids, "other_outputs": [outputs.results], **self.options}
         try:
-            with process_video(
-                self.net, video.address, out_video=drawn, other_outputs=others, **self.options
-            ) as frames:
+            with process_video(self.net, video.address, out_video=drawn, **options) as frames:
                 for frame in frames:
+                    counter.add(frame.found)
                     self.on_result(result := Detected(str(video), frame.found, frame.index))
                     files.add_result(result)
         except FormatError as error:
             self.on_error(error)
+        finally:
+            self.tracked.update(counter.counts())  # Track ids start again in each video.

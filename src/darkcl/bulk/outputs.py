@@ -37,6 +37,7 @@ class Outputs:
     last_picture: str | None = None  # For the last picture, with its boxes.
     labels: bool = False
     overwrite_labels: bool = False
+    track_ids: bool = False  # Give each object in a video a number that it keeps from frame to frame.
 
     @property
     def is_csv(self) -> bool:
@@ -122,7 +123,7 @@ class OutputFiles:
 
     def _open_results(self, path: str) -> Callable[[Detected], None]:
         if self._outputs.is_csv:
-            add_rows = self._closing.enter_context(csv_rows(path, self._with_frames))
+            add_rows = self._closing.enter_context(csv_rows(path, self._with_frames, self._outputs.track_ids))
             return lambda result: add_rows(result.name, result.frame, result.found)
         add_item = self._closing.enter_context(json_array(path, self.earlier.size))
         # Darknet's frame_id counts from 1: a video's frames, or else the pictures.

@@ -40,7 +40,9 @@ def detection_lines(found: Detections, with_boxes: bool, dialect: Dialect = "ale
     pixels = np.hstack([corners, found.relative[:, 2:] * np.array(found.image_size, np.float32)])
     rounded = np.copysign(np.floor(abs(pixels) + 0.5), pixels).tolist()  # As C's round does.
     percents = (found.confidence * 100).tolist()
+    track_ids = [] if found.track_id is None else found.track_id.tolist()
     for entries in boxes:
         box = _BOX.format(*rounded[entries[0]]) if with_boxes else ""
         for index in entries:
-            yield f"{printable(found.names[index])}: {percents[index]:.0f}%{box}"
+            track = f"\ttrack_id: {track_ids[index]}" if track_ids and track_ids[index] >= 0 else ""
+            yield f"{printable(found.names[index])}: {percents[index]:.0f}%{box}{track}"

@@ -129,6 +129,18 @@ def device_flags(command: Callable[..., None]) -> Callable[..., None]:
     return with_device
 
 
+def tile_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds -tile and -tile_size, and passes the choice as `tile`."""
+
+    @click.option("-tile", is_flag=True, help="Also detect in overlapping tiles, to find small objects.")
+    @click.option("-tile_size", type=Size(), help="Use tiles of this size. The default is the input size.")
+    @wraps(command)
+    def with_tile(tile: bool, tile_size: tuple[int, int] | None, **arguments: Any) -> None:
+        command(tile=tile_size or tile, **arguments)
+
+    return with_tile
+
+
 def takes_model(
     weights: Literal["required", "optional", "none"] = "required", resizable: bool = False
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:

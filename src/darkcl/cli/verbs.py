@@ -4,6 +4,7 @@ VERBS = {
     "detect": "detect:detect",
     "classify": "classify:classify",
     "evaluate": "evaluate:evaluate",
+    "serve": "serve:serve",
     "devices": "devices:devices",
     "doctor": "doctor:doctor",
     "bench": "bench:bench",

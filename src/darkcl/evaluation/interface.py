@@ -17,6 +17,7 @@ from darkcl.formats.files import StrPath
 from darkcl.formats.labels import NO_LABELS, Labels, Problem
 from darkcl.formats.text import excerpt
 from darkcl.frontends.loader import ClassNumbers, class_parents
+from darkcl.inference.predictor import Tile
 from darkcl.network import Network, predictor_of
 
 Scores = DetectionScores | ClassificationScores
@@ -30,6 +31,7 @@ def evaluate(
     nms: float = SUPPRESSION,
     min_score: float = LOWEST_SCORE,
     max_detections: int = MOST_DETECTIONS,
+    tile: Tile = False,
     top: int | None = None,
     letterbox: bool | None = None,
     exif: bool = True,
@@ -43,7 +45,7 @@ def evaluate(
         data: A `.data` file, whose `valid=` list is used; a `.txt` list of pictures; or a folder of labelled pictures.
         thresh: The confidence at which precision, recall and the confusion matrix are counted. The default is the one
             with the best F1. mAP does not depend on it.
-        nms: As in `Network.detect`, and so are `letterbox` and `exif`.
+        nms: As in `Network.detect`, and so are `tile`, `letterbox` and `exif`.
         min_score: Detections count towards mAP if they score above this.
         max_detections: How many detections of each class count in one picture.
         top: For a classifier, the k of top-k. The default is the `.data` file's `top=`, or else 5.
@@ -54,7 +56,7 @@ def evaluate(
     problems: list[Problem] = []
     run = Validation(predictor_of(net), open_dataset(data), problems.append, letterbox=letterbox, exif=exif)
     run.on_progress = on_progress or run.on_progress
-    scores = score(run, thresh, nms, min_score, max_detections, top)
+    scores = score(run, thresh, nms, min_score, max_detections, tile, top)
     if errors := [problem for problem in problems if not problem.is_warning]:
         more = f" (and {len(errors) - 1} more)" * (len(errors) > 1)
         warnings.warn(f"{errors[0]}{more}. The scores are for the rest of the data set", DarkclWarning, stacklevel=2)
@@ -62,7 +64,13 @@ def evaluate(
 
 
 def score(
-    run: Validation, thresh: float | None, nms: float, min_score: float, max_detections: int, top: int | None
+    run: Validation,
+    thresh: float | None,
+    nms: float,
+    min_score: float,
+    max_detections: int,
+    tile: Tile,
+    top: int | None,
 ) -> Scores:
     """The arguments are those of `evaluate`."""
     for name, value in (("thresh", 0 if thresh is None else thresh), ("min_score", min_score)):
@@ -74,12 +82,14 @@ def score(
     if run.net.model.task is None:
         raise UsageError(f"{run.net.model.origin} is neither a detector nor a classifier, so it cannot be scored")
     if run.net.model.task == "classify":
+        if tile:
+            raise UsageError(f"tiles need a detector, and {run.net.model.origin} is a classifier")
         return _score_classifier(run, top)
-    return _score_detector(run, thresh, nms, min_score, max_detections)
+    return _score_detector(run, thresh, nms, min_score, max_detections, tile)
 
 
 def _score_detector(
-    run: Validation, thresh: float | None, nms: float, min_score: float, max_detections: int
+    run: Validation, thresh: float | None, nms: float, min_score: float, max_detections: int, tile: Tile
 ) -> DetectionScores:
     names, class_ids = _match_classes(run, is_classifier=False)
     truth = run.dataset.boxes(run.samples, len(class_ids), run.report)
@@ -89,7 +99,7 @@ def _score_detector(
         warnings.warn(f"{message}; raise max_detections to score them all", DarkclWarning, stacklevel=4)
     model_ids, tally = np.array(class_ids), CocoTally(names, max_detections)
     scored = class_ids if len(class_ids) < len(names) else None
-    for sample, found in run.detections(min_score, nms, classes=scored):
+    for sample, found in run.detections(min_score, nms, classes=scored, tile=tile):
         labels = truth[sample], difficult.get(sample, NO_LABELS)
         tally.add(found, *(Labels(model_ids[each.class_id], each.boxes) for each in labels))
     return tally.scores(thresh)

@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,23 +63,17 @@ def open_model(files: ModelFiles, dialect: Dialect = "alexeyab") -> Model:
 
 def model_paths(model: Model) -> list[StrPath]:
     """The files that a model was read from, which no output may replace."""
-    paths: list[StrPath] = [model.origin]
-    if isinstance(model, DarknetModel):
-        paths += [model.weights.origin] if model.weights else []
-        for section, key in product(model.sections, ("tree", "map")):
-            with suppress(FormatError):
-                paths += [section.path(key)] if key in section else []
-    return paths
+    return list(model.paths) if isinstance(model, DarknetModel) else [model.origin]
 
 
 def class_parents(model: Model) -> Sequence[int] | None:
     """If the classes form a tree: each one's parent, or -1 for a root."""
-    return model.native.tree.parents if isinstance(model, DarknetModel) and model.native.tree else None
+    return model.class_parents if isinstance(model, DarknetModel) else None
 
 
 def is_trained(model: Model) -> bool:
     """False if the weights are random."""
-    return not isinstance(model, DarknetModel) or model.weights is not None
+    return not isinstance(model, DarknetModel) or model.trained
 
 
 def class_names(model: Model, names: Names) -> Sequence[str]:

@@ -13,11 +13,14 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @contextmanager
-def csv_rows(path: StrPath, with_frames: bool) -> Iterator[Callable[[str, int | None, Detections], None]]:
+def csv_rows(
+    path: StrPath, with_frames: bool, with_tracks: bool
+) -> Iterator[Callable[[str, int | None, Detections], None]]:
     """Yields a function that appends the detections of a file's frame. A picture's frame is None."""
     with file_errors("write", path):
         file = Path(path).open("w", encoding="utf-8", errors="backslashreplace", newline="")  # noqa: SIM115
-    writer = csv.DictWriter(file, ["file", *["frame"] * with_frames, *_RECORD_KEYS], extrasaction="ignore")
+    header = ["file", *["frame"] * with_frames, *_RECORD_KEYS, *["track_id"] * with_tracks]
+    writer = csv.DictWriter(file, header, extrasaction="ignore")
 
     def append(name: str, frame: int | None, found: Detections) -> None:
         place = {"file": _as_text(name), "frame": frame}

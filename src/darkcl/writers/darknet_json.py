@@ -1,4 +1,4 @@
-"""Detections in the JSON of AlexeyAB's Darknet, byte for byte."""
+"""Detections in the JSON of AlexeyAB's Darknet, byte for byte. A tracked object also has a `track_id`."""
 
 import json
 import os
@@ -26,10 +26,11 @@ def frame_json(found: Detections, frame_id: int, filename: str | None) -> str:
     class_ids, confidences = found.class_id.tolist(), found.confidence.tolist()
     for index in chain.from_iterable(in_darknet_order(found, by_box(found))):
         x, y, w, h = boxes[index]
+        track = "" if found.track_id is None else f', "track_id":{found.track_id[index]}'
         objects.append(
             f'  {{"class_id":{class_ids[index]}, "name":{json.dumps(found.names[index])}, "relative_coordinates":'
             f'{{"center_x":{x:f}, "center_y":{y:f}, "width":{w:f}, "height":{h:f}}}, '
-            f'"confidence":{confidences[index]:f}}}'
+            f'"confidence":{confidences[index]:f}{track}}}'
         )
     named = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
     return f'{{\n "frame_id":{frame_id}, \n{named} "objects": [ \n' + ", \n".join(objects) + "\n ] \n}"

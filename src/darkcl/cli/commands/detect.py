@@ -1,5 +1,6 @@
 """`detect` and `detector test`."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from darkcl import zoo
 from darkcl.bulk.detection import BulkDetection
 from darkcl.bulk.outputs import Detected, Outputs
 from darkcl.cli.darknet_lines import detection_lines, timing_line
-from darkcl.cli.grammar import Fraction, flags, picture_flags, runs_model
+from darkcl.cli.grammar import Fraction, flags, picture_flags, runs_model, tile_flags
 from darkcl.cli.model_argument import ModelArgument
 from darkcl.cli.mpi import TeamCommand
 from darkcl.cli.sources import reporting_failures, showing_progress, sources_of
@@ -41,6 +42,8 @@ _shared = flags(
     click.option("-fullscreen", is_flag=True, expose_value=False, hidden=True),
     click.option("-save_labels", is_flag=True, help="Write each picture's label file, unless it has another."),
     click.option("-overwrite_labels", is_flag=True, help="Let -save_labels replace label files."),
+    click.option("-track", is_flag=True, help="Number each object of a video from frame to frame, and count them."),
+    tile_flags,
     picture_flags,
     runs_model(),
     click.argument("images", metavar="[SOURCE]...", nargs=-1),
@@ -95,6 +98,7 @@ def _detect(
     save: str | None,
     save_labels: bool,
     overwrite_labels: bool,
+    track: bool,
     letter_box: bool,
     no_exif: bool,
     team: Team,
@@ -108,7 +112,7 @@ def _detect(
     sources = sources_of(images, team, skip=last_picture)
     if sources.has_video and Path(results or "").suffix.lower() in addresses.SUFFIXES:
         raise UsageError(f"-out names a JSON or CSV file, not {out}; -save FOLDER keeps the video with its boxes")
-    outputs = Outputs(results, resume, save, None if save else last_picture, save_labels, overwrite_labels)
+    outputs = Outputs(results, resume, save, None if save else last_picture, save_labels, overwrite_labels, track)
     if classes is not None:  # A class name may itself hold a comma.
         options["classes"] = [classes] if classes in network.names else [each.strip() for each in classes.split(",")]
     options["letterbox"] = letter_box or None
@@ -127,9 +131,20 @@ def _detect(
         with showing_progress(on_stdin=not images) as on_progress:
             net = predictor_of(network)
             detection = BulkDetection(net, show, on_error, on_progress, on_resume, not no_exif, team, options)
-            saved = detection.run(sources, outputs, model.inputs)
+            try:
+                saved = detection.run(sources, outputs, model.inputs)
+            except KeyboardInterrupt:  # This is how a camera's run ends.
+                _print_counts(detection.tracked if track else None)
+                raise
+        _print_counts(detection.tracked if track else None)
         if saved:
             tell(f"Saved {saved}")
+
+
+def _print_counts(tracked: Counter[str] | None) -> None:
+    if tracked is not None:
+        by_class = ", ".join(f"{count} {printable(name)}" for name, count in tracked.most_common())
+        print(f"Tracked {counted(tracked.total(), 'object')}{': ' * bool(by_class)}{by_class}", flush=True)
 
 
 def _read_out_flag(out: str | None, dialect: Dialect) -> tuple[str | None, str]:

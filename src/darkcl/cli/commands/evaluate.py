@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from darkcl.cli.grammar import Fraction, json_flag, picture_flags, runs_model
+from darkcl.cli.grammar import Fraction, json_flag, picture_flags, runs_model, tile_flags
 from darkcl.cli.model_argument import ModelArgument
 from darkcl.cli.mpi import TeamCommand
 from darkcl.cli.problems import Problems
@@ -31,6 +31,7 @@ from darkcl.ranks.team import Team
 @click.option("-max_detections", type=click.IntRange(1), default=MOST_DETECTIONS, help="Of one class in a picture.")
 @click.option("-t", "-top", "top", type=click.IntRange(1), help="The k of top-k. The default is top= or else 5.")
 @click.option("-names", metavar="FILE", help="The model's class names. The default is found as `detect` does.")
+@tile_flags
 @picture_flags
 @runs_model()
 @click.argument("data", metavar="DATASET")
