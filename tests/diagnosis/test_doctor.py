@@ -1,6 +1,7 @@
 """`doctor` names what is wrong, and fails only when right answers cannot be had."""
 
 import json
+from itertools import count
 
 import pyopencl as cl
 import pytest
@@ -8,7 +9,7 @@ from absent_devices import HOPPER, TARGETS, fake_platform, sites
 from faults import Driver, starting_with
 
 from darkcl.cli.main import main
-from darkcl.device.device import Device, open_device
+from darkcl.device.device import open_device
 from darkcl.diagnosis import examination, throughput
 from darkcl.diagnosis.cases import cases
 from darkcl.graph.precision import Precision
@@ -51,9 +52,8 @@ def test_the_compilers_target_and_the_speed_are_shown(driver, capsys):
     assert target in out and "12.5" in out
 
 
-def test_the_speed_is_two_operations_for_each_product_over_the_devices_time(monkeypatch):
-    time = Device.time
-    monkeypatch.setattr(Device, "time", lambda *call: [0.5 / len(seconds := time(*call))] * len(seconds))
+def test_the_speed_is_two_operations_for_each_product_over_the_time_taken(monkeypatch):
+    monkeypatch.setattr(throughput, "perf_counter", count(step=0.5).__next__)
     assert throughput.gflops(open_device()) == pytest.approx(2 * 8 * 8 * 64 * 64 / 0.5 / 1e9)
 
 

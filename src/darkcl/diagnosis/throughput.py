@@ -1,8 +1,10 @@
 """Measure how fast a device multiplies, so that a driver that compiles for the wrong processor shows."""
 
+from time import perf_counter
+
 import numpy as np
 
-from darkcl.device.device import Device
+from darkcl.device.device import Call, Device
 from darkcl.graph.core import Shape
 from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.window import Window
@@ -10,9 +12,9 @@ from darkcl.kernels.launch import OUTPUT, Site, dense
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.trial import Trial
 
-_SIZES = ((8, 64), (32, 256), (64, 512), (128, 1024))  # The side of the picture, and its channels.
+_SIZES = ((8, 64), (16, 128), (32, 256), (64, 512), (128, 1024))  # The side of the picture, and its channels.
 _LONG_ENOUGH_SECONDS = 0.005
-_REPEATS = 9
+_REPEATS = 5
 
 
 def gflops(device: Device) -> float:
@@ -27,9 +29,19 @@ def gflops(device: Device) -> float:
         choice = engine.choose([site], lambda site: None)[site]
         trial = Trial(device, site, [rng.random(shape, np.float32) for shape in shapes])
         calls = trial.calls(choice.launches, choice.checked.programs, choice.checked.single_items)
-        seconds = sum(device.time(calls, _REPEATS))
-        if seconds > 0:  # Some drivers have no clock.
-            rate = site.operations / seconds / 1e9
-        if not 0 < seconds < _LONG_ENOUGH_SECONDS:
+        seconds = _least_seconds(device, calls)
+        rate = site.operations / seconds / 1e9
+        if seconds >= _LONG_ENOUGH_SECONDS:
             break
     return rate
+
+
+def _least_seconds(device: Device, calls: list[Call]) -> float:
+    """By the host's clock, because some drivers do not really time their events."""
+    times = []
+    for _ in range(_REPEATS):
+        start = perf_counter()
+        device.run(calls)
+        device.finish()
+        times.append(perf_counter() - start)
+    return min(times)
