@@ -126,7 +126,7 @@ def test_the_server_describes_itself(server):
         ("/v1/detect?thresh=nan", PICTURE, 400, "thresh must be"),
         ("/v1/detect?tresh=0.5", PICTURE, 400, "did you mean"),
         ("/v1/detect?nms=0.1&nms=0.2", PICTURE, 400, "twice"),
-        ("/v1/detect?classes=cat", PICTURE, 400, "no class 'cat'"),
+        ("/v1/detect?classes=cat", PICTURE, 404, "a has no class 'cat'"),
         ("/v1/detect?tile=8x8", PICTURE, 400, "from 128"),
         ("/v1/vision/custom/c", PICTURE, 404, "the models are a, b"),
         ("/v1/vision/face", PICTURE, 404, "openapi.json"),
@@ -144,7 +144,7 @@ def test_random_parameters_and_forms_get_an_answer_or_a_refusal(server):
     values = ["", "0", "1", "0.5", "-1", "1e999", "true", "x", "200x200", "%ff", "%00", "dog,,", "9" * 5000, "%D9%A3"]
     for _ in range(60):
         query = "&".join(f"{name}={rng.choice(values)}" for name in rng.sample(list(PARAMETERS), 2))
-        assert server.request("POST", f"/v1/detect?{query}", small)[0] in (200, 400)
+        assert server.request("POST", f"/v1/detect?{query}", small)[0] in (200, 400, 404)
         form = bytearray(
             b'--b\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\n' + small + b"\r\n--b--"
         )

@@ -192,7 +192,7 @@ def _tensor(header: dict[str, Any], payload: Sequence[bytes]) -> np.ndarray[Any,
         raise Refusal(400, f"shape must be four whole numbers, not {excerpt(str(shape))}")
     if len(payload) != 1 or len(payload[0]) != math.prod(shape) * np.dtype(dtype).itemsize:
         raise Refusal(400, f"the second frame must hold exactly the values of a {dtype} tensor of that shape")
-    tensor = np.frombuffer(payload[0], dtype).reshape(shape)
+    tensor: np.ndarray[Any, Any] = np.frombuffer(payload[0], dtype).reshape(shape)
     for order in ((0, 1, 2, 3), (0, 2, 3, 1), (2, 0, 1, 3), (3, 0, 1, 2)):
         if (nhwc := tensor.transpose(order)).shape[0] == 1 and nhwc.shape[3] in (1, 3):
             return np.asarray(nhwc[0])

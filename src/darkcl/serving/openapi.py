@@ -12,10 +12,11 @@ Schema = dict[str, Any]
 
 _TEXT, _WHOLE, _NUMBER, _FLAG = ({"type": kind} for kind in ("string", "integer", "number", "boolean"))
 _FILE = {"type": "string", "format": "binary"}
+_PICTURES: Schema = {"image/jpeg": {"schema": _FILE}, "image/png": {"schema": _FILE}}
 _REFUSALS = {
     "400": "The picture, or a parameter, cannot be read.",
     "401": "The key is missing or wrong.",
-    "404": "There is no such model.",
+    "404": "There is no such model, or it has no such class.",
     "408": f"The request took more than {limits.REQUEST_SECONDS:.0f} seconds to arrive.",
     "413": f"The request is over {limits.BODY_BYTES // limits.MIB} MiB, or the picture over {limits.PIXELS} pixels.",
     "503": "The queue is full, or the device has failed.",
@@ -35,7 +36,8 @@ def _response(about: str, schema: Schema, kind: str = "application/json") -> Sch
 
 
 def _form(**optional: Schema) -> Schema:
-    return {"multipart/form-data": {"schema": _object(image=_FILE, **optional) | {"required": ["image"]}}}
+    schema = _object(image=_FILE | {"contentMediaType": "image/jpeg"}, **optional) | {"required": ["image"]}
+    return {"multipart/form-data": {"schema": schema, "encoding": {"image": {"contentType": ", ".join(_PICTURES)}}}}
 
 
 def describe(models: Sequence[str], has_key: bool) -> Schema:
@@ -56,7 +58,7 @@ def describe(models: Sequence[str], has_key: bool) -> Schema:
     corners = dict.fromkeys(["x_min", "y_min", "x_max", "y_max"], _WHOLE)
     predictions = _object(success=_FLAG, predictions=_list(_object(label=_TEXT, confidence=_NUMBER, **corners)))
     deepstack_form = _form(min_confidence={"type": "number", "minimum": 0, "maximum": 1}, api_key=_TEXT)
-    deepstack = {"requestBody": {"required": True, "content": deepstack_form}}
+    deepstack: Schema = {"requestBody": {"required": True, "content": deepstack_form}}
     custom_list = operation("The models' names, as CodeProject.AI lists them.", _object(models=_list(_TEXT)))
     paths = {
         "/v1/detect": {
@@ -64,7 +66,7 @@ def describe(models: Sequence[str], has_key: bool) -> Schema:
                 "Detect objects. The body is a picture, or a form with the file `image`.",
                 _object(model=_TEXT, width=_WHOLE, height=_WHOLE, detections=detections),
                 parameters=query,
-                requestBody={"required": True, "content": {"application/octet-stream": {"schema": _FILE}, **_form()}},
+                requestBody={"required": True, "content": _PICTURES | _form()},
             )
         },
         "/v1/models": {
@@ -91,4 +93,4 @@ def describe(models: Sequence[str], has_key: bool) -> Schema:
         "security": [{"key": []}],
     }
     info = {"title": "darkcl", "version": version("darkcl")}
-    return {"openapi": "3.0.3", "info": info, "paths": paths, **(schemes if has_key else {})}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, **(schemes if has_key else {})}

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from darkcl.device.device import OutOfMemoryError
-from darkcl.errors import DeviceError, ImageError
+from darkcl.errors import DeviceError, ImageError, UsageError
 from darkcl.inference.executor import Job, execute
 from darkcl.inference.predictor import Predictor, Tile
 from darkcl.serving import limits
@@ -52,6 +52,14 @@ class ServedModel:
         batch = next(size for size in self.batch_sizes if size >= count)
         return self.predictor.detection(**options._asdict(), batch=batch)
 
+    def require_valid(self, options: Options) -> None:
+        """Bad options are refused before they can join a batch. The message hides the model's path on this computer."""
+        for status, tried in ((404, Options(classes=options.classes)), (400, options)):
+            try:
+                self.job(tried)
+            except UsageError as error:
+                raise Refusal(status, str(error).replace(self.predictor.model.origin, self.name)) from None
+
     def run_blank(self, count: int = 1) -> None:
         _, h, w, c = self.predictor.shape
         self.job(Options(), count).start([np.zeros((h, w, c), np.uint8)], overlap=False)()
@@ -90,7 +98,7 @@ class Scheduler:
             raise Refusal(503, f"the server is busy: {limits.WAITING_REQUESTS} requests are waiting")
 
     def submit(self, model: ServedModel, options: Options, picture: bytes | Pixels) -> Future[Detections]:
-        model.job(options)  # Refuses bad options before they can join a batch.
+        model.require_valid(options)
         request = _Request(model, options, picture, _checked_area(picture))
         with self._changed:
             self.require_room()

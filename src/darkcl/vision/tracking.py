@@ -138,7 +138,7 @@ def _overlapping_pairs(a: Floats, b: Floats) -> tuple[Indices, Indices, Floats]:
 
 def _best_assignment(rows: Indices, columns: Indices, gains: Floats) -> NDArray[np.bool_]:
     """Which pairs to take for the largest total gain, with no row or column used twice."""
-    taken = np.bincount(rows)[rows] + np.bincount(columns)[columns] == 2
+    taken: NDArray[np.bool_] = np.bincount(rows)[rows] + np.bincount(columns)[columns] == 2
     (contested,) = (~taken).nonzero()
     if len(contested):  # Most pairs have no rival, and need no solver.
         import lap  # type: ignore[import-untyped]
