@@ -2,16 +2,24 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
+from darkcl.device.device import Buffer, Device
 from darkcl.errors import UsageError
-from darkcl.graph.core import Array
+from darkcl.graph.core import Array, Graph, Tensor
 from darkcl.graph.layout import Dims
+from darkcl.graph.ops.conv import Conv
+from darkcl.graph.precision import Precision
 from darkcl.graph.stage import Lower, Stage, ValueNeededError, to_held
 from darkcl.inference.runner import Runner
+from darkcl.kernels.launch import Site
+from darkcl.model import Model
+from darkcl.runtime.engine import engine_for
 from darkcl.runtime.flags import flagged_error
+from darkcl.runtime.plan import Plan
+from darkcl.runtime.tuning import stored_choices
 
 _MOST_LATER_STAGES = 32  # For each first stage. There is one for each number of detections that is met, say.
 
@@ -21,6 +29,26 @@ class TensorModel(Protocol):
     def origin(self) -> str: ...
 
     def lower(self, shapes: Mapping[str, Dims], values: Mapping[str, Array], wanted: Sequence[str]) -> Stage: ...
+
+
+class TensorRunner(Runner):
+    """A Runner for a model whose inputs may change size. A new size takes the best of the programs already in use."""
+
+    def __init__(self, model: TensorModel | Model, device: Device, precision: Precision = Precision.FP32) -> None:
+        super().__init__(cast(Model, model), device, precision)  # `run_tensors` needs only its name.
+        self._programs: set[str] = set()
+
+    def plan(self, graph: Graph, outputs: Sequence[Tensor], given: Mapping[Tensor, Buffer] | None = None) -> Plan:
+        engine = engine_for(self.device)
+        tuned = stored_choices(engine.target)
+
+        def preferred(site: Site[Any]) -> str | None:
+            offers = engine.offers(site) if self._programs and isinstance(site.op, Conv) else ()
+            return tuned(site) or next((repr(job.variant) for job, _ in offers if job.key in self._programs), None)
+
+        plan = Plan(engine, graph.nodes, outputs, self._constants, self.precision, given, preferred)
+        self._programs.update(each.choice.job.key for each in plan.stages if isinstance(each.step.site.op, Conv))
+        return plan
 
 
 class StagePlan:

@@ -19,6 +19,7 @@ from darkcl.frontends.onnx.arrays.formulas import (
 )
 from darkcl.frontends.onnx.arrays.values import (
     Computed,
+    Type,
     Value,
     add_strided,
     builder_of,
@@ -46,7 +47,9 @@ def reduce(combine: str, x: Value, axes: Iterable[int], keep: bool = True) -> Va
     reduced = {axis_of(axis, x.ndim) for axis in axes}
     shape = [1 if axis in reduced else n for axis, n in enumerate(x.shape) if keep or axis not in reduced]
     if not isinstance(x, Computed):
-        start = {} if x.size or combine in ("add", "multiply") else {"initial": _extreme(x, combine == "minimum")}
+        start = (
+            {} if x.size or combine in ("add", "multiply") else {"initial": extreme_of(x.dtype, combine == "minimum")}
+        )
         return np.asarray(getattr(np, combine).reduce(x, tuple(reduced), **start), x.dtype).reshape(shape)
     if x.shared or x.parts:
         view_of(x)
@@ -59,10 +62,10 @@ def reduce(combine: str, x: Value, axes: Iterable[int], keep: bool = True) -> Va
     return reshape(result, shape)
 
 
-def _extreme(x: Value, largest: bool) -> float:
-    if x.dtype.kind in "iu":
-        return np.iinfo(x.dtype).max if largest else np.iinfo(x.dtype).min
-    return largest if x.dtype.kind == "b" else math.inf if largest else -math.inf
+def extreme_of(dtype: Type, largest: bool) -> float:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if largest else np.iinfo(dtype).min
+    return largest if dtype.kind == "b" else math.inf if largest else -math.inf
 
 
 def _reduce_outermost(combine: str, x: Computed, axes: list[int]) -> Computed:
@@ -99,10 +102,12 @@ def lookup(
     function: Callable[..., Expr] = lambda value: value,
     *others: Value,
     sum_last: bool = False,
+    trusted: bool = False,
 ) -> Value:
     """`function(x[indices], *others)`. An index gives the position along its axis. Along other axes, `x` broadcasts.
 
     All the arrays have one rank. With `sum_last`, the result is summed over its last axis, which goes away.
+    Unless they are `trusted`, the host asks after each run whether a computed index was out of range.
     """
     for axis, index in indices.items():
         if index.dtype.kind != "i" or index.dtype.itemsize < 2:
@@ -121,7 +126,7 @@ def lookup(
         return reduce("add", terms, [-1], keep=False) if sum_last else terms
     if 1 + len(indices) + len(others) > MOST_INPUTS:
         raise NotImplementedError(f"indexing {len(indices)} axes at once")
-    builder.checked |= any(isinstance(index, Computed) for index in indices.values())
+    builder.checked |= not trusted and any(isinstance(index, Computed) for index in indices.values())
     source = on_device(x, builder)
     tensor, whole = view_of(source)
     builder.read_strided(source.views[0])

@@ -3,8 +3,11 @@
 from darkcl.frontends.onnx.operators import (  # noqa: F401 (importing a module registers its operators)
     convolution,
     elementwise,
+    indexing,
+    quantization,
     reduction,
     resampling,
+    sequences,
     shapes,
 )
 from darkcl.frontends.onnx.operators.registry import OPERATORS, in_steps, refusals, supported_operators

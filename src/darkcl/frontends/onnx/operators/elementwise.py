@@ -63,7 +63,7 @@ def _sinh(x: Expr) -> Expr:
     return tanh(x) * (full_exp(x) + full_exp(-x)) * 0.5
 
 
-def _log1p(x: Expr) -> Expr:
+def log1p(x: Expr) -> Expr:
     return where_positive(absolute(x) - 0.01, log(1 + x), x * (1 - x * (0.5 - x * (1 / 3))))
 
 
@@ -85,9 +85,9 @@ _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "Asin": lambda x: atan(divide(x, sqrt((1 - x) * (1 + x)))),
     "Acos": lambda x: 2 * atan(sqrt(divide(1 - x, 1 + x))),
     "Cosh": lambda x: (full_exp(x) + full_exp(-x)) * 0.5,
-    "Asinh": lambda x: _sign(x) * _log1p(absolute(x) + x * x / (1 + sqrt(1 + x * x))),
+    "Asinh": lambda x: _sign(x) * log1p(absolute(x) + x * x / (1 + sqrt(1 + x * x))),
     "Acosh": lambda x: log(x + sqrt((x - 1) * (x + 1))),
-    "Atanh": lambda x: 0.5 * _log1p(divide(2 * x, 1 - x)),
+    "Atanh": lambda x: 0.5 * log1p(divide(2 * x, 1 - x)),
 }
 
 
@@ -239,8 +239,9 @@ def remainder(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
         return np.asarray((np.fmod if fmod else np.mod)(np.asarray(a), np.asarray(b)))
 
     def of_reals(x: Expr, y: Expr) -> Expr:
-        times = (_truncate if fmod else floor)(divide(x, y))
-        return x - where_positive(absolute(times), times * y, 0 * x)
+        times = _truncate(divide(x, y))
+        rest = where_positive(equal(times, 0), x, x - times * y)
+        return rest if fmod else where_positive(-rest * y, rest + y, rest)
 
     def of_integers(x: Expr, y: Expr) -> Expr:
         x, y = as_int(x, dtype), as_int(y, dtype)

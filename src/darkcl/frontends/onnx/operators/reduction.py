@@ -16,8 +16,10 @@ from darkcl.frontends.onnx.arrays.views import along, axis_of, move_axis, positi
 from darkcl.frontends.onnx.operators.elementwise import (
     add,
     divide,
+    equal,
     full_exp,
     log,
+    log1p,
     magnitude,
     multiply,
     of_floats,
@@ -103,10 +105,10 @@ def cumulative_sum(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 
     return move_axis(reduce("add", terms, [-1], keep=False), -1, at)
 
 
-def softmax(x: Value, axes: Axes, logarithm: bool = False) -> Value:
+def softmax(x: Value, axes: Axes) -> Value:
     top = reduce("maximum", stored(x), axes)
     total = reduce("add", of_floats(lambda v, m: exp(v - m), x, top), axes)
-    return formula(lambda v, m, s: v - m - log(s) if logarithm else divide(exp(v - m), s), x, top, total)
+    return formula(lambda v, m, s: divide(exp(v - m), s), x, top, total)
 
 
 def _softmax_axes(x: Value, axis: int | None, opset: int) -> Axes:
@@ -122,7 +124,11 @@ def softmax_along(x: Value, *, axis: int | None = None, opset: int) -> Value:
 
 @operator("LogSoftmax")
 def log_softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
-    return softmax(x, _softmax_axes(x, axis, opset), logarithm=True)
+    """The largest values are summed apart from the others, whose small total would be lost beside them."""
+    top = reduce("maximum", stored(x), axes := _softmax_axes(x, axis, opset))
+    ties = reduce("add", of_floats(equal, x, top), axes)
+    others = reduce("add", formula(lambda v, m: exp(v - m) * (1 - equal(v, m)), x, top), axes)
+    return formula(lambda v, m, n, s: v - m - log1p(n - 1 + s), x, top, ties, others)
 
 
 @operator("Hardmax")
@@ -209,8 +215,9 @@ def group_normalization(
 
 
 @operator("MeanVarianceNormalization")
-def mean_variance_normalization(x: Value, *, axes: Axes = (0, 2, 3)) -> Value:
-    return _standardized(x, axes, 1e-18)[0]
+def mean_variance_normalization(x: Value, *, axes: Axes = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    _, centre, inverse = _standardized(x, axes, 0)
+    return formula(lambda v, m, i: divide(v - m, divide(1, i) + epsilon), x, centre, inverse)
 
 
 @operator("LpNormalization")

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import numpy as np
 
 from darkcl.formats.text import excerpt
-from darkcl.frontends.onnx.arrays.values import Computed, Value
+from darkcl.frontends.onnx.arrays.values import Computed, Value, builder_of
 from darkcl.frontends.onnx.reader import Body, Node, UnsupportedError, type_of
 from darkcl.graph.core import Array
 
@@ -47,11 +47,22 @@ class Operator:
         context = {"opset": opset, "outputs": len(node.outputs)}
         keywords = {**node.attributes, **{name: value for name, value in context.items() if name in self.parameters}}
         keywords |= {each.name: np.asarray(keywords[each.name]) for each in self.inputs if each.name in keywords}
+        # A formula of half-precision constants is computed in float32, as on the device, and rounded once.
+        in_half = bool(inputs) and _is_half(inputs[0]) and not builder_of(*inputs) and "Cast" not in node.operator
+        if in_half:
+            inputs = [np.asarray(x, np.float32) if _is_half(x) else x for x in inputs]
         results = self.function(*inputs, **keywords)
         if isinstance(results, Body):
             return results
         listed = results if isinstance(results, list | tuple) else [results]
-        return [each if isinstance(each, Computed) else np.asarray(each) for each in listed]
+        rounded = np.float16 if in_half else np.float32
+        return [
+            x if isinstance(x, Computed) else np.asarray(x, rounded if x.dtype == np.float32 else None) for x in listed
+        ]
+
+
+def _is_half(x: Value | None) -> bool:
+    return x is not None and x.dtype == np.float16
 
 
 OPERATORS: dict[str, Operator] = {}

@@ -9,10 +9,10 @@ import numpy as np
 from darkcl.frontends.onnx.arrays.builder import MOST_FOLDED_VALUES, require_size
 from darkcl.frontends.onnx.arrays.formulas import FLOAT, INT32, INT64, as_int, formula, where
 from darkcl.frontends.onnx.arrays.layers import matmul, repeat_pixels
-from darkcl.frontends.onnx.arrays.reductions import lookup
+from darkcl.frontends.onnx.arrays.reductions import lookup, reduce
 from darkcl.frontends.onnx.arrays.values import Computed, Value, stored
 from darkcl.frontends.onnx.arrays.views import along, axis_of, move_axis, positions, reshape, unsqueeze, unstack
-from darkcl.frontends.onnx.operators.elementwise import absolute, clamp, divide, equal, floor
+from darkcl.frontends.onnx.operators.elementwise import absolute, clamp, divide, equal, floor, greater
 from darkcl.frontends.onnx.operators.registry import operator
 from darkcl.graph.core import Array
 from darkcl.graph.expression import IDENTITY, Expr, apply, maximum, minimum, where_positive
@@ -183,7 +183,7 @@ def _sample(x: Value, places: Sequence[Value], mode: str, padding: Padding, marg
     for axis, place in enumerate(places):
         operands = unsqueeze(stored(place), -1), offsets[axis], float(x.shape[2 + axis] - 1)
         indices[2 + axis], weights = formula(index, *operands, dtype=INT32), formula(weighted, weights, *operands)
-    return lookup(unsqueeze(x, -1), indices, lambda v, w: v * w, weights, sum_last=True)
+    return lookup(unsqueeze(x, -1), indices, lambda v, w: v * w, weights, sum_last=True, trusted=True)
 
 
 @operator("GridSample", "com.microsoft.GridSample")
@@ -216,3 +216,47 @@ def affine_grid(theta: Value, size: Array, *, align_corners: int = 0) -> Value:
     lines = [np.linspace(-1, 1, n) * (1 if align_corners else (n - 1) / n) for n in space]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(space)]).reshape(len(space) + 1, -1)
     return reshape(move_axis(matmul(theta, points.astype(theta.dtype)), 1, 2), [batch, *space, len(space)])
+
+
+@operator("RoiAlign")
+def roi_align(
+    x: Value,
+    boxes: Value,
+    pictures: Value,
+    *,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
+    mode: Literal["avg"] = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    opset: int,
+) -> Value:
+    """Each bin is the mean of bilinear samples. That is a matrix product down the picture, and another across it."""
+    shift = 0.5 if opset >= 16 and coordinate_transformation_mode == "half_pixel" else 0.0
+    left, top, right, bottom = (reshape(each, [boxes.shape[0], 1, 1, 1]) for each in unstack(boxes, 1))
+
+    def matrix(start: Value, end: Value, bins: int, length: int) -> Value:
+        """(boxes, bins, length)."""
+        most = sampling_ratio or 2 * length // bins + 1
+        size = stored(
+            formula(lambda a, b: divide(maximum((b - a) * spatial_scale, -1e30 if shift else 1), bins), start, end)
+        )
+        count = stored(formula(lambda s: s * 0 + sampling_ratio if sampling_ratio else -floor(-s), size))
+        if not sampling_ratio:  # A box over twice the picture's size would need more samples, and fails this lookup.
+            count = lookup(
+                positions(most + 1, 3, 4).astype(FLOAT),
+                {3: formula(lambda n: as_int(maximum(n, 0)), count, dtype=INT32)},
+            )
+
+        def weight(a: Expr, s: Expr, n: Expr, cell: Expr, sample: Expr, pixel: Expr, last: Expr) -> Expr:
+            place = a * spatial_scale - shift + s * (cell + divide(sample + 0.5, n))
+            counts = greater(n, sample) * (1 - greater(-1, place)) * (1 - greater(place, last + 1))
+            return where_positive(counts, divide(_weight("linear", clamp(place, 0, last) - pixel), n), 0)
+
+        grid = (positions(n, axis, 4).astype(FLOAT) for axis, n in ((1, bins), (3, most), (2, length)))
+        return reduce("add", formula(weight, start, size, count, *grid, float(length - 1)), [3], keep=False)
+
+    down, across = matrix(top, bottom, output_height, x.shape[2]), matrix(left, right, output_width, x.shape[3])
+    own = x if x.shape[0] == 1 else lookup(x, {0: reshape(pictures, [boxes.shape[0], 1, 1, 1])})
+    return matmul(matmul(unsqueeze(down, 1), own), unsqueeze(move_axis(across, 1, 2), 1))

@@ -1,0 +1,239 @@
+"""Quantised models. Sums of integers are exact, and scales are applied in float32, as ONNX Runtime does it."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from darkcl.frontends.onnx.arrays.formulas import FLOAT, INT32, arithmetic, as_float, as_int, cast, formula, is_wide
+from darkcl.frontends.onnx.arrays.layers import Sliding, convolve_integers, matmul
+from darkcl.frontends.onnx.arrays.reductions import reduce
+from darkcl.frontends.onnx.arrays.values import Type, Value, stored
+from darkcl.frontends.onnx.arrays.views import along, concat, move_axis, positions, reshape, unsqueeze, unstack
+from darkcl.frontends.onnx.operators.convolution import AutoPad, Ints, global_average_pool, sliding_of
+from darkcl.frontends.onnx.operators.elementwise import add, clamp, divide, leaky_relu, multiply
+from darkcl.frontends.onnx.operators.registry import operator
+from darkcl.frontends.onnx.operators.shapes import gather
+from darkcl.frontends.onnx.reader import type_of
+from darkcl.graph.activations import logistic
+from darkcl.graph.expression import Expr, apply, maximum, where_positive
+
+UINT8 = np.dtype("uint8")
+
+
+def _spread(parameter: Value | None, x: Value, axis: int, block: int = 0) -> Value | float:
+    """A scale or a zero point as a float that broadcasts over `x`. It is never a literal: each layer has its own."""
+    if parameter is None:
+        return 0.0
+    parameter = cast(parameter, FLOAT)
+    if parameter.size == 1:
+        return float(parameter.item()) if isinstance(parameter, np.ndarray) else reshape(parameter, [])
+    if block:
+        return gather(parameter, positions(x.shape[axis]) // block, axis=axis)
+    return along(parameter, axis, x.ndim) if parameter.ndim == 1 else parameter
+
+
+@operator("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def quantize(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: Literal[0, 1] = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype: Type = zero.dtype if zero is not None else type_of(output_dtype) if output_dtype else UINT8
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        raise NotImplementedError(f"quantising to {dtype}")
+
+    def quantized(v: Expr, step: Expr, offset: Expr) -> Expr:
+        level = clamp(apply("round", divide(v, step)) + offset, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return as_int(level) if is_wide(dtype) else level
+
+    return formula(
+        quantized, cast(x, FLOAT), *(_spread(each, x, axis, block_size) for each in (scale, zero)), dtype=dtype
+    )
+
+
+@operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def dequantize(
+    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Value:
+    operands = (_spread(each, x, axis, block_size) for each in (scale, zero))
+    dtype = type_of(output_dtype) if output_dtype else scale.dtype
+    return formula(lambda v, step, offset: (as_float(v, x.dtype) - offset) * step, x, *operands, dtype=dtype)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize(x: Value) -> list[Value]:
+    # The largest of x and of -x, in one reduction.
+    signed = formula(lambda v, sign: v * sign, unsqueeze(stored(x), 0), along(np.array([1, -1], FLOAT), 0, x.ndim + 1))
+    above, below = unstack(reduce("maximum", signed, range(1, x.ndim + 1), keep=False), 0)
+
+    def step(high: Expr, low: Expr) -> Expr:
+        span = maximum(high, 0) + maximum(low, 0)
+        return where_positive(span, divide(span, 255), 1)
+
+    scale = stored(formula(step, above, below))
+    zero = stored(formula(lambda low, s: apply("round", clamp(divide(low, s), 0, 255)), below, scale, dtype=UINT8))
+    return [quantize(x, scale, zero), scale, zero]
+
+
+def _centred(x: Value, zero: Value | None, axis: int) -> Value:
+    if x.dtype.kind not in "iu" or x.dtype.itemsize > 1:
+        raise NotImplementedError(f"this operator on {x.dtype}")
+    return formula(lambda v, offset: v - offset, x, _spread(zero, x, axis), dtype=FLOAT)
+
+
+@operator("ConvInteger")
+def conv_integer(
+    x: Value,
+    weights: Value,
+    x_zero: Value | None = None,
+    weights_zero: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    sliding = sliding_of(x, weights.shape[2:], strides, dilations, pads, auto_pad)
+    return convolve_integers(_centred(x, x_zero, 1), _centred(weights, weights_zero, 0), sliding, group)
+
+
+@operator("MatMulInteger")
+def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    a, b = _centred(a, a_zero, -2), _centred(b, b_zero, -1)
+    if not isinstance(b, np.ndarray) or b.ndim != 2 or not a.size:
+        return matmul(cast(a, INT32), cast(b, INT32))
+    rows = move_axis(reshape(a, [1, -1, b.shape[0]]), 1, 2)
+    y = convolve_integers(rows, b.T[:, :, None], Sliding([1], [1], [1], [(0, 0)]), 1)
+    return reshape(move_axis(y, 1, 2), [*a.shape[:-1], b.shape[1]])
+
+
+def _requantized(sums: Value, scales: tuple[Value, Value], axis: int, scale: Value, zero: Value | None) -> Value:
+    factor = formula(lambda a, b, c: divide(a * b, c), *scales, scale, dtype=FLOAT)
+    real = formula(lambda v, f: v * f, cast(sums, FLOAT), _spread(factor, sums, axis))
+    return quantize(real, np.ones((), FLOAT), zero)
+
+
+@operator("QLinearConv")
+def quantized_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weights: Value,
+    weights_scale: Value,
+    weights_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    sums = conv_integer(
+        x,
+        weights,
+        x_zero,
+        weights_zero,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        pads=pads,
+        strides=strides,
+    )
+    sums = sums if bias is None else arithmetic("add", sums, along(bias, 1, x.ndim))
+    return _requantized(sums, (x_scale, weights_scale), 1, y_scale, y_zero)
+
+
+@operator("QLinearMatMul")
+def quantized_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
+) -> Value:
+    if a_scale.size > 1:
+        raise NotImplementedError("a scale for each row")
+    return _requantized(matmul_integer(a, b, a_zero, b_zero), (a_scale, b_scale), -1, y_scale, y_zero)
+
+
+# The rest are what ONNX Runtime's quantiser writes in its QOperator format.
+
+
+@operator("com.microsoft.QGemm")
+def quantized_gemm(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    bias: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    sums = matmul_integer(move_axis(a, 0, 1) if transA else a, move_axis(b, 0, 1) if transB else b, a_zero, b_zero)
+    sums, a_scale = sums if bias is None else arithmetic("add", sums, bias), formula(lambda s: s * alpha, a_scale)
+    if y_scale is None:
+        return dequantize(sums, multiply(a_scale, b_scale))
+    return _requantized(sums, (a_scale, b_scale), -1, y_scale, y_zero)
+
+
+def _quantize_like(x: Value, y: Value, scale: Value, zero: Value | None) -> Value:
+    return quantize(y, scale, np.zeros((), x.dtype) if zero is None else zero)
+
+
+def _register_binary(name: str, function: Callable[[Value, Value], Value]) -> None:
+    @operator(f"com.microsoft.QLinear{name}")
+    def binary(
+        a: Value,
+        a_scale: Value,
+        a_zero: Value | None,
+        b: Value,
+        b_scale: Value,
+        b_zero: Value | None,
+        scale: Value,
+        zero: Value | None = None,
+    ) -> Value:
+        return _quantize_like(a, function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero)
+
+
+_register_binary("Add", add)
+_register_binary("Mul", multiply)
+
+
+@operator("com.microsoft.QLinearSigmoid")
+def quantized_sigmoid(x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None) -> Value:
+    return _quantize_like(x, formula(logistic, dequantize(x, x_scale, x_zero)), scale, zero)
+
+
+@operator("com.microsoft.QLinearLeakyRelu")
+def quantized_leaky_relu(
+    x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None, *, alpha: float = 0.01
+) -> Value:
+    return _quantize_like(x, leaky_relu(dequantize(x, x_scale, x_zero), alpha=alpha), scale, zero)
+
+
+@operator("com.microsoft.QLinearGlobalAveragePool")
+def quantized_global_average_pool(
+    x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value, *, channels_last: Literal[0] = 0
+) -> Value:
+    return quantize(global_average_pool(dequantize(x, x_scale, x_zero)), scale, zero)
+
+
+@operator("com.microsoft.QLinearConcat")
+def quantized_concat(scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
+    parts = [quantize(dequantize(*triples[i : i + 3]), scale, zero) for i in range(0, len(triples), 3)]
+    return concat(parts, axis)

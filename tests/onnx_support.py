@@ -1,0 +1,149 @@
+"""What the ONNX tests share: ONNX's own node cases, small graphs, and ways to run a model."""
+
+import re
+import runpy
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+from support import REFERENCE
+
+from darkcl.device.device import open_device
+from darkcl.frontends.onnx.file import OnnxFile
+from darkcl.frontends.onnx.operators import supported_operators
+from darkcl.frontends.onnx.reader import TYPES, UnsupportedError
+from darkcl.graph.core import evaluate
+from darkcl.graph.passes.fusion import fuse
+from darkcl.graph.precision import Precision
+from darkcl.graph.stage import ValueNeededError, to_held
+from darkcl.inference.tensors import TensorRunner, run_tensors
+
+
+def by_numpy(model, inputs):
+    """The outputs by the ops' NumPy definitions, which needs no compiling."""
+    file = OnnxFile(model.SerializeToString())
+    lower, deciding = file.lower, set()
+    while True:
+        try:
+            stage = lower({k: v.shape for k, v in inputs.items()}, {k: v for k, v in inputs.items() if k in deciding})
+        except ValueNeededError as error:
+            deciding.add(error.name)
+            continue
+        held = {port.tensor: to_held(inputs[k], k).reshape(port.tensor.shape) for k, port in stage.inputs.items()}
+        with np.errstate(all="ignore"):
+            values = evaluate(fuse(stage.graph.nodes, [port.tensor for port in stage.outputs.values()]), held)
+            results = {
+                k: values[port.tensor].reshape(port.shape).astype(port.dtype) for k, port in stage.outputs.items()
+            }
+        if not stage.rest:
+            return [(stage.constants | results)[each.name] for each in file.outputs]
+        lower, inputs = stage.rest, {name: (inputs | results)[name] for name in stage.carried}
+
+
+def on_device(model, inputs, precision="fp32"):
+    file = OnnxFile(model.SerializeToString())
+    return run_tensors(
+        TensorRunner(file, open_device(), Precision(precision)), file, inputs, [o.name for o in file.outputs]
+    )
+
+
+def by_onnxruntime(model, inputs):
+    """With its rewrites off, since some of them change a quantised model's results."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
+def node(operator, inputs, outputs, **attributes):
+    domain, _, name = operator.rpartition(".")
+    inputs = ["" if each == "_" else each for each in inputs.split()]
+    return helper.make_node(name, inputs, outputs.split(), domain=domain or None, **attributes)
+
+
+def model_of(nodes, inputs, outputs="y", opset=20, dynamic=False, **constants):
+    """`inputs` maps names to arrays. With `dynamic`, their lengths are left open."""
+    typed = [
+        helper.make_tensor_value_info(
+            k, helper.np_dtype_to_tensor_dtype(v.dtype), [None] * v.ndim if dynamic else v.shape
+        )
+        for k, v in inputs.items()
+    ]
+    arrays = [numpy_helper.from_array(np.asarray(values), name) for name, values in constants.items()]
+    graph = helper.make_graph(nodes, "test", typed, map(helper.make_empty_tensor_value_info, outputs.split()), arrays)
+    domains = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=domains, ir_version=10)
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def assert_matches(got, expected, tolerance=1e-4):
+    """Integers are equal. Floats differ by at most `tolerance` of each value plus the array's typical size."""
+    assert [(each.shape, each.dtype) for each in got] == [(each.shape, each.dtype) for each in expected]
+    for a, b in zip(got, expected, strict=True):
+        if b.dtype.kind == "f" and b.size:
+            typical = max(1, np.abs(b[np.isfinite(b)], dtype=float).mean()) if np.isfinite(b).any() else 1
+            np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * typical)
+        else:
+            np.testing.assert_array_equal(a, b)
+
+
+def _has_ordinary_types(model):
+    types = [each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)]
+    return set(types) <= TYPES.keys()
+
+
+@cache
+def node_cases():
+    """ONNX's own cases for the operators that we claim, in the types that we claim."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    claimed = set(supported_operators())
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        cases = collect_testcases(None)
+    return [
+        case
+        for case in cases
+        if all(each.op_type in claimed and not each.domain for each in case.model.graph.node)
+        and _has_ordinary_types(case.model)
+        and not re.search("_expanded", case.name)
+    ]
+
+
+def _as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def check_node_case(case, run, constants_from=None):
+    """False if the case is refused. The inputs from `constants_from` on become constants, as weights are."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    inputs, expected = ([_as_array(value) for value in side] for side in case.data_sets[0])
+    inputs = dict(zip((each.name for each in model.graph.input), inputs, strict=True))
+    for name in list(inputs)[len(inputs) if constants_from is None else constants_from :]:
+        model.graph.initializer.append(numpy_helper.from_array(inputs.pop(name), name))
+    try:
+        got = run(model, inputs)
+    except UnsupportedError:
+        return False
+    assert [(each.shape, each.dtype) for each in got] == [(each.shape, each.dtype) for each in expected], case.name
+    for a, b in zip(got, expected, strict=True):
+        if b.dtype.kind != "f":
+            np.testing.assert_array_equal(a, b, case.name)
+        else:
+            # Some expected halves were computed in half precision, and are themselves a step or two off.
+            np.testing.assert_allclose(a, b, 4e-3 if b.dtype == np.float16 else case.rtol, case.atol, err_msg=case.name)
+    return True
+
+
+def reference_model(name):
+    """A reference file. Without its "-dynint8", a name stands for the float model that it was quantised from."""
+    folder = REFERENCE / "onnx"
+    if (folder / f"{name}.onnx").exists():
+        return onnx.load(folder / f"{name}.onnx")
+    return runpy.run_path(str(folder / "to_float.py"))["to_float"](onnx.load(folder / f"{name}-dynint8.onnx"))
