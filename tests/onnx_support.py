@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from PIL import Image
 from support import REFERENCE
 
 from darkcl.device.device import open_device
@@ -139,6 +140,26 @@ def check_node_case(case, run, constants_from=None):
             # Some expected halves were computed in half precision, and are themselves a step or two off.
             np.testing.assert_allclose(a, b, 4e-3 if b.dtype == np.float16 else case.rtol, case.atol, err_msg=case.name)
     return True
+
+
+FLOAT_MODELS = ("yolov8n", "yolo11n", "yolo26n", "yolov8n-seg", "yolox-nano", "deimv2-atto", "yunet-n-dynamic")
+FLOAT_MODELS += ("ultraface-rfb-320",)
+INTEGER_MODELS = tuple(f"{name}-dynint8" for name in FLOAT_MODELS[:4])
+HALF_MODEL = "yolov5n-fp16"
+
+
+def photo_inputs(model, size=(224, 288)):
+    """A photo, as each reference model takes it. `size` is for a model whose own is open."""
+    inputs = {}
+    for each in OnnxFile(model.SerializeToString()).inputs:
+        if len(each.shape) == 4:
+            high, wide = each.shape[2:] if isinstance(each.shape[2], int) else size
+            pixels = np.asarray(Image.open(REFERENCE / "images" / "dog.jpg").resize((wide, high)), each.dtype)
+            scale = 1 if (high, wide) in (size, (416, 416)) else 255  # YuNet and YOLOX take bytes' values.
+            inputs[each.name] = np.ascontiguousarray(pixels.transpose(2, 0, 1)[None] / scale)
+        else:
+            inputs[each.name] = np.array([[768, 576]], each.dtype)
+    return inputs
 
 
 def reference_model(name):

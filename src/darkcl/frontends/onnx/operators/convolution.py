@@ -192,6 +192,9 @@ def average_pool(
 ) -> Value:
     stated = sliding_of(x, kernel_shape, strides, dilations, pads, auto_pad)
     sliding = _rounded_up(x, stated) if ceil_mode else stated
+    if count_include_pad and sliding.output(x.shape[2:]) != stated.output(x.shape[2:]) and max(sliding.dilations) > 1:
+        # ONNX's test cases and ONNX Runtime disagree on what to divide by.
+        raise NotImplementedError("count_include_pad with a dilated window that overhangs the padding")
     if tuple(kernel_shape) == x.shape[2:] and not any(map(any, sliding.pads)):
         return global_average_pool(x)
     y = pool(x, sliding, "mean")

@@ -127,7 +127,7 @@ def log_softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
     """The largest values are summed apart from the others, whose small total would be lost beside them."""
     top = reduce("maximum", stored(x), axes := _softmax_axes(x, axis, opset))
     ties = reduce("add", of_floats(equal, x, top), axes)
-    others = reduce("add", formula(lambda v, m: exp(v - m) * (1 - equal(v, m)), x, top), axes)
+    others = reduce("add", formula(lambda v, m: full_exp(v - m) * (1 - equal(v, m)), x, top), axes)
     return formula(lambda v, m, n, s: v - m - log1p(n - 1 + s), x, top, ties, others)
 
 
