@@ -1,6 +1,7 @@
 """Darknet on any OpenCL device.
 
-The names in `__all__` are public, and so are the modules `blas`, `cv2`, `darknet` and `dnn`, which load at first use.
+The names in `__all__` are public. So are the modules `blas`, `cv2`, `darknet`, `dnn` and `onnxruntime`, which load at
+first use.
 """
 
 from importlib import import_module
@@ -64,7 +65,7 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(f"darkcl.{_LAZY[name]}"), name)
-    if name not in ("blas", "cv2", "darknet", "dnn"):
+    if name not in ("blas", "cv2", "darknet", "dnn", "onnxruntime"):
         raise AttributeError(f"module 'darkcl' has no attribute {name!r}")
     return import_module(f"darkcl.{name}")
 
