@@ -12,8 +12,11 @@ from darkcl.graph.ops.decode import BoxCoding, Decode
 from darkcl.graph.ops.movement import Gather, Upsample
 from darkcl.graph.ops.pool import Pool
 from darkcl.graph.ops.resize import Resize
+from darkcl.graph.ops.selection import Suppress, TopK
 from darkcl.graph.ops.softmax import Softmax
+from darkcl.graph.ops.strided import Lookup, Strided
 from darkcl.graph.ops.window import Window
+from darkcl.graph.primitives import EXTRA
 from darkcl.kernels.launch import OUTPUT, Site, dense, round_up
 
 
@@ -58,7 +61,26 @@ def pool(x, size, stride, kind="max", padding=None):
     return site(Pool(Window((size, size), (stride, stride), (padding, padding)), kind), view(0, x))
 
 
-_A, _B = operand(0), operand(1)
+def sampled(op, types, result="float32"):
+    """A site for the op's own sample, with inputs of these types."""
+    op, arrays = op.sample((Shape(1, 1, 1, 1),) * len(types), Sampler(1))
+    inputs = [replace(view(i, x.shape, 3), dtype=dtype) for i, (x, dtype) in enumerate(zip(arrays, types, strict=True))]
+    whole = site(op, *inputs, offset=1)
+    return replace(whole, output=replace(whole.output, dtype=result))
+
+
+def strided(expr, *types, result="float32", **options):
+    return sampled(Strided(expr, (), tuple(each == "int32" for each in types), None, **options), types, result)
+
+
+_A, _B, _C, _D = map(operand, range(4))
+_UNARY = ("full_exp", "erf", "tanh", "sin", "cos", "atan", "round")
+_EVERY_FUNCTION = sum((apply(name, _A) for name in _UNARY), apply("full_divide", apply("full_log", _A), _B))
+_EVERY_FUNCTION += apply("full_sqrt", _A) + apply("greater", _A, _B) + apply("equal", _A, _A)
+_ON_INTEGERS = [
+    apply(name, _A, _B) for name in EXTRA if name.startswith("int_") and name[4:] not in ("greater", "equal")
+]
+_EVERY_INTEGER_FUNCTION = sum(apply("to_float", term) for term in _ON_INTEGERS) + apply("int_greater", _A, _B)
 _EVERY_ACTIVATION = sum((function(_A) for function in ACTIVATIONS.values()), start=_B)
 _CODINGS = (
     BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3, centre_scale=1.2),
@@ -96,6 +118,16 @@ CASES = {
     "mean pool": pool((1, 5, 6, 16), 3, 2, "mean"),
     "upsample": site(Upsample(3), view(0, (2, 2, 3, 16)), offset=8),
     "gather": site(Gather(), view(0, (2, 4, 3, 6)), dense(1, _TABLE, "int32"), dense(2, _TABLE, "int32")),
+    "strided functions": strided(_EVERY_FUNCTION, "float32", "float32"),
+    "strided integers": strided(
+        apply("to_int", _EVERY_INTEGER_FUNCTION), "int32", "int32", result="int32", checked=True
+    ),
+    "strided maximum": strided(_A, "float32", combine="maximum"),
+    "strided resampling": strided(
+        _A * _D, "float32", "int32", "int32", "float32", combine="add", lookups=(Lookup(1, 0),) * 2
+    ),
+    "top-k": sampled(TopK(1), ["int32"], "int32"),
+    "suppression": sampled(Suppress(1), ["float32", "int32", "float32"], "int32"),
     "softmax": site(Softmax(((1, 1), (2, 7), (11, 5)), 2.0), view(0, (2, 2, 3, 17))),
     "resize": site(Resize(Shape(2, 5, 7, 3)), dense(0, Shape(1, 1, 1, 487), "uint8"), planar=True),
     "decode": site(
@@ -121,12 +153,15 @@ SEPARABLE_CASES = {
 
 def in_half(site):
     """The site with its activations stored as halves, or None if they never are."""
-    if isinstance(site.op, Resize | Decode) or site.output.planar:
+    if isinstance(site.op, Resize | Decode) or site.output.planar or site.output.dtype == "int32":
         return None
     if isinstance(site.op, Pool) and site.op.window.lead[0] >= site.op.window.size[0]:
         return None  # A window that sees nothing gives -FLT_MAX, which sends the whole network back to FP32.
     constants = (1, 2) if isinstance(site.op, Conv | Gather) else ()
-    inputs = [each if each.slot in constants or each.planar else replace(each, dtype="float16") for each in site.inputs]
+    inputs = [
+        each if each.slot in constants or each.planar or each.dtype == "int32" else replace(each, dtype="float16")
+        for each in site.inputs
+    ]
     return Site(site.op, tuple(inputs), replace(site.output, dtype="float16"))
 
 
