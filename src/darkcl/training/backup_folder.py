@@ -152,4 +152,4 @@ def _move(weights: Path, to: Path) -> None:
     """With its state file. Either may be absent."""
     for old, new in ((weights, to), (state_paths(weights)[0], state_paths(to)[0])):
         with suppress(FileNotFoundError):
-            old.rename(new)
+            old.replace(new)
