@@ -86,7 +86,7 @@ def test_which_processes_are_ranks(monkeypatch, variables, size):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_drivers_that_a_launcher_cut_off_the_list_are_found_again():
     show = "import os, darkcl.device.workarounds.driver_list as m"
-    show += "; m.mend_driver_list(); print(os.environ['OCL_ICD_FILENAMES'])"
+    show += "; m.restore_driver_list(); print(os.environ['OCL_ICD_FILENAMES'])"
     launcher = f"""
 import ctypes, subprocess, sys
 libc = ctypes.CDLL(None)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from darkcl.errors import FormatError
 from darkcl.evaluation import checking, dataset
 from darkcl.evaluation.dataset import Sample
-from darkcl.formats.labels import Labels, label_path
+from darkcl.evaluation.opening import data_paths, listed_in
+from darkcl.formats.files import StrPath
+from darkcl.formats.labels import Labels
 from darkcl.formats.options import Options
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.ranks.team import Team
@@ -47,11 +48,9 @@ def checked_pictures(
     return findings.names, [Pictures(dataset.boxed(each, findings.classes, findings.report), {}) for each in lists]
 
 
-def files_named_by(data: Options) -> Iterator[Path]:
-    """Its lists, pictures, labels and names, whether this run uses them or not."""
-    lists = (*checking.LISTS, "difficult")
-    for key in filter(data.__contains__, (*lists, "names", "labels", "leaves")):
-        with suppress(FormatError):  # If the run needs this file, checking it reports the fault.
-            yield data.path(key)
-            for sample in dataset.listed(data, key) if key in lists else ():
-                yield from (sample.picture, label_path(sample.picture))
+def files_named_by(data: Options) -> Iterator[StrPath]:
+    """The file itself, and its lists, pictures, labels and names, whether this run uses them or not."""
+    yield from data_paths(data)
+    for key in checking.LISTS:
+        with suppress(FormatError):  # If the run needs this list, checking it reports the fault.
+            yield from listed_in(data, key).paths()

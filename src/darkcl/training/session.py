@@ -138,7 +138,7 @@ class Session:
         """Check that no output is an input. Only WEIGHTS may be, since a resumed run replaces its last checkpoint."""
 
         def inputs(*others: StrPath | None) -> Iterator[StrPath | None]:
-            yield from (data.origin, model.origin, *others)
+            yield from (model.origin, *others)
             yield from files_named_by(data)
 
         options = self._options

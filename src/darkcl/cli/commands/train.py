@@ -2,7 +2,6 @@
 
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import click
 
 from darkcl.cli.grammar import Fraction, device_flags, dont_show_flag, flags
 from darkcl.cli.mpi import TeamCommand
-from darkcl.cli.terminal import printable, progress, tell
+from darkcl.cli.terminal import printable, progress, progress_callback, tell
 from darkcl.errors import UsageError
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
@@ -78,14 +77,7 @@ def _train(
         augmented=_SHOWN_IN if show_imgs else None,
         **others,
     )
-    with ExitStack() as checking:
-        show = checking.enter_context(progress("Checking pictures (%)", 100))
-
-        def on_checking(done: int, total: int) -> None:
-            show(100 * done // total)
-            if done == total:
-                checking.close()
-
+    with progress_callback("Checking pictures") as on_checking:
         session = Session(data, model, start, options, on_checking, team)
     if team.leads:
         _Reporter(session).run()
