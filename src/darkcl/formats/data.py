@@ -26,11 +26,12 @@ def read_names(path: StrPath) -> list[str]:
 
 def read_list(path: StrPath) -> list[tuple[int, Path]]:
     """The pictures of a list file, each with its line number. One that cannot be found keeps its path as written."""
-    return [
-        (number, _listed(unquoted(line), path))
-        for number, line in enumerate(read_lines(path, "list file", limit=512 * MIB), 1)
-        if line
-    ]
+    return [(number, _listed(name, path)) for number, name in read_list_lines(path)]
+
+
+def read_list_lines(path: StrPath) -> list[tuple[int, str]]:
+    lines = read_lines(path, "list file", limit=512 * MIB)
+    return [(number, unquoted(line)) for number, line in enumerate(lines, 1) if line]
 
 
 def _listed(name: str, list_path: StrPath) -> Path:

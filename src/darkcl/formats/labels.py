@@ -46,10 +46,17 @@ def label_path(picture: Path) -> Path:
     beside = picture.parent / f"{picture.stem}.txt"
     if os.path.exists(beside):  # noqa: PTH110 (this one never raises)
         return beside
-    usual = [swapped for path in (beside, beside.absolute()) for swapped in _under_labels(path)]
-    others = [beside.parent / "labels" / beside.name, beside.absolute().parent.parent / "labels" / beside.name]
-    found = next(filter(os.path.exists, [*usual, *others]), None)
+    _, *usual, inside, above = label_places(picture)
+    found = next(filter(os.path.exists, [*usual, inside, above]), None)
     return found or next((path for path in usual if os.path.isdir(path.parent)), beside)  # noqa: PTH112
+
+
+def label_places(picture: Path) -> list[Path]:
+    """Everywhere that a picture's label file may be, likeliest first."""
+    beside = picture.parent / f"{picture.stem}.txt"
+    usual = [swapped for path in (beside, beside.absolute()) for swapped in _under_labels(path)]
+    inside, above = beside.parent / "labels" / beside.name, beside.absolute().parent.parent / "labels" / beside.name
+    return [beside, *usual, inside, above]
 
 
 def _under_labels(path: Path) -> Iterator[Path]:
@@ -59,15 +66,23 @@ def _under_labels(path: Path) -> Iterator[Path]:
             yield Path(*path.parts[:index], "labels", *path.parts[index + 1 :])
 
 
-def read_labels(path: Path, classes: int) -> tuple[Labels, list[Problem]]:
-    """The valid boxes of a label file, and what is wrong with its other lines."""
+def read_labels(
+    path: Path, classes: int, polygons: bool = False, keypoint_numbers: int = 0
+) -> tuple[Labels, list[Problem]]:
+    """The valid boxes of a label file, and what is wrong with its other lines.
+
+    With `polygons`, a line may be `class x y x y x y ...`, which gives the box around those points. A box may be
+    followed by `keypoint_numbers` numbers, which are skipped.
+    """
     rows: list[tuple[float, ...]] = []
     first_lines: dict[tuple[float, ...], int] = {}
     problems = []
     for number, line in enumerate(read_lines(path, "label file", comment="#"), 1):
         if not (fields := line.split()):
             continue
-        if fault := _syntax_error(fields) or _range_error(row := tuple(map(float, fields)), classes):
+        fields = fields[:5] if len(fields) == 5 + keypoint_numbers else fields
+        is_polygon = polygons and not keypoint_numbers and len(fields) >= 7 and len(fields) % 2 == 1
+        if fault := _syntax_error(fields, is_polygon) or _range_error(row := _row(fields), classes):
             problems.append(Problem(f"{path}, line {number}", fault))
             continue
         rows.append(row)
@@ -77,14 +92,22 @@ def read_labels(path: Path, classes: int) -> tuple[Labels, list[Problem]]:
     return Labels(table[:, 0].astype(np.int64), table[:, 1:].astype(np.float32)), problems
 
 
-def _syntax_error(fields: list[str]) -> str | None:
+def _row(fields: list[str]) -> tuple[float, ...]:
+    class_id, *numbers = map(float, fields)
+    if len(numbers) == 4:
+        return class_id, *numbers
+    xs, ys = numbers[::2], numbers[1::2]
+    return class_id, (min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)
+
+
+def _syntax_error(fields: list[str], is_polygon: bool) -> str | None:
     form = "a label is `class x y width height`"
     for field in fields:
         if "," in field or ";" in field:
             return f"{form}, with spaces between the numbers and a point for decimals, not {excerpt(' '.join(fields))}"
         if not NUMBER.fullmatch(field):
             return f"{form}, and {excerpt(field)} is not a number"
-    if len(fields) != 5:
+    if len(fields) != 5 and not is_polygon:
         guess = "; it may be a polygon" if len(fields) > 6 else "; the last may be a confidence" * (len(fields) == 6)
         return f"{form}, five numbers, but this line has {len(fields)}{guess}"
     return None
@@ -95,7 +118,7 @@ def _range_error(row: tuple[float, ...], classes: int) -> str | None:
     box = f"{x:g} {y:g} {w:g} {h:g}"
     if not (0 <= class_id < classes and class_id.is_integer()):
         return f"the class id is {class_id:g}, but the {classes} classes are numbered 0 to {classes - 1}"
-    if max(x, y, w, h) >= 2:
+    if not all(each < 2 for each in (x, y, w, h)):
         return f"the box {box} looks like pixel coordinates; it must be in fractions of the picture, 0 to 1"
     if min(w, h) <= 0:
         return f"the box {box} is empty: its width and height must be above 0"
