@@ -11,8 +11,8 @@ from PIL import Image
 from support import DETECTOR, conv, net, random_picture, section
 
 import darkcl
+from darkcl.datasets.dataset import Sample
 from darkcl.evaluation import anchors, submissions
-from darkcl.evaluation.dataset import Sample
 from darkcl.evaluation.precision import Tally
 from darkcl.formats.labels import Labels, format_labels
 from darkcl.frontends.darknet.weights import Header

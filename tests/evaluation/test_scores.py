@@ -32,14 +32,15 @@ def labels(class_ids, boxes):
 def by_pycocotools(pictures, classes):
     """mAP@0.5, mAP@0.5:0.95 and each labelled class's AP@0.5:0.95, for pairs of detections and labels."""
     boxes, results = [], []
-    for image_id, (found, truth) in enumerate(pictures):
-        for rows, class_ids, relative, scores in (
-            (boxes, truth.class_id, truth.boxes, np.ones(len(truth))),
-            (results, found.class_id, found.relative, found.confidence),
+    for image_id, (found, truth, *excused) in enumerate(pictures):
+        for rows, class_ids, relative, scores, is_crowd in (
+            (boxes, truth.class_id, truth.boxes, np.ones(len(truth)), 0),
+            *((boxes, crowds.class_id, crowds.boxes, np.ones(len(crowds)), 1) for crowds in excused[1:]),
+            (results, found.class_id, found.relative, found.confidence, 0),
         ):
             in_pixels = (relative.astype(float) * (found.image_size * 2)).tolist()
             for class_id, (x, y, w, h), score in zip(class_ids.tolist(), in_pixels, scores.tolist(), strict=True):
-                box = {"bbox": [x - w / 2, y - h / 2, w, h], "area": w * h, "iscrowd": 0, "score": score}
+                box = {"bbox": [x - w / 2, y - h / 2, w, h], "area": w * h, "iscrowd": is_crowd, "score": score}
                 rows.append({"id": len(rows) + 1, "image_id": image_id, "category_id": class_id, **box})
     coco = COCO()
     images, categories = ([{"id": each} for each in range(count)] for count in (len(pictures), classes))
@@ -81,6 +82,15 @@ def tallied(pictures, thresh=None):
 def test_random_cases_score_as_in_pycocotools(seed):
     pictures = random_pictures(seed)
     assert figures(tallied(pictures)) == pytest.approx(by_pycocotools(pictures, 4), abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_crowds_score_as_in_pycocotools(seed):
+    rng, plain = np.random.default_rng(seed), random_pictures(seed)
+    crowds = [labels(rng.integers(0, 4, 2), rng.uniform(0.3, 0.7, (2, 4))) for _ in plain]
+    pictures = [(*each, labels([], []), own) for each, own in zip(plain, crowds, strict=True)]
+    assert figures(tallied(pictures)) == pytest.approx(by_pycocotools(pictures, 4), abs=1e-9)
+    assert tallied(pictures, 0).precision > tallied(plain, 0).precision
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -164,10 +174,12 @@ def test_classes_are_matched_by_name_or_else_by_id(network, detector, tmp_path):
     write_files(tmp_path, {"obj.names": "cow\n"})
     assert darkcl.evaluate(network, data).map50 == expected["cow"].ap50 > 0
     write_files(tmp_path, {"obj.names": "cow\nyak\n"})
+    assert darkcl.evaluate(network, data).map50 == expected["cow"].ap50  # No box is of a yak.
+    write_files(tmp_path, {"obj.names": "yak\ncow\n"})
     with pytest.raises(darkcl.FormatError, match=r"2 class names, but .* 3 classes, and no class 'yak'"):
         darkcl.evaluate(network, data)
-    write_files(tmp_path, {"obj.names": "cow\nyak\nant\n"})
-    with pytest.warns(darkcl.DarkclWarning, match="'cow' is class 0 of the data set, but class 2"):
+    write_files(tmp_path, {"obj.names": "emu\nbee\ncow\n"})
+    with pytest.warns(darkcl.DarkclWarning, match="no class 'emu', so .* by id"):
         darkcl.evaluate(network, data)
 
 
@@ -214,7 +226,9 @@ def test_a_classifier_on_a_folder_for_each_class(classifier, photo, tmp_path):
     assert (scores.top1, scores.topk, scores.k, scores.pictures) == (0.5, 0.75, 2, 4)
     assert scores.confusion[best.class_id, best.class_id[0]].tolist() == [2, 1, 1]
     assert (scores.per_class[first].precision, scores.per_class[first].recall) == (0.5, 1)
-    assert "has no class names" in refusal("evaluate", *classifier, "set", cwd=tmp_path)
+    with pytest.warns(darkcl.DarkclWarning, match="has no class names, so .* in alphabetical order"):
+        assert darkcl.evaluate(darkcl.load(*classifier), tmp_path / "set", top=2).to_dict() == scores.to_dict()
+    assert "has no class names" in refusal("evaluate", *classifier, f"set/{first}", cwd=tmp_path)
     write_files(tmp_path, {"classifier.names": "\n".join(NAMES)})
     done = succeeds("evaluate", *classifier, "set", "-top", 2, "-plots", ".", cwd=tmp_path)
     assert done.lines[-1] == "Top 1 = 0.5000 and top 2 = 0.7500, on 4 pictures."

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darkcl.evaluation import dataset
-from darkcl.evaluation.dataset import Sample
+from darkcl.datasets.dataset import Sample
 from darkcl.evaluation.scores import ClassificationScores, ClassScores, by_name, rates
 from darkcl.evaluation.validation import Validation
 from darkcl.inference.classification import ClassificationJob
@@ -27,7 +26,10 @@ class _CropFirst(ClassificationJob):
 
 def rank_classes(run: Validation, labels: Sequence[str], top: int, crop_first: bool = False) -> Iterator[Ranked]:
     """Each picture's `top` likeliest classes. `crop_first` crops before resizing, as pjreddie's fork does."""
-    truth = dict(dataset.classed(run.samples, labels, run.report))
+    return rank_labelled(run, run.dataset.classes(run.samples, labels, run.report), top, crop_first)
+
+
+def rank_labelled(run: Validation, truth: dict[Sample, int], top: int, crop_first: bool = False) -> Iterator[Ranked]:
 
     def make_job(**options: Any) -> ClassificationJob:
         job = run.net.classification(top, letterbox=run.letterbox, **options)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darkcl.datasets.dataset import Report, Split
+from darkcl.datasets.label_files import boxed
 from darkcl.errors import FormatError, UsageError
-from darkcl.evaluation import dataset
-from darkcl.evaluation.opening import Dataset
 from darkcl.formats.files import refuse_overwriting, replacing
 
 Sizes = NDArray[np.float64]
@@ -34,17 +34,17 @@ class Anchors(NamedTuple):
 
 
 def choose_anchors(
-    pictures: Dataset,
+    pictures: Split,
     classes: int,
     count: int,
     size: tuple[int, int],
-    report: dataset.Report,
+    report: Report,
     on_progress: Callable[[int, int], None],
 ) -> Anchors:
     """`count` anchors for a network of this (width, height). It fails at once if saving them would replace an input."""
     refuse_overwriting(FILES, pictures.paths())
     samples = pictures.samples
-    labels = dataset.boxed(samples, classes, report, lambda done: on_progress(done, len(samples))).values()
+    labels = boxed(samples, classes, report, lambda done: on_progress(done, len(samples))).values()
     if not any(labels):
         raise FormatError(f"the pictures of {pictures.origin} have no labelled box")
     centres, mean_iou = cluster(np.concatenate([each.boxes[:, 2:] for each in labels]) * np.array(size, float), count)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from darkcl.datasets.dataset import Report, Sample
 from darkcl.errors import ImageError
-from darkcl.evaluation.dataset import Report, Sample
 from darkcl.formats.labels import Problem
 from darkcl.inference.executor import Job, execute_shared
 from darkcl.ranks.team import ALONE, Team

@@ -31,11 +31,11 @@ class CocoTally:
         self._names, self._most_detections, self._pictures = list(names), most_detections, 0
         self._detections, self._truths, self._mix_ups = bytearray(), bytearray(), bytearray()
 
-    def add(self, found: Detections, truth: Labels, difficult: Labels = NO_LABELS) -> None:
+    def add(self, found: Detections, truth: Labels, difficult: Labels = NO_LABELS, crowds: Labels = NO_LABELS) -> None:
         kept = _best_of_each_class(found, self._most_detections)
         scores, class_ids = found.confidence[kept], found.class_id[kept]
-        iou = _iou(found.relative[kept], np.concatenate([truth.boxes, difficult.boxes]))
-        same_class = class_ids[:, None] == np.concatenate([truth.class_id, difficult.class_id])
+        iou = _iou(found.relative[kept], np.concatenate([truth.boxes, difficult.boxes, crowds.boxes]), len(crowds))
+        same_class = class_ids[:, None] == np.concatenate([truth.class_id, difficult.class_id, crowds.class_id])
         matches = _match(np.where(same_class, iou, 0), len(truth))
 
         detections = np.zeros(len(kept), _DETECTION)
@@ -109,21 +109,25 @@ def _best_of_each_class(found: Detections, most: int) -> Integers:
 
 
 @np.errstate(all="ignore")
-def _iou(detected: NDArray[np.float32], labelled: NDArray[np.float32]) -> Floats:
-    """For each pair of (x, y, w, h) boxes. It is in float64, as in pycocotools, and 0 for a box that is not finite."""
+def _iou(detected: NDArray[np.float32], labelled: NDArray[np.float32], crowds: int) -> Floats:
+    """For each pair of (x, y, w, h) boxes. It is in float64, as in pycocotools, and 0 for a box that is not finite.
+
+    The last `crowds` labelled boxes each hold many objects. For those it is the share of the detection that is inside.
+    """
     a, b = detected.astype(np.float64)[:, None], labelled.astype(np.float64)
     starts = np.maximum(a[..., :2] - a[..., 2:] / 2, b[:, :2] - b[:, 2:] / 2)
     ends = np.minimum(a[..., :2] + a[..., 2:] / 2, b[:, :2] + b[:, 2:] / 2)
     shared = (ends - starts).clip(0).prod(axis=2)
-    iou: Floats = np.nan_to_num(shared / (a[..., 2:].prod(axis=2) + b[:, 2:].prod(axis=1) - shared))
+    area, is_crowd = a[..., 2:].prod(axis=2), np.arange(len(b)) >= len(b) - crowds
+    iou: Floats = np.nan_to_num(shared / np.where(is_crowd, area, area + b[:, 2:].prod(axis=1) - shared))
     return iou
 
 
 def _match(iou: Floats, ordinary: int) -> Integers:
     """For each detection and IoU threshold, the box that it takes, or -1. Detections choose in order, best first.
 
-    Each takes the free box that it overlaps most. Boxes after the first `ordinary` are difficult: they are taken
-    only when no ordinary one will do, and stay free.
+    Each takes the free box that it overlaps most. Boxes after the first `ordinary` are difficult or crowds: they are
+    taken only when no ordinary one will do, and stay free.
     """
     matches, is_ordinary = np.full((len(iou), len(_IOUS)), -1), np.arange(iou.shape[1]) < ordinary
     taken = np.zeros((len(_IOUS), iou.shape[1]), bool)

@@ -2,20 +2,21 @@
 
 import numbers
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from darkcl.errors import DarkclWarning, FormatError, UsageError
-from darkcl.evaluation.accuracy import AccuracyTally, rank_classes
+from darkcl.datasets.class_names import match_classes
+from darkcl.datasets.dataset import Dataset
+from darkcl.datasets.opening import open_dataset
+from darkcl.errors import DarkclWarning, UsageError
+from darkcl.evaluation.accuracy import AccuracyTally, rank_labelled
 from darkcl.evaluation.coco_metrics import MOST_DETECTIONS, CocoTally
-from darkcl.evaluation.opening import open_dataset
 from darkcl.evaluation.precision import LOWEST_SCORE, SUPPRESSION
 from darkcl.evaluation.scores import ClassificationScores, DetectionScores
 from darkcl.evaluation.validation import Validation
 from darkcl.formats.files import StrPath
-from darkcl.formats.labels import NO_LABELS, Labels, Problem
-from darkcl.formats.text import excerpt
+from darkcl.formats.labels import Labels, Problem
 from darkcl.frontends.loader import ClassNumbers, class_parents
 from darkcl.inference.predictor import Tile
 from darkcl.network import Network, predictor_of
@@ -42,7 +43,9 @@ def evaluate(
     A bad picture or label is left out with a warning, and a missing label file counts as an empty one.
 
     Args:
-        data: A `.data` file, whose `valid=` list is used; a `.txt` list of pictures; or a folder of labelled pictures.
+        data: A `.data` file, a list of pictures, a `data.yaml`, COCO JSON, or a folder or zip that holds one of those,
+            Pascal VOC XML, YOLO label files or a folder for each class. Its validation split is used, if it has one.
+            Its classes are matched to the model's by name.
         thresh: The confidence at which precision, recall and the confusion matrix are counted. The default is the one
             with the best F1. mAP does not depend on it.
         nms: As in `Network.detect`, and so are `tile`, `letterbox` and `exif`.
@@ -54,9 +57,12 @@ def evaluate(
     if not (on_progress is None or callable(on_progress)):
         raise UsageError(f"on_progress must be a function, not {type(on_progress).__name__}")
     problems: list[Problem] = []
-    run = Validation(predictor_of(net), open_dataset(data), problems.append, letterbox=letterbox, exif=exif)
-    run.on_progress = on_progress or run.on_progress
-    scores = score(run, thresh, nms, min_score, max_detections, tile, top)
+    predictor = predictor_of(net)
+    with open_dataset(data, for_scoring=True, is_classifier=predictor.model.task == "classify") as dataset:
+        report = dataset.reporting(problems.append)
+        run = Validation(predictor, dataset.validation, report, letterbox=letterbox, exif=exif)
+        run.on_progress = on_progress or run.on_progress
+        scores = score(run, dataset, thresh, nms, min_score, max_detections, tile, top)
     if errors := [problem for problem in problems if not problem.is_warning]:
         more = f" (and {len(errors) - 1} more)" * (len(errors) > 1)
         warnings.warn(f"{errors[0]}{more}. The scores are for the rest of the data set", DarkclWarning, stacklevel=2)
@@ -65,6 +71,7 @@ def evaluate(
 
 def score(
     run: Validation,
+    dataset: Dataset,
     thresh: float | None,
     nms: float,
     min_score: float,
@@ -72,7 +79,7 @@ def score(
     tile: Tile,
     top: int | None,
 ) -> Scores:
-    """The arguments are those of `evaluate`."""
+    """`run` is on a split of `dataset`. The other arguments are those of `evaluate`."""
     for name, value in (("thresh", 0 if thresh is None else thresh), ("min_score", min_score)):
         if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
             raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
@@ -84,58 +91,47 @@ def score(
     if run.net.model.task == "classify":
         if tile:
             raise UsageError(f"tiles need a detector, and {run.net.model.origin} is a classifier")
-        return _score_classifier(run, top)
-    return _score_detector(run, thresh, nms, min_score, max_detections, tile)
+        return _score_classifier(run, dataset, top)
+    return _score_detector(run, dataset, thresh, nms, min_score, max_detections, tile)
 
 
 def _score_detector(
-    run: Validation, thresh: float | None, nms: float, min_score: float, max_detections: int, tile: Tile
+    run: Validation,
+    dataset: Dataset,
+    thresh: float | None,
+    nms: float,
+    min_score: float,
+    max_detections: int,
+    tile: Tile,
 ) -> DetectionScores:
-    names, class_ids = _match_classes(run, is_classifier=False)
-    truth = run.dataset.boxes(run.samples, len(class_ids), run.report)
-    difficult = run.dataset.difficult_boxes(len(class_ids), run.report)
-    if (most := max(np.bincount(each.class_id).max(initial=0) for each in truth.values())) > max_detections:
+    truth = run.annotations(len(dataset.names or run.net.names))
+    used = {class_id for each in truth.values() for labels in each for class_id in labels.class_id.tolist()}
+    names, model_ids = match_classes(dataset, used, run.net.names, run.net.model.origin)
+    if (most := max(np.bincount(each.boxes.class_id).max(initial=0) for each in truth.values())) > max_detections:
         message = f"a picture has {most} boxes of one class, but only {max_detections} detections of a class count"
         warnings.warn(f"{message}; raise max_detections to score them all", DarkclWarning, stacklevel=4)
-    model_ids, tally = np.array(class_ids), CocoTally(names, max_detections)
-    scored = class_ids if len(class_ids) < len(names) else None
-    for sample, found in run.detections(min_score, nms, classes=scored, tile=tile):
-        labels = truth[sample], difficult.get(sample, NO_LABELS)
-        tally.add(found, *(Labels(model_ids[each.class_id], each.boxes) for each in labels))
+
+    def renumbered(labels: Labels) -> Labels:
+        return Labels(np.array([model_ids[each] for each in labels.class_id.tolist()], np.int64), labels.boxes)
+
+    tally, scored = CocoTally(names, max_detections), sorted(set(model_ids.values()))
+    for sample, found in run.detections(
+        min_score, nms, classes=scored if len(scored) < len(names) else None, tile=tile
+    ):
+        tally.add(found, *map(renumbered, truth[sample]))
     return tally.scores(thresh)
 
 
-def _score_classifier(run: Validation, top: int | None) -> ClassificationScores:
-    names, class_ids = _match_classes(run, is_classifier=True)
-    if isinstance(names, ClassNumbers) and not all(each.picture.parent.name.isdecimal() for each in run.samples):
-        raise UsageError(f"a picture's class is the name in its path, but {run.net.model.origin} has no class names")
-    k = min(top or (run.dataset.data.integer("top", 5) if run.dataset.data else 5), len(names))
+def _score_classifier(run: Validation, dataset: Dataset, top: int | None) -> ClassificationScores:
+    own, origin = run.net.names, run.net.model.origin
+    is_numbered = isinstance(own, ClassNumbers) and not dataset.names
+    if is_numbered and not all(each.picture.parent.name.isdecimal() for each in run.samples):
+        raise UsageError(f"a picture's class is the name in its path, but {origin} has no class names")
+    truth = run.dataset.classes(run.samples, dataset.names or own, run.report)
+    names, model_ids = match_classes(dataset, set(truth.values()), own, origin)
+    k = min(top or (dataset.data.integer("top", 5) if dataset.data else 5), len(names))
     # Where the classes form a tree, a parent is always likelier than its children, so only leaves are ranked.
     inner_nodes, tally = sorted(set(class_parents(run.net.model) or ())), AccuracyTally(names, k)
-    for _, label, best in rank_classes(run, [names[i] for i in class_ids], k + len(inner_nodes)):
-        tally.add(class_ids[label], best.class_id[~np.isin(best.class_id, inner_nodes)].tolist())
+    for _, label, best in rank_labelled(run, truth, k + len(inner_nodes)):
+        tally.add(model_ids[label], best.class_id[~np.isin(best.class_id, inner_nodes)].tolist())
     return tally.scores()
-
-
-def _match_classes(run: Validation, is_classifier: bool) -> tuple[Sequence[str], list[int]]:
-    """The name to show for each of the model's classes, and the model's class id for each of the data set's.
-
-    If the model has every name of the data set, classes are matched by name. Otherwise they are matched by id.
-    """
-    own, given, origin = run.net.names, run.dataset.names(is_classifier), run.net.model.origin
-    same_ids = list(range(len(own)))
-    if given is None:
-        return own, same_ids
-    ids = {} if isinstance(own, ClassNumbers) else {name: class_id for class_id, name in enumerate(own)}
-    if given and given != list(own) and all(name in ids for name in given):
-        return own, [ids[name] for name in given]
-    # A classifier's list may have spare names, as Darknet's own ImageNet list does.
-    if len(given) < len(own) or (len(given) > len(own) and not is_classifier):
-        unknown = next((f", and no class {excerpt(name)}" for name in given if ids and name not in ids), "")
-        raise FormatError(f"the data set has {len(given)} class names, but {origin} has {len(own)} classes{unknown}")
-    for class_id, (name, models) in enumerate(zip(given, own, strict=False)):
-        if name != models and name in ids:
-            message = f"{excerpt(name)} is class {class_id} of the data set, but class {ids[name]} of {origin}"
-            warnings.warn(f"{message}; the classes are matched by id", DarkclWarning, stacklevel=5)
-            break
-    return given[: len(own)], same_ids

@@ -83,10 +83,9 @@ class Score:
 def measure(run: Validation, iou_thresh: float = 0.5, thresh: float = 0.25, points: int = 0) -> Score:
     """What `detector map` prints. `thresh` and `points` are those of `Tally.score`."""
     classes = len(run.net.names)
-    truth = run.dataset.boxes(run.samples, classes, run.report)
-    difficult, tally = run.dataset.difficult_boxes(classes, run.report), Tally(classes, iou_thresh)
+    truth, tally = run.annotations(classes), Tally(classes, iou_thresh)
     for sample, found in run.detections(LOWEST_SCORE, SUPPRESSION):
-        tally.add(found, truth[sample], difficult.get(sample, NO_LABELS))
+        tally.add(found, truth[sample].boxes, truth[sample].difficult)
     return tally.score(thresh, points)
 
 

@@ -42,7 +42,7 @@ class Coverage:
 
 def measure(run: Validation, classes: int) -> Iterator[Coverage]:
     """The totals so far, after each picture. The model scores only objectness, while the labels have `classes`."""
-    truth, coverage = run.dataset.boxes(run.samples, classes, run.report), Coverage()
+    truth, coverage = run.annotations(classes), Coverage()
     for sample, proposed in run.detections(LOWEST_OBJECTNESS, SUPPRESSION):
-        coverage.add(proposed, truth[sample])
+        coverage.add(proposed, truth[sample].boxes)
         yield coverage

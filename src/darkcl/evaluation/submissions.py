@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from darkcl.datasets.dataset import Sample
 from darkcl.errors import DarkclWarning
-from darkcl.evaluation.dataset import Sample
 from darkcl.evaluation.validation import Validation
 from darkcl.formats.files import StrPath, file_errors, refuse_overwriting, replacing
 from darkcl.frontends.loader import Dialect

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from darkcl.datasets.dataset import Annotation, Report, Sample, Split
 from darkcl.errors import FormatError
 from darkcl.evaluation import batches
-from darkcl.evaluation.dataset import Report, Sample, present
-from darkcl.evaluation.opening import Dataset
 from darkcl.inference.executor import Job
 from darkcl.inference.predictor import Predictor
 from darkcl.ranks.team import ALONE, Team
@@ -22,7 +21,7 @@ class Validation:
     """A bad picture or label goes to `report`, and is left out. With several ranks, only rank 0 gets results."""
 
     net: Predictor
-    dataset: Dataset
+    dataset: Split
     report: Report
     on_progress: Callable[[int, int], object] = lambda done, total: None
     letterbox: bool | None = None
@@ -32,7 +31,13 @@ class Validation:
     @cached_property
     def samples(self) -> list[Sample]:
         """Those whose picture exists."""
-        return present(self.dataset.samples, self.report)
+        return self.dataset.usable(self.report)
+
+    def annotations(self, classes: int) -> dict[Sample, Annotation]:
+        truth = self.dataset.annotations(self.samples, classes, self.report)
+        if not any(each.boxes for each in truth.values()):
+            raise FormatError(f"the pictures of {self.dataset.origin} have no labelled box to score against")
+        return truth
 
     def results(self, make_job: Callable[..., Job[T]], samples: Sequence[Sample]) -> Iterator[tuple[Sample, T]]:
         job = make_job(exif=self.exif, batch=self.team.from_leader(self.net.batch_size))

@@ -7,18 +7,21 @@ import click
 from darkcl.cli.grammar import Command
 from darkcl.cli.terminal import counted, printable, progress_callback, table
 from darkcl.evaluation import checking
-from darkcl.formats.data import read_data
 from darkcl.frontends.loader import ModelFiles, open_model
 
 
 @click.command(cls=Command)
-@click.argument("data")
+@click.argument("data", metavar="DATASET")
 @click.argument("cfg", required=False)
 def check(data: str, cfg: str | None) -> None:
-    """Read a whole data set, and list what is wrong with it. It fails on errors, and not on warnings."""
-    options, model = read_data(data), open_model(ModelFiles(cfg)) if cfg else None
+    """Read a whole data set, and list what is wrong with it. It fails on errors, and not on warnings.
+
+    DATASET is a .data file, a data.yaml, COCO JSON, or a folder or zip that holds one of those, Pascal VOC XML, YOLO
+    label files or a folder for each class.
+    """
+    model = open_model(ModelFiles(cfg)) if cfg else None
     with progress_callback("Pictures") as on_progress:
-        findings = checking.check(options, model, on_progress)
+        findings = checking.check_path(data, model, on_progress)
     for problem in findings.problems:
         print(printable(f"{problem.where}: {'warning' if problem.is_warning else 'error'}: {problem.what}"))
     if findings.problems:

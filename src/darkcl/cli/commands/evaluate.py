@@ -11,10 +11,10 @@ from darkcl.cli.model_argument import ModelArgument
 from darkcl.cli.mpi import TeamCommand
 from darkcl.cli.problems import Problems
 from darkcl.cli.terminal import progress_callback, tell
+from darkcl.datasets.opening import open_dataset
 from darkcl.evaluation import charts
 from darkcl.evaluation.coco_metrics import MOST_DETECTIONS
 from darkcl.evaluation.interface import score
-from darkcl.evaluation.opening import open_dataset
 from darkcl.evaluation.precision import LOWEST_SCORE, SUPPRESSION
 from darkcl.evaluation.validation import Validation
 from darkcl.formats.files import refuse_overwriting
@@ -48,17 +48,18 @@ def evaluate(
 ) -> None:
     """Score a detector by COCO's mAP, or a classifier by its accuracy.
 
-    DATASET is a .data file, a .txt list of pictures, or a folder of labelled pictures.
+    DATASET is a .data file, a list of pictures, a data.yaml, COCO JSON, or a folder or zip that holds one of those,
+    Pascal VOC XML, YOLO label files or a folder for each class. Its validation split is used, if it has one.
     """
-    dataset, net = open_dataset(data), predictor_of(model.load(names))
-    if plots and team.leads:
-        paths = charts.prepare_folder(plots, is_detector=net.model.task != "classify")
-        refuse_overwriting(paths, chain(model.inputs, dataset.paths()))
-    problems = Problems(f"darkcl check {dataset.data.origin}" if dataset.data else None)
-    with progress_callback("Pictures") as show:
-        scores = score(
-            Validation(net, dataset, problems.report, show, letter_box or None, not no_exif, team), **options
-        )
+    net, problems = predictor_of(model.load(names)), Problems(f"darkcl check {data}")
+    with open_dataset(data, for_scoring=True, is_classifier=net.model.task == "classify") as dataset:
+        if plots and team.leads:
+            paths = charts.prepare_folder(plots, is_detector=net.model.task != "classify")
+            refuse_overwriting(paths, chain(model.inputs, [data], dataset.validation.paths()))
+        with progress_callback("Pictures") as show:
+            report = dataset.reporting(problems.report)
+            run = Validation(net, dataset.validation, report, show, letter_box or None, not no_exif, team)
+            scores = score(run, dataset, **options)
     if not team.leads:
         return
     print(json.dumps(scores.to_dict()) if as_json else scores.summary(), flush=True)

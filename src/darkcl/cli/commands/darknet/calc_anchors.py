@@ -5,8 +5,8 @@ import click
 from darkcl.cli.grammar import Command, dont_show_flag
 from darkcl.cli.problems import Problems
 from darkcl.cli.terminal import progress_callback
+from darkcl.datasets.darknet import listed_in
 from darkcl.evaluation.anchors import choose_anchors
-from darkcl.evaluation.opening import listed_in
 from darkcl.formats.data import read_data, read_names
 from darkcl.frontends.darknet.builder import MOST_CHANNELS
 from darkcl.model import LONGEST_SIDE

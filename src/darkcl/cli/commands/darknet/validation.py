@@ -9,9 +9,8 @@ from darkcl.cli.grammar import flags, picture_flags, runs_model
 from darkcl.cli.model_argument import ModelArgument
 from darkcl.cli.problems import Problems
 from darkcl.cli.terminal import progress_callback
+from darkcl.datasets.darknet import listed_in, names_key
 from darkcl.errors import UsageError
-from darkcl.evaluation.dataset import names_key
-from darkcl.evaluation.opening import listed_in
 from darkcl.evaluation.validation import Validation
 from darkcl.formats.data import read_data
 from darkcl.formats.options import Options
