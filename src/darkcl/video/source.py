@@ -24,7 +24,7 @@ from darkcl.vision.images import Pixels
 _log = logging.getLogger(__name__)
 
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 8  # The wait before a reconnection doubles after each failure.
-_GIVE_UP_SECONDS = 30
+_GIVE_UP_SECONDS = 300  # A camera can take minutes to reboot.
 
 _TimedFrames = Iterator[tuple[float | None, av.VideoFrame]]
 

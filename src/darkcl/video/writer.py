@@ -21,7 +21,7 @@ from darkcl.vision.results import Detections
 _H264 = "libx264", {"preset": "ultrafast", "qp": "23"}  # A fixed quantizer takes half the time of `crf`.
 _MPEG4 = "mpeg4", {"qmin": "3", "qmax": "3"}  # Darknet's codec. Every build of FFmpeg has it.
 _VP8 = "libvpx", {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "8M"}
-# Times are rounded to this fraction of a frame. That is_bt709 a varying rate, but removes the jitter of a coarse clock.
+# Times are rounded to this fraction of a frame. That keeps a varying rate, but removes the jitter of a coarse clock.
 _TICKS_IN_A_FRAME = 8
 _FINEST_CLOCK = 65535  # MPEG-4's limit, in ticks a second.
 _PIXEL_FORMAT = "yuv420p"
@@ -69,9 +69,8 @@ class VideoWriter:
         """The frame to pass to `write`. One thread may draw while another writes."""
         target = self._format = self._format or self._format_for(decoded)
         frame = decoded.original
-        if (
-            not frame or _FrameFormat.of(frame) != target or frame.planes[0].line_size < 0
-        ):  # Some AVIs are stored bottom up.
+        # The line size is negative in AVIs that are stored bottom up.
+        if not frame or _FrameFormat.of(frame) != target or frame.planes[0].line_size < 0:
             with self._errors():
                 frame = self._converted(decoded, target)
         # A copy, since the decoder predicts later frames from this one.

@@ -5,7 +5,6 @@ get the tracks that are left, which carries a track through a partial occlusion,
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,8 +29,10 @@ _LEAST_IOU, _STAGE_WEIGHT = np.array([0.25, 0.5, 0.3]), np.array([1, 1e-4, 1e-8]
 # The Kalman filter's variances, in units of the box's size. All sides of a box then share one 2x2 covariance.
 _POSITION_NOISE, _VELOCITY_NOISE, _MEASUREMENT_NOISE = (1 / 20) ** 2, (1 / 160) ** 2, (1 / 20) ** 2
 
-# The rows of the table of tracks, which has a column for each. The cost here is the number of NumPy calls.
-_BOX, _VELOCITY, _COVARIANCE = slice(0, 4), slice(4, 8), slice(8, 11)  # Left, top, right, bottom; pp, pv, vv.
+# All tracks are one array with a column for each, since the time goes on the number of NumPy calls. Its rows are the
+# box (left, top, right, bottom), the sides' velocities, the covariance (position, cross term, velocity), the id, the
+# class, the frames missed in a row, and the sum of the confidences.
+_BOX, _VELOCITY, _COVARIANCE = slice(0, 4), slice(4, 8), slice(8, 11)
 _ID, _CLASS, _MISSES, _SUM = range(11, 15)
 _NEW_TRACK = np.array([*[0] * 8, 4 * _POSITION_NOISE, 0, 100 * _VELOCITY_NOISE, -1, 0, 0, 0])[:, None]
 _TO_SIDES = np.array([[1, 0, -0.5, 0], [0, 1, 0, -0.5], [1, 0, 0.5, 0], [0, 1, 0, 0.5]])
@@ -163,7 +164,7 @@ class ObjectCounter:
         self._sightings: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def add(self, found: Detections) -> None:
-        ids: Sequence[int] = [] if found.track_id is None else found.track_id.tolist()
+        ids: list[int] = [] if found.track_id is None else found.track_id.tolist()
         for track_id, name in zip(ids, found.names, strict=False):
             if track_id >= 0:
                 self._sightings[track_id][name] += 1
