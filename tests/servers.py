@@ -3,14 +3,19 @@
 import http.client
 import io
 import json
+import re
+import socket
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+import pytest
 from PIL import Image
 
+from darkcl.serving.scheduler import Scheduler
 from darkcl.serving.server import serve
 
 
@@ -24,6 +29,10 @@ class Server:
     @property
     def address(self):
         return "127.0.0.1", urlsplit(self.url).port
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(self.address) == 0
 
     def request(self, method, path, body=None, **headers):
         """The status, and the JSON or text."""
@@ -57,6 +66,29 @@ def serving(models, **options):
             stop.set()
         if not expected:
             ended.result()
+
+
+def wait_until(condition):
+    for _ in range(6000):
+        if condition():
+            return
+        time.sleep(0.01)
+    pytest.fail("it never happened")
+
+
+@contextmanager
+def paused(monkeypatch):
+    """The scheduler takes one batch, and then waits until the block ends. It gives the size of each batch."""
+    go, run, sizes = threading.Event(), Scheduler._run, []
+    monkeypatch.setattr(Scheduler, "_run", lambda self, batch: (sizes.append(len(batch)), go.wait(), run(self, batch)))
+    try:
+        yield sizes
+    finally:
+        go.set()
+
+
+def waiting(server):
+    return float(re.search(r"^darkcl_waiting_requests (.*)", server.request("GET", "/metrics")[1], re.MULTILINE)[1])
 
 
 def encoded(pixels, kind="PNG"):

@@ -2,15 +2,18 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import zmq
-from servers import serving
+from servers import encoded, paused, serving, wait_until, waiting
 from support import DETECTOR, random_picture, write_model
 
 import darkcl
+from darkcl.serving import limits
+from darkcl.serving.scheduler import Scheduler
 
 PICTURE = random_picture(48, 32)
 LAYOUTS = {"nhwc": (0, 1, 2, 3), "nchw": (0, 3, 1, 2), "hwnc": (1, 2, 0, 3), "hwcn": (1, 2, 3, 0)}
@@ -93,6 +96,62 @@ def test_rubbish_is_refused_with_its_cause(server, header, frames, message):
         ask({"model_request": True, "model_name": "a"})
         assert message in ask(header, *frames)["error"]
         assert detect(ask, PICTURE[None]).shape == (20, 6)
+
+
+def test_a_backlog_over_http_does_not_keep_frigate_out_and_shutdown_answers_both(models, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_REQUESTS", 3)
+    order, run = [], Scheduler._run
+    monkeypatch.setattr(
+        Scheduler, "_run", lambda self, batch: (order.extend(e.client for e in batch), run(self, batch))
+    )
+    with serving(models, zmq="tcp://127.0.0.1:*") as server, client(server) as ask, ThreadPoolExecutor(5) as clients:
+        ask({"model_request": True, "model_name": "b"})
+        with paused(monkeypatch) as sizes:
+            answers = []
+            for count in range(4):
+                answers.append(clients.submit(server.request, "POST", f"/v1/detect?nms=0.{count}", encoded(PICTURE)))
+                wait_until(lambda count=count: sizes and waiting(server) == count)
+            rows = clients.submit(detect, ask, PICTURE[None])
+            wait_until(lambda: rows.done() or waiting(server) == 4)
+            server.stop.set()
+            wait_until(lambda: not server.is_listening())
+        assert [each.result()[0] for each in answers] == [200] * 4
+        np.testing.assert_allclose(rows.result(), expected_rows(models["b"]), atol=1e-6)
+    assert order.index("zmq") == 2
+
+
+def test_frames_that_frigate_has_stopped_waiting_for_are_not_run(server, monkeypatch):
+    requests, submit = [], Scheduler.submit
+    monkeypatch.setattr(Scheduler, "submit", lambda *given: (requests.append(submit(*given)), requests[-1])[1])
+    with paused(monkeypatch) as sizes:
+        for count in range(1, 4):
+            with zmq.Context() as context, context.socket(zmq.REQ) as socket:
+                socket.connect(server.endpoint)
+                socket.send_json({"model_request": True, "model_name": "a"})
+                socket.recv()
+                socket.send_multipart([b'{"shape": [1, 32, 48, 3], "dtype": "uint8"}', PICTURE.tobytes()])
+                wait_until(lambda count=count: sizes and len(requests) == count)
+        wait_until(lambda: all(each.cancelled() for each in requests[1:]))
+    with client(server) as ask:
+        ask({"model_request": True, "model_name": "a"})
+        assert detect(ask, PICTURE[None]).shape == (20, 6)
+    assert sizes == [1, 1]
+
+
+@pytest.mark.parametrize("frames", [[b""], [b"", b""], [b"x"] * 50])
+def test_messages_that_no_req_socket_sends_are_refused(server, frames):
+    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
+        socket.rcvtimeo, socket.linger = 20_000, 0
+        socket.connect(server.endpoint)
+        socket.send_multipart(frames)
+        assert "JSON object" in json.loads(socket.recv_multipart()[-1])["error"]
+
+
+def test_an_unexpected_error_still_gets_a_reply(server, monkeypatch, step_downs):
+    monkeypatch.setattr("darkcl.serving.frigate.open_model", lambda _: 1 / 0)
+    with client(server) as ask:
+        assert "see its log" in ask({"model_data": True, "model_name": "c.onnx"}, b"")["error"]
+    assert "over ZMQ failed" in step_downs()[0]
 
 
 def test_random_headers_get_a_reply(server):

@@ -4,27 +4,23 @@ import base64
 import json
 import os
 import random
-import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from browser import browser, needs_browser, once
-from servers import Server, encoded, serving
+from servers import Server, encoded, paused, serving, wait_until, waiting
 from support import DETECTOR, random_picture, write_model
 
 import darkcl
 from darkcl.device.device import Device
 from darkcl.serving import limits
 from darkcl.serving.parameters import PARAMETERS
-from darkcl.serving.scheduler import Scheduler
 
 NAMES = ["<img src=x onerror=document.title=1>", "dog", '&amp; "größe"']
 PICTURE = encoded(random_picture(300, 200))
@@ -40,29 +36,6 @@ def models(tmp_path_factory):
 def server(models):
     with serving(models) as running:
         yield running
-
-
-def wait_until(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("it never happened")
-
-
-@contextmanager
-def paused(monkeypatch):
-    """The scheduler takes one batch, and then waits until the block ends. It gives the size of each batch."""
-    go, run, sizes = threading.Event(), Scheduler._run, []
-    monkeypatch.setattr(Scheduler, "_run", lambda self, batch: (sizes.append(len(batch)), go.wait(), run(self, batch)))
-    try:
-        yield sizes
-    finally:
-        go.set()
-
-
-def waiting(server):
-    return float(re.search(r"^darkcl_waiting_requests (.*)", server.request("GET", "/metrics")[1], re.MULTILINE)[1])
 
 
 @pytest.mark.parametrize(
@@ -90,7 +63,9 @@ def test_our_route_gives_what_detect_gives(server, models, query, options):
 
 
 @pytest.mark.parametrize(("path", "name"), [("detection", "a"), ("custom/b", "b")])
-@pytest.mark.parametrize(("fields", "thresh"), [({}, 0.45), ({"min_confidence": "0,6", "api_key": ""}, 0.6)])
+@pytest.mark.parametrize(
+    ("fields", "thresh"), [({}, 0.45), ({"min_confidence": ""}, 0.45), ({"min_confidence": "0,6", "api_key": ""}, 0.6)]
+)
 def test_deepstacks_routes(server, models, path, name, fields, thresh):
     status, answer = server.post_form(f"/v1/vision/{path}", PICTURE, **fields)
     found, predictions = models[name].detect(PICTURE, thresh), answer["predictions"]
@@ -109,6 +84,8 @@ def test_the_server_describes_itself(server):
         "classes": NAMES,
     }
     assert server.request("GET", "/health") == (200, {"status": "ok"})
+    for path in ("status/ping", "server/status/ping", "status/updateavailable"):
+        assert server.request("GET", f"/v1/{path}") == (200, {"success": True, "updateAvailable": False})
     parameters = server.request("GET", "/openapi.json")[1]["paths"]["/v1/detect"]["post"]["parameters"]
     assert {each["name"] for each in parameters} == {"model", "thresh", "nms", *darkcl.Network.detect.__kwdefaults__}
     assert 'darkcl_requests_total{api="other",status="200"}' in server.request("GET", "/metrics")[1]
@@ -123,6 +100,7 @@ def test_the_server_describes_itself(server):
         ("/v1/detect", PICTURE[:5000], 400, "truncated"),
         ("/v1/detect", b"P6 9000 9000 255 ", 413, "9000x9000"),
         ("/v1/detect", b"P6 900000 900000 255 ", 413, "limit"),
+        ("/v1/detect?tile=128x128", b"P6 8000 8000 255 ", 413, "use larger tiles"),
         ("/v1/detect?thresh=nan", PICTURE, 400, "thresh must be"),
         ("/v1/detect?tresh=0.5", PICTURE, 400, "did you mean"),
         ("/v1/detect?nms=0.1&nms=0.2", PICTURE, 400, "twice"),
@@ -194,12 +172,39 @@ def test_requests_that_wait_together_run_as_a_batch_and_a_full_queue_is_refused(
                 wait_until(lambda count=count: sizes and waiting(server) == count)
             assert server.request("POST", "/v1/detect", pictures[0])[0] == 503
             server.stop.set()  # What was accepted is still finished.
-            wait_until(lambda: socket.socket().connect_ex(server.address))
+            wait_until(lambda: not server.is_listening())
         assert [each.result()[0] for each in answers] == [200, 200, 400, 200, 200]
     assert sizes == [1, 4]
     for index in (0, 1, 3, 4):
         got = [each["confidence"] for each in answers[index].result()[1]["detections"]]
         np.testing.assert_allclose(got, network.detect(pictures[index], 0.6).confidence, atol=1e-5)
+
+
+def test_requests_with_the_same_options_share_a_batch_though_others_wait_between(gpu, detector, monkeypatch):
+    monkeypatch.setattr("darkcl.serving.scheduler._BATCH_SIZES", (1, 4))
+    with serving(darkcl.load(*detector)) as server, ThreadPoolExecutor(5) as clients, paused(monkeypatch) as sizes:
+        for count in range(5):
+            clients.submit(server.request, "POST", f"/v1/detect?thresh=0.{6 + count % 2}", PICTURE)
+            wait_until(lambda count=count: sizes and waiting(server) == count)
+    assert sizes == [1, 2, 2]
+
+
+def test_others_are_served_while_a_large_files_header_is_sought(server, monkeypatch):
+    reading, go = threading.Event(), threading.Event()
+    monkeypatch.setattr("PIL.Image.open", lambda *_, **__: (reading.set(), go.wait(20), go.set()))
+    with ThreadPoolExecutor(1) as clients:
+        answer = clients.submit(server.request, "POST", "/v1/detect", bytes(2 * limits.MIB))
+        assert reading.wait(60)
+        assert (server.request("GET", "/health")[0], go.is_set()) == (200, False)
+        go.set()
+    assert answer.result()[0] == 400
+
+
+def test_a_forms_only_file_may_have_any_name_and_dotnets_spelling(server):
+    head = b"--b\r\nContent-Disposition: form-data; name=file; filename=a.png; filename*=utf-8''a.png\r\n\r\n"
+    body, kind = head + PICTURE + b"\r\n--b--\r\n", 'multipart/form-data; boundary="b"'
+    answer = server.request("POST", "/v1/vision/detection", body, content_type=kind)[1]
+    assert answer["predictions"] == server.post_form("/v1/vision/detection", PICTURE)[1]["predictions"]
 
 
 def test_a_key(models):

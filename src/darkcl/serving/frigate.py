@@ -17,11 +17,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import zmq
 import zmq.asyncio
+from zmq.utils.monitor import parse_monitor_message
 
 from darkcl.errors import DarkclError, UsageError
 from darkcl.formats.files import file_errors
@@ -46,7 +47,7 @@ _ROWS = 20
 _ROWS_HEADER = json.dumps({"shape": [_ROWS, 6], "dtype": "float32"}).encode()
 _LONGEST_HEADER = 4096
 _MOST_CLIENTS = 1024
-_STRANGER_SECONDS = 1.0
+_UNKNOWN_CLIENT_SECONDS = 1.0  # Longer than Frigate waits for a reply.
 
 
 @dataclass
@@ -65,12 +66,13 @@ class FrigateServer:
         self._transferred: dict[str, ServedModel] = {}
         self._clients: dict[bytes, _Client] = {}
         self._transfer = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], int | None] = {}  # Each is cancelled if its file descriptor closes.
         self._bytes_held = 0
         self._context = zmq.asyncio.Context()
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.setsockopt(zmq.MAXMSGSIZE, limits.MODEL_BYTES)
         self._socket.setsockopt(zmq.RCVHWM, 4)
+        self._disconnections = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         try:
             self._socket.bind(endpoint)
         except zmq.ZMQError as error:
@@ -81,16 +83,33 @@ class FrigateServer:
 
     async def run(self) -> None:
         """Until it is cancelled. The requests in hand are then answered."""
+        poller = zmq.asyncio.Poller()
+        for each in (self._socket, self._disconnections):
+            poller.register(each, zmq.POLLIN)
         try:
             while True:
-                task = asyncio.create_task(self._answer(await self._socket.recv_multipart()))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+                frames = (
+                    await self._socket.recv_multipart(copy=False) if self._socket in dict(await poller.poll()) else []
+                )
+                await self._cancel_abandoned()  # First, since a new connection may reuse a closed one's descriptor.
+                if frames:
+                    task = asyncio.create_task(self._answer([frame.bytes for frame in frames]))
+                    self._tasks[task] = int(frames[-1].get(zmq.SRCFD))
+                    task.add_done_callback(self._tasks.pop)
                 await asyncio.sleep(0)  # A flood of messages must not keep the loop from its other work.
         finally:
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    async def _cancel_abandoned(self) -> None:
+        """After a time-out, Frigate reconnects and sends its next frame. Running the old ones would keep it late."""
+        while await self._disconnections.poll(0):
+            closed = parse_monitor_message(await self._disconnections.recv_multipart())["value"]
+            for task, descriptor in self._tasks.items():
+                if descriptor == closed:
+                    task.cancel()
+
     def close(self) -> None:
+        self._socket.disable_monitor()
         self._context.destroy(linger=1000)
 
     async def _answer(self, frames: list[bytes]) -> None:
@@ -104,6 +123,9 @@ class FrigateServer:
             reply = await self._handle(frames[0], frames[split:])
         except DarkclError as error:
             status, reply = status_of(error), [_encoded({"error": str(error), "model_loaded": False})]
+        except Exception:  # A REQ socket can send nothing more until it has a reply.
+            log.exception("a request over ZMQ failed")
+            status, reply = 500, [_encoded({"error": "the server failed; see its log", "model_loaded": False})]
         finally:
             self._bytes_held -= size
         self._metrics.count("zmq", status, time.perf_counter() - start)
@@ -130,6 +152,8 @@ class FrigateServer:
     async def _receive_model(self, name: str, payload: Sequence[bytes]) -> None:
         if len(payload) != 1:
             raise Refusal(400, "model_data needs the file as its second frame")
+        # Compiling goes on if Frigate stops waiting, so that the model is ready when it next asks.
+        self._tasks[cast("asyncio.Task[None]", asyncio.current_task())] = None
         async with self._transfer:  # Two detectors of one Frigate send the same model at once.
             if self._model(name):
                 return
@@ -152,18 +176,19 @@ class FrigateServer:
     async def _detect(self, sender: bytes, header: dict[str, Any], payload: Sequence[bytes]) -> bytes:
         tensor, client = _tensor(header, payload), self._clients.get(sender)
         if not (client and (model := self._model(client.model))):
-            # This is Frigate, if the server has restarted under it. Only a time-out makes it ask for its model again.
-            await asyncio.sleep(_STRANGER_SECONDS)
+            # Frigate does not notice that this server has restarted. Only a time-out makes it name its model again.
+            await asyncio.sleep(_UNKNOWN_CLIENT_SECONDS)
             if client:
                 raise Refusal(404, f"the model {excerpt(client.model)} is no longer loaded; send it again")
             model = next(iter(self._served.values()))
-            _remember(self._clients, sender, client := _Client(model.name), _MOST_CLIENTS)
-        found = await asyncio.wrap_future(self._scheduler.submit(model, Options(), _as_pixels(tensor, client)))
+            client = _Client(model.name)
+        _remember(self._clients, sender, client, _MOST_CLIENTS)
+        found = await asyncio.wrap_future(self._scheduler.submit("zmq", model, Options(), _as_pixels(tensor, client)))
         return _rows(found[:_ROWS])
 
 
 def _remember(table: dict[K, V], key: K, value: V, most: int) -> None:
-    """The oldest entry makes room."""
+    """Beyond `most` entries, the one that was stored longest ago is dropped."""
     table.pop(key, None)
     table[key] = value
     if len(table) > most:

@@ -10,6 +10,9 @@ from darkcl.serving.scheduler import Options
 
 Schema = dict[str, Any]
 
+# Camera programs ask these of CodeProject.AI, to see whether it is running.
+PING_PATHS = ("/v1/status/ping", "/v1/server/status/ping", "/v1/status/updateavailable")
+
 _TEXT, _WHOLE, _NUMBER, _FLAG = ({"type": kind} for kind in ("string", "integer", "number", "boolean"))
 _FILE = {"type": "string", "format": "binary"}
 _PICTURES: Schema = {"image/jpeg": {"schema": _FILE}, "image/png": {"schema": _FILE}}
@@ -18,7 +21,7 @@ _REFUSALS = {
     "401": "The key is missing or wrong.",
     "404": "There is no such model, or it has no such class.",
     "408": f"The request took more than {limits.REQUEST_SECONDS:.0f} seconds to arrive.",
-    "413": f"The request is over {limits.BODY_BYTES // limits.MIB} MiB, or the picture over {limits.PIXELS} pixels.",
+    "413": f"It is over {limits.BODY_BYTES // limits.MIB} MiB, {limits.PIXELS} pixels or {limits.TILES} tiles.",
     "503": "The queue is full, or the device has failed.",
 }
 
@@ -60,6 +63,7 @@ def describe(models: Sequence[str], has_key: bool) -> Schema:
     deepstack_form = _form(min_confidence={"type": "number", "minimum": 0, "maximum": 1}, api_key=_TEXT)
     deepstack: Schema = {"requestBody": {"required": True, "content": deepstack_form}}
     custom_list = operation("The models' names, as CodeProject.AI lists them.", _object(models=_list(_TEXT)))
+    ping = operation("/health, as CodeProject.AI's clients ask for it.", _object(success=_FLAG), security=[])
     paths = {
         "/v1/detect": {
             "post": operation(
@@ -86,6 +90,7 @@ def describe(models: Sequence[str], has_key: bool) -> Schema:
             )
         },
         "/health": {"get": operation("Whether the device works. It needs no key.", _object(status=_TEXT), security=[])},
+        **{path: {"get": ping} for path in PING_PATHS},
         "/metrics": {"get": operation("Metrics for Prometheus.", _TEXT, "text/plain")},
     }
     schemes = {

@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -73,6 +74,7 @@ class Routes:
             Route("/v1/models", self._guarded("other", self._describe_models)),
             Route("/metrics", self._guarded("other", self._report)),
             Route("/health", self._health),
+            *(Route(path, self._ping) for path in openapi.PING_PATHS),
             Route("/openapi.json", fixed),
             Route("/", fixed),
         ]
@@ -85,7 +87,7 @@ class Routes:
             start = time.perf_counter()
             try:
                 if api != "other":
-                    self._scheduler.require_room()  # At once, before the picture is read.
+                    self._scheduler.require_room(_client(request))  # At once, before the picture is read.
                 async with self._uploads.read(request) as upload:
                     self._require_key(request, upload)
                     response = await handler(request, upload)
@@ -109,10 +111,13 @@ class Routes:
             raise Refusal(404, f"there is no model {excerpt(name)}; the models are {', '.join(self._models)}")
         return self._models[name]
 
-    async def _found(self, model: ServedModel, options: Options, upload: Upload) -> Detections:
+    async def _found(self, request: Request, model: ServedModel, options: Options, upload: Upload) -> Detections:
         if not upload.picture:
             raise Refusal(400, "there is no picture; send it as the form's file `image`, or as the whole body")
-        found = await asyncio.wrap_future(self._scheduler.submit(model, options, upload.picture))
+        submit = partial(self._scheduler.submit, _client(request), model, options, upload.picture)
+        # Pillow can take seconds to look for a header in a large damaged file, and the other clients must not wait.
+        answer = await asyncio.to_thread(submit) if len(upload.picture) > limits.MIB else submit()
+        found = await asyncio.wrap_future(answer)
         if (abs(found.relative) <= _FARTHEST).all():
             return found
         return replace(found, relative=np.nan_to_num(found.relative).clip(-_FARTHEST, _FARTHEST))
@@ -120,13 +125,13 @@ class Routes:
     async def _detect(self, request: Request, upload: Upload) -> Response:
         fields = [(name, value) for name, value in upload.fields.items() if name in ("model", *Options._fields)]
         name, options = parse_parameters([*request.query_params.multi_items(), *fields])
-        found = await self._found(model := self._model(name), options, upload)
+        found = await self._found(request, model := self._model(name), options, upload)
         width, height = found.image_size
         return _Json({"model": model.name, "width": width, "height": height, "detections": found.to_records()})
 
     async def _deepstack(self, request: Request, upload: Upload) -> Response:
         model, start = self._model(request.path_params.get("name")), time.perf_counter()
-        found = await self._found(model, Options(_min_confidence(upload)), upload)
+        found = await self._found(request, model, Options(_min_confidence(upload)), upload)
         corners = found.xyxy.clip(0, found.image_size * 2).round().astype(int).tolist()
         predictions = [
             {"label": name, "confidence": confidence, "x_min": left, "y_min": top, "x_max": right, "y_max": bottom}
@@ -153,10 +158,20 @@ class Routes:
     async def _health(self, request: Request) -> Response:
         return _refusal(503, "the device has failed") if self._scheduler.failure else _Json({"status": "ok"})
 
+    async def _ping(self, request: Request) -> Response:
+        if self._scheduler.failure:
+            return await self._health(request)
+        return _Json({"success": True, "updateAvailable": False})
+
+
+def _client(request: Request) -> str:
+    """A computer counts as one client, however many connections it opens."""
+    return request.client.host if request.client else ""
+
 
 def _min_confidence(upload: Upload) -> float:
     """Programs on Windows may write it with a decimal comma."""
-    text = upload.fields.get("min_confidence", _DEEPSTACK_CONFIDENCE)
+    text = upload.fields.get("min_confidence") or _DEEPSTACK_CONFIDENCE
     try:
         if 0 <= (value := float(text.replace(",", "."))) <= 1:
             return max(value, limits.LOWEST_THRESHOLD)

@@ -1,11 +1,9 @@
-"""One queue for all clients. A thread takes requests from it in order, and runs neighbours as one batch on a GPU."""
+"""One queue, in which clients take turns. A thread runs its requests, and on a GPU runs similar ones as a batch."""
 
 import io
 import threading
-from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +17,10 @@ from darkcl.serving import limits
 from darkcl.serving.limits import Refusal
 from darkcl.serving.metrics import Metrics
 from darkcl.threads import submit
+from darkcl.vision.geometry import Size
 from darkcl.vision.images import Pixels, to_pixels
 from darkcl.vision.results import Detections
+from darkcl.vision.tiles import views_of
 
 _BATCH_SIZES = (1, 4, 16)  # Few, since each is a plan to compile at the start.
 _DECODED_AHEAD = 32
@@ -60,6 +60,11 @@ class ServedModel:
             except UsageError as error:
                 raise Refusal(status, str(error).replace(self.predictor.model.origin, self.name)) from None
 
+    def require_few_tiles(self, picture: Size, tile: Tile) -> None:
+        shape = self.predictor.shape
+        if tile and (count := len(views_of(picture, (shape.w, shape.h) if tile is True else tile)) - 1) > limits.TILES:
+            raise Refusal(413, f"the picture needs {count} tiles, and the limit is {limits.TILES}; use larger tiles")
+
     def run_blank(self, count: int = 1) -> None:
         _, h, w, c = self.predictor.shape
         self.job(Options(), count).start([np.zeros((h, w, c), np.uint8)], overlap=False)()
@@ -67,6 +72,7 @@ class ServedModel:
 
 @dataclass(eq=False)
 class _Request:
+    client: str
     model: ServedModel
     options: Options
     picture: bytes | Pixels
@@ -85,26 +91,40 @@ class Scheduler:
     def __init__(self, metrics: Metrics) -> None:
         self.failure: DeviceError | None = None  # Set once the device is lost.
         self._metrics, self._closed = metrics, False
-        self._waiting: deque[_Request] = deque()
+        self._waiting: list[_Request] = []
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="darkcl-serving", daemon=True)
         self._thread.start()
         metrics.waiting.set_function(lambda: len(self._waiting))
 
-    def require_room(self) -> None:
+    def require_room(self, client: str) -> None:
         if self.failure:
             raise Refusal(503, f"the device has failed: {self.failure}")
-        if len(self._waiting) >= limits.WAITING_REQUESTS:
-            raise Refusal(503, f"the server is busy: {limits.WAITING_REQUESTS} requests are waiting")
-
-    def submit(self, model: ServedModel, options: Options, picture: bytes | Pixels) -> Future[Detections]:
-        model.require_valid(options)
-        request = _Request(model, options, picture, _checked_area(picture))
         with self._changed:
-            self.require_room()
-            self._waiting.append(request)
+            if len(self._waiting) >= limits.WAITING_REQUESTS and any(each.client == client for each in self._waiting):
+                raise Refusal(503, f"the server is busy: {limits.WAITING_REQUESTS} requests are waiting")
+
+    def submit(self, client: str, model: ServedModel, options: Options, picture: bytes | Pixels) -> Future[Detections]:
+        """Requests with the same `client` share one turn in each round. One that is cancelled in time is not run."""
+        model.require_valid(options)
+        width, height = _checked_size(picture)
+        model.require_few_tiles((width, height), options.tile)
+        request = _Request(client, model, options, picture, width * height)
+        with self._changed:
+            self._waiting = [each for each in self._waiting if not each.answer.cancelled()]
+            self.require_room(client)
+            self._waiting.insert(self._place_for(client), request)
             self._changed.notify()
         return request.answer
+
+    def _place_for(self, client: str) -> int:
+        """A client's nth waiting request goes ahead of the others' later ones, so no backlog holds up the rest."""
+        own, seen = sum(each.client == client for each in self._waiting), dict[str, int]()
+        for place, each in enumerate(self._waiting):
+            seen[each.client] = seen.get(each.client, 0) + 1
+            if seen[each.client] > own + 1 and seen.get(client, 0) == own:
+                return place
+        return len(self._waiting)
 
     def close(self) -> None:
         """Returns when every waiting request has its answer."""
@@ -127,16 +147,17 @@ class Scheduler:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             if len(self._waiting) < 2:  # A lone request is decoded by this thread, which saves two hand-overs.
                 return [self._waiting.pop()] if self._waiting else []
-            first, room = self._waiting[0], _DECODED_PIXELS
-            for request in islice(self._waiting, _DECODED_AHEAD):
+            first, ahead, room = self._waiting[0], self._waiting[:_DECODED_AHEAD], _DECODED_PIXELS
+            for request in ahead:
                 if (room := room - request.area) >= 0 and not request.decoding:
                     request.decoding = submit(_Request.decode, request)
-
-            def joins(request: _Request) -> bool:
-                return bool(request.decoding) and request.model is first.model and request.options == first.options
-
-            count = len(list(takewhile(joins, islice(self._waiting, first.model.batch_sizes[-1]))))
-            return [self._waiting.popleft() for _ in range(1 if first.options.tile else count)]
+            alike = [
+                each for each in ahead if each.decoding and (each.model, each.options) == (first.model, first.options)
+            ]
+            batch = alike[: 1 if first.options.tile else first.model.batch_sizes[-1]]
+            for request in batch:
+                self._waiting.remove(request)
+            return batch
 
     def _run(self, batch: list[_Request]) -> None:
         decoded = [(each, each.decoding.result() if each.decoding else each.decode()) for each in batch]
@@ -159,7 +180,7 @@ class Scheduler:
             request.answer.set_exception(error)
 
 
-def _checked_area(picture: bytes | Pixels) -> int:
+def _checked_size(picture: bytes | Pixels) -> Size:
     """From the header alone."""
     if isinstance(picture, bytes):
         try:
@@ -172,4 +193,4 @@ def _checked_area(picture: bytes | Pixels) -> int:
         height, width = picture.shape[:2]
     if width * height > limits.PIXELS:
         raise Refusal(413, f"the picture is {width}x{height}, and the limit is {limits.PIXELS} pixels")
-    return int(width * height)
+    return width, height

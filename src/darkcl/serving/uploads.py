@@ -29,7 +29,7 @@ class UploadReader:
 
     @asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[Upload]:
-        """A multipart form's file `image`, or else the whole body. It counts as held until the block ends."""
+        """A form's only file, or its `image`, or else the whole body. It counts as held until the block ends."""
         size = 0
 
         async def chunks() -> AsyncGenerator[bytes, None]:
@@ -67,6 +67,8 @@ async def _parse(request: Request, chunks: AsyncGenerator[bytes, None]) -> Uploa
         raise Refusal(400, f"the form cannot be read: {error.message}") from None
     except ClientDisconnect:
         raise Refusal(400, "the upload was cut short") from None
-    picture = await image.read() if isinstance(image := form.get("image"), UploadFile) else b""
+    files = {name: value for name, value in form.items() if isinstance(value, UploadFile)}
+    image = files.popitem()[1] if len(files) == 1 else files.get("image")
+    picture = await image.read() if image else b""
     await form.close()
     return Upload(picture, {name: value for name, value in form.items() if isinstance(value, str)})
