@@ -11,6 +11,7 @@ from darkcl.datasets.dataset import Dataset, split_named
 from darkcl.datasets.tree import Tree, children, start_of
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.files import StrPath, file_errors
+from darkcl.vision.images import READABLE_SUFFIXES
 
 _ANNOTATIONS = (".json", ".xml")
 _LISTS = (".txt", ".list")
@@ -81,6 +82,12 @@ def _read_folder(given: Path, tree: Tree, for_scoring: bool, is_classifier: bool
     folder = _unwrapped(given)
     if path := _description_in(folder):
         return _read_file(path, tree, for_scoring, is_classifier)
+    # Read as a plain folder, a project that holds data sets would mix their splits and lose their names.
+    inner = children(folder)[0]
+    if not any(split_named(each.name) for each in inner) and (below := list(filter(None, map(_description_in, inner)))):
+        if len(below) > 1:
+            raise FormatError(f"{folder} has both {below[0]} and {below[1]}, so name the one to use")
+        return _read_file(below[0], tree, for_scoring, is_classifier)
     if not is_classifier:
         root = _root_of(folder)
         folder = folder if folder.is_relative_to(root) else folder.absolute()
@@ -97,13 +104,18 @@ def _unwrapped(folder: Path) -> Path:
     """Zipping a folder puts it inside another. A lone folder of pictures stays, since it may be a class or a split."""
     for _ in range(8):
         inner, files = children(folder)
-        if len(inner) != 1 or split_named(inner[0].name) or any(path.suffix.lower() != ".md" for path in files):
+        if len(inner) != 1 or split_named(inner[0].name) or any(map(_is_part_of_a_dataset, files)):
             break
         below, held = children(inner[0])
         if not below and not any(path.suffix.lower() in (".txt", ".xml", ".json") for path in held):
             break
         folder = inner[0]
     return folder
+
+
+def _is_part_of_a_dataset(file: Path) -> bool:
+    suffixes = {*READABLE_SUFFIXES, *ultralytics.SUFFIXES, *_ANNOTATIONS, *_LISTS, ".data", ".names", ".labels"}
+    return file.suffix.lower() in suffixes and not file.name.lower().startswith(("readme", "licen"))
 
 
 def _description_in(folder: Path) -> Path | None:
