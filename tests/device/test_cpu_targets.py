@@ -122,3 +122,22 @@ def test_the_real_wheel_uses_avx512_whatever_it_guessed_and_cached(tmp_path):
 
     assert width_and_zmm("generic", POCL_LLVM_CPU_NAME="znver3") == (8, False)
     assert width_and_zmm("znver3") == (16, True)
+
+
+AFTER_DROPPING_ROOT = """
+import ctypes, os
+from darkcl.device.discovery import find_devices
+from darkcl.device.workarounds.wheel_cpu_target import target_field
+(wheel,) = [each for each in find_devices() if each.target.driver == "3.0-rc2"]
+if os.geteuid() == 0:
+    os.setuid(65534)
+ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE, which dropping root clears too.
+assert target_field(wheel.handle).value.decode() == wheel.target.cpu_target
+"""
+
+
+def test_the_target_can_be_set_in_a_server_that_has_dropped_root(tmp_path):
+    if not any(each.target.driver == "3.0-rc2" for each in find_devices()):
+        pytest.skip("this needs the PoCL wheel")
+    environment = os.environ | {"POCL_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", AFTER_DROPPING_ROOT], env=environment, check=True)

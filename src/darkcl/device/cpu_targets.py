@@ -10,7 +10,7 @@ from collections.abc import Set
 _AVX2 = {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
 
 # The targets that PoCL's built-in functions are compiled for, best first, with the flags in /proc/cpuinfo that each
-# needs. Built-ins are inlined only into code for the same target.
+# needs. Built-ins are inlined only into code for the same target. Linux lists no flag that it has left switched off.
 _FLAGS_NEEDED = {
     "skylake-avx512": _AVX2 | {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"},
     "haswell": _AVX2,

@@ -20,6 +20,7 @@ from darkcl.device.target import Target
 
 WHEEL_DRIVER = "3.0-rc2"
 _RECORD_WORDS = 100  # The name lies well within these.
+_TRIPLE_START = b"x86_64-"
 
 
 def correct_wheel_target(handle: Any, native_width: int) -> str:
@@ -48,11 +49,22 @@ def cpu_flags() -> frozenset[str]:
 
 def target_field(handle: Any) -> ctypes.c_char_p | None:
     """The record's pointer to the target's name, which follows its pointer to the target triple."""
-    # Read through the kernel, for which a word that is no pointer is an error and not a crash.
-    with suppress(OSError), Path("/proc/self/mem").open("rb", buffering=0) as memory:
-        words = struct.unpack(f"{_RECORD_WORDS}Q", os.pread(memory.fileno(), 8 * _RECORD_WORDS, handle.int_ptr))
-        for index, word in enumerate(words):
-            with suppress(OSError, OverflowError):
-                if os.pread(memory.fileno(), 7, word) == b"x86_64-":
-                    return ctypes.c_char_p.from_address(handle.int_ptr + 8 * (index + 1))
+    words = struct.unpack(f"{_RECORD_WORDS}Q", _read_memory(handle.int_ptr, 8 * _RECORD_WORDS))
+    for index, word in enumerate(words):
+        if _read_memory(word, len(_TRIPLE_START)) == _TRIPLE_START:
+            return ctypes.c_char_p.from_address(handle.int_ptr + 8 * (index + 1))
     return None
+
+
+def _read_memory(address: int, size: int) -> bytes:
+    """Zeros if it cannot be read. The bytes go through a pipe, where a bad address is an error and not a crash.
+
+    /proc/self/mem would do the same, but a server that has dropped root may not open it.
+    """
+    reading, writing = os.pipe()
+    try:
+        written = ctypes.CDLL(None).write(writing, ctypes.c_void_p(address), ctypes.c_size_t(size))
+        return os.read(reading, size) if written == size else bytes(size)
+    finally:
+        os.close(reading)
+        os.close(writing)
