@@ -17,7 +17,9 @@ from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT, OVERFLOW, Launch, Pointer, Site, Variant, dense
 from darkcl.kernels.source import Source
 from darkcl.network import predictor_of
+from darkcl.runtime import verdicts
 from darkcl.runtime.engine import engine_for
+from darkcl.runtime.trial import sources
 
 # In a depthwise layer, every work-group of a chain waits for all the others.
 LAYERS = conv(8) * 2 + conv(8, groups=8) + conv(8) + conv(8, 1, activation="linear")
@@ -91,6 +93,21 @@ def test_an_overflow_in_a_chain_is_still_an_overflow(fake_chains, tmp_path):
     fake_chains(raised=1)
     with pytest.warns(darkcl.DarkclWarning, match="too large for FP16"):
         assert_close(darkcl.load(*files, precision="fp16").forward(x), oracle(*files, x))
+
+
+class TimesOutInItsCheck(FakeChain):
+    def launches(self, site, target):
+        arguments = Pointer(site.inputs[0]), Pointer(site.output), 0, OVERFLOW, self.raised
+        return [Launch(Source("fake", "fake chain in a check", FAKE), arguments, 1, group=1, whole=True)]
+
+
+@pytest.mark.parametrize(("raised", "fault", "stored"), [(2, "timed out", False), (0, "differs from NumPy", True)])
+def test_a_time_out_in_the_first_check_is_not_stored(own_rejections, raised, fault, stored):
+    own_rejections()
+    engine, variant = engine_for(open_device()), TimesOutInItsCheck(raised)
+    job = verdicts.Job(PROBE, variant, engine.target, sources(variant.launches(PROBE, engine.target)))
+    assert fault in engine.check([job], afresh=True)[job.key].fault
+    assert (verdicts.recall(job) is not None) == stored
 
 
 @needs_nvidia

@@ -8,10 +8,8 @@ overflow in a later kernel.
 import numpy as np
 
 from darkcl.device.device import Device, LaunchError
-from darkcl.kernels.chain.op import Chain
+from darkcl.kernels.chain.op import TIMED_OUT, Chain
 from darkcl.runtime.plan import Plan
-
-_TIMED_OUT = "it timed out, because its work-groups could not all run at once (is the GPU shared?)"
 
 
 def flagged_error(device: Device, plan: Plan) -> Exception:
@@ -23,5 +21,5 @@ def flagged_error(device: Device, plan: Plan) -> Exception:
     if chain := next((stage for stage in plan.stages if isinstance(stage.step.site.op, Chain)), None):
         device.read(plan.overflow, flags := np.empty(2, np.int32))
         if flags[1]:
-            return LaunchError(_TIMED_OUT, chain.choice)
+            return LaunchError(TIMED_OUT, chain.choice)
     return OverflowError()

@@ -10,6 +10,7 @@ from darkcl.device.device import Buffer, Call, Device
 from darkcl.device.target import Quirk, Target
 from darkcl.errors import DeviceError
 from darkcl.graph.core import Array, Sampler, Shape
+from darkcl.kernels.chain.op import TIMED_OUT
 from darkcl.kernels.launch import OUTPUT, Launch, Operand, Site, Variant
 from darkcl.runtime.binding import Programs, bind
 
@@ -23,6 +24,10 @@ _POISON = 0xFF  # Every byte set makes a NaN in either precision.
 
 class WrongResultError(DeviceError):
     """A kernel ran, and its output is not what NumPy gives."""
+
+
+class TimedOutError(DeviceError):
+    """A chain gave up waiting. Other work on the GPU may be the cause, so this says nothing about the kernel."""
 
 
 def sources(launches: Sequence[Launch]) -> dict[str, str]:
@@ -83,6 +88,9 @@ class Trial:
         storage = _poisoned(operand)
         self._device.run(calls)
         self._device.read(self._buffer(operand), storage)
+        self._device.read(self._overflow, flags := np.empty(2, np.int32))
+        if flags[1]:  # See flags.py.
+            raise TimedOutError(TIMED_OUT)
         values = operand.within(storage)
         result = values.astype(np.float32)
         values[:] = _poisoned(operand)[0]

@@ -11,7 +11,7 @@ from darkcl.device.device import Device, LaunchError, OutOfMemoryError, Program
 from darkcl.device.target import Quirk, Target
 from darkcl.errors import DeviceError
 from darkcl.kernels.launch import Site, Variant
-from darkcl.runtime.trial import Trial, small_case, sources
+from darkcl.runtime.trial import TimedOutError, Trial, small_case, sources
 
 FORMAT = 1  # Part of each file's name, so that another version's files are never read.
 
@@ -52,7 +52,7 @@ def judge(device: Device, job: Job) -> tuple[Verdict, dict[str, Program]]:
             programs = {digest: device.build(text) for digest, text in job.sources.items()}
             single_items = _try_out(device, job, programs)
         except DeviceError as error:
-            failure = Verdict(str(error), lasting=not isinstance(error, OutOfMemoryError))
+            failure = Verdict(str(error), lasting=not isinstance(error, OutOfMemoryError | TimedOutError))
         except MemoryError:
             failure = Verdict("the host ran out of memory", lasting=False)
         else:

@@ -10,6 +10,7 @@ from darkcl.kernels.launch import Operand, Site
 
 PARAMETERS = 0  # The slot of all the layers' weights and biases, end to end.
 ARENA = "arena"  # The slot of one buffer for the tensors that only the chain uses. None overwrites another.
+TIMED_OUT = "it timed out, because its work-groups could not all run at once (is the GPU shared?)"
 
 
 @dataclass(frozen=True)
