@@ -9,7 +9,10 @@ from darkcl.graph.core import Array, Shape
 from darkcl.inference.executor import Job
 from darkcl.inference.forward import ForwardPass
 from darkcl.inference.runner import Runner
+from darkcl.inference.staged import StagedRun
 from darkcl.inference.upload import Uploader
+from darkcl.model import SCORES
+from darkcl.vision.geometry import Fit
 from darkcl.vision.images import Pixels
 from darkcl.vision.results import Classification
 
@@ -19,10 +22,18 @@ class ClassificationPass:
 
     def __init__(self, runner: Runner, shape: Shape) -> None:
         lowered = runner.model.lower(shape)
-        self.forward = ForwardPass(
-            runner, shape, lambda _: replace(lowered, outputs=[lowered.scores or lowered.outputs[0]])
-        )
-        self.uploader = Uploader(runner, shape, self.forward.input)
+        self._run: StagedRun | ForwardPass
+        if lowered.stage:
+            self._run = StagedRun(runner, shape, lowered)
+            return
+        self._run = ForwardPass(runner, shape, lambda _: replace(lowered, outputs=[lowered.scores or lowered.outputs[0]]))
+        self._uploader = Uploader(runner, shape, self._run.input)
+
+    def scores(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit]) -> Array:
+        if isinstance(self._run, StagedRun):
+            return self._run.run(runner, pictures, fits, [SCORES])[0]
+        self._uploader.send(runner, pictures, fits)
+        return self._run.run()[0]
 
 
 @dataclass(frozen=True)
@@ -40,8 +51,7 @@ class ClassificationJob(Job[Classification]):
 
         def run() -> Array:
             ready = self.runner.prepared(ClassificationPass, self.shape)
-            ready.uploader.send(self.runner, pictures, self.fits(pictures))
-            return ready.forward.run()[0].reshape(self.shape.n, -1)[: len(pictures)]
+            return ready.scores(self.runner, pictures, self.fits(pictures)).reshape(self.shape.n, -1)[: len(pictures)]
 
         return self.runner.attempt(run)
 

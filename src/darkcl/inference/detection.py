@@ -1,23 +1,29 @@
 """Pictures to boxes. The device resizes, runs and thresholds; the host suppresses the candidates that come back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from darkcl.device.device import Event
 from darkcl.graph.core import Array, Shape, Tensor
-from darkcl.graph.ops.decode import CANDIDATE, Decode
+from darkcl.graph.ops.decode import CANDIDATE, Decode, candidates_of, in_order
 from darkcl.inference.executor import Job
+from darkcl.inference.masks import MaskProduct
 from darkcl.inference.recurrent import StateBuffers
 from darkcl.inference.runner import Runner
+from darkcl.inference.staged import StagedRun
 from darkcl.inference.upload import Crops, Uploader
+from darkcl.model import PROTOTYPES, ROWS, Head, Lowered
 from darkcl.runtime.flags import flagged_error
-from darkcl.vision.geometry import Fit
+from darkcl.vision.geometry import Fit, to_xyxy
 from darkcl.vision.images import Pixels
+from darkcl.vision.masks import Mask
 from darkcl.vision.nms import suppress
 from darkcl.vision.results import Detections
+from darkcl.vision.rotated import corners_of, suppress_rotated
 
+_USUAL_HIER = 0.5
 _CANDIDATES_PER_PICTURE = 8192  # The device's list of candidates starts this long, and grows if it overflows.
 _READ_PER_PICTURE = 512  # This many are read back before their number is known. More need a second read.
 
@@ -42,19 +48,23 @@ class _Enqueued:
 class DetectionPass:
     """The plans that turn one batch of pictures into candidate boxes."""
 
-    def __init__(self, runner: Runner, shape: Shape) -> None:
+    def __init__(self, runner: Runner, shape: Shape, lowered: Lowered) -> None:
         self._device, self._shape, self._can_overflow = runner.device, shape, runner.precision.can_overflow
-        self._make_plan(runner, _CANDIDATES_PER_PICTURE * shape.n, 0.5)
+        self._make_plan(runner, _CANDIDATES_PER_PICTURE * shape.n, _USUAL_HIER, lowered)
 
-    def _make_plan(self, runner: Runner, capacity: int, hier: float) -> None:
-        lowered, threshold = runner.model.lower(self._shape, hier), Tensor(Shape(1, 1, 1, 1))
+    def _make_plan(self, runner: Runner, capacity: int, hier: float, lowered: Lowered | None = None) -> None:
+        lowered, threshold = lowered or runner.model.lower(self._shape, hier), Tensor(Shape(1, 1, 1, 1))
         lowered.graph.label = "decode"
         decode = Decode(tuple(head.coding for head in lowered.heads), capacity)
         found = lowered.graph.add(decode, threshold, *(head.source for head in lowered.heads))
-        plan = runner.plan(lowered.graph, [found, *(state.after for state in lowered.states)])
+        prototypes = lowered.prototypes
+        kept = [*(state.after for state in lowered.states), *([prototypes.tensor] if prototypes else [])]
+        plan = runner.plan(lowered.graph, [found, *kept])
+        masks = MaskProduct(runner, plan.buffer(prototypes.tensor), prototypes.shape) if prototypes else None
         states = StateBuffers(runner.states, runner.device, plan, lowered)
         # Nothing after this line allocates, so a lack of memory leaves the earlier plan whole.
-        self.plan, self._states, self.distance_power = plan, states, lowered.heads[-1].distance_power
+        self.plan, self._states, self.head, self.masks = plan, states, lowered.heads[-1], masks
+        self._columns = decode.columns
         self._hier, self._capacity = hier if lowered.uses_hier else None, capacity
         self._input, self._found, self._threshold_buffer = map(plan.buffer, (lowered.input, found, threshold))
         self._threshold: float | None = None
@@ -65,7 +75,7 @@ class DetectionPass:
         """Have staging memory ready for one more batch."""
         if not self._idle:
             uploader = Uploader(runner, self._shape, self._input)
-            self._idle.append(_Staging(uploader, np.empty((0, len(CANDIDATE)), np.float32)))
+            self._idle.append(_Staging(uploader, np.empty((0, self._columns), np.float32)))
 
     def enqueue(self, job: "DetectionJob", pictures: Sequence[Pixels] | Crops, fits: Sequence[Fit]) -> _Enqueued:
         """Enqueue all of a batch's work, and return without waiting."""
@@ -78,7 +88,7 @@ class DetectionPass:
         self.reserve(job.runner)
         staging, rows = self._idle.pop(), min(self._expected, self._capacity)
         if len(staging.readback) < 2 + rows:
-            memory = self._device.staging((2 + rows) * 4 * len(CANDIDATE))
+            memory = self._device.staging((2 + rows) * 4 * self._columns)
             staging.readback = memory.view(np.float32).reshape(2 + rows, -1)
         staging.uploader.send(job.runner, pictures, fits, self._latest is not None)
         self._states.upload()
@@ -109,11 +119,31 @@ class DetectionPass:
             self._expected = 2 * count
             if not is_latest:
                 return None  # A later batch has overwritten the rest on the device.
-            self._device.read(self._found, table := np.empty((1 + count, len(CANDIDATE)), np.float32))
+            self._device.read(self._found, table := np.empty((1 + count, self._columns), np.float32))
         self._states.download()
-        rows = table[1 : 1 + count]
-        ordered: Array = rows[np.lexsort(rows[:, 5:].T)]
-        return ordered
+        return in_order(table[1 : 1 + count])
+
+
+class StagedDetectionPass:
+    """For a model with NMS built in. Its few boxes reach the host in any case, so they are thresholded there."""
+
+    def __init__(self, runner: Runner, shape: Shape, lowered: Lowered) -> None:
+        self._run, self.head = StagedRun(runner, shape, lowered), lowered.heads[0]
+        self.masks: MaskProduct | None = None
+
+    def candidates(self, job: "DetectionJob", pictures: Sequence[Pixels] | Crops, fits: Sequence[Fit]) -> Array:
+        rows, *prototypes = self._run.run(job.runner, pictures, fits, [ROWS, *[PROTOTYPES] * job.masks])
+        for values in prototypes:
+            if not self.masks:
+                self._prototypes = job.runner.device.allocate(4 * values.size)
+                self.masks = MaskProduct(job.runner, self._prototypes, values.shape)
+            job.runner.device.write(self._prototypes, np.ascontiguousarray(values, np.float32))
+        return in_order(candidates_of(self.head.coding, rows[:, None], job.threshold).astype(np.float32))
+
+
+def _detection_pass(runner: Runner, shape: Shape) -> DetectionPass | StagedDetectionPass:
+    lowered = runner.model.lower(shape, _USUAL_HIER)
+    return (StagedDetectionPass if lowered.stage else DetectionPass)(runner, shape, lowered)
 
 
 @dataclass(frozen=True)
@@ -123,12 +153,15 @@ class DetectionJob(Job[Detections]):
     hier: float
     class_ids: tuple[int, ...] | None  # None keeps every class.
     agnostic: bool
+    masks: bool
 
-    def _pass(self) -> DetectionPass:
-        return self.runner.prepared(DetectionPass, self.shape)
+    def _pass(self) -> DetectionPass | StagedDetectionPass:
+        return self.runner.prepared(_detection_pass, self.shape)
 
     def prepare(self) -> None:
-        self.runner.attempt(lambda: self._pass().reserve(self.runner))
+        self.runner.attempt(
+            lambda: ready.reserve(self.runner) if isinstance(ready := self._pass(), DetectionPass) else None
+        )
 
     def start(self, pictures: Sequence[Pixels], overlap: bool) -> Callable[[], list[Detections]]:
         return self.start_fitted(pictures, self.fits(pictures), overlap)
@@ -136,27 +169,60 @@ class DetectionJob(Job[Detections]):
     def start_fitted(
         self, pictures: Sequence[Pixels] | Crops, fits: Sequence[Fit], overlap: bool
     ) -> Callable[[], list[Detections]]:
-        started = [self.runner.attempt(lambda: self._pass().enqueue(self, pictures, fits))] if overlap else []
+        def enqueue() -> list[_Enqueued]:
+            return [ready.enqueue(self, pictures, fits)] if isinstance(ready := self._pass(), DetectionPass) else []
 
-        def candidates() -> tuple[Array, float | None]:
+        started = self.runner.attempt(enqueue) if overlap and not self.masks else []
+
+        def candidates() -> tuple[Array, Head, MaskProduct | None]:
             rows = None
             while rows is None:
-                ready = self._pass()
-                rows = ready.collect(self, started.pop() if started else ready.enqueue(self, pictures, fits))
-            return rows, ready.distance_power
+                if isinstance(ready := self._pass(), StagedDetectionPass):
+                    rows = ready.candidates(self, pictures, fits)
+                else:
+                    rows = ready.collect(self, started.pop() if started else ready.enqueue(self, pictures, fits))
+            return rows, ready.head, ready.masks if self.masks else None
 
+        if self.masks:  # No other batch may run until the masks have been made from this one's prototypes.
+            return lambda: self.runner.attempt(lambda: self._suppressed(fits, *candidates()))
         return lambda: self._suppressed(fits, *self.runner.attempt(candidates))
 
-    def _suppressed(self, fits: Sequence[Fit], rows: Array, distance_power: float | None) -> list[Detections]:
+    def _suppressed(self, fits: Sequence[Fit], rows: Array, head: Head, masks: MaskProduct | None) -> list[Detections]:
         if self.class_ids is not None:
             rows = rows[np.isin(rows[:, 5], self.class_ids)]
         bounds = np.searchsorted(rows[:, 7], np.arange(len(fits) + 1)).tolist()
         results = []
-        for placed, start, stop in zip(fits, bounds, bounds[1:], strict=False):
-            own = rows[start:stop]
-            boxes, scores, classes = placed.to_picture(own[:, :4]), own[:, 4], own[:, 5].astype(np.int64)
-            groups = np.zeros_like(classes) if self.agnostic else classes
-            kept = suppress(boxes, scores, groups, self.nms, distance_power)
-            labels = [self.names[class_id] for class_id in classes[kept].tolist()]
-            results.append(Detections(boxes[kept], scores[kept], classes[kept], labels, placed.picture))
+        for picture, (placed, start, stop) in enumerate(zip(fits, bounds, bounds[1:], strict=False)):
+            found, extras = self._best_of(rows[start:stop], placed, head)
+            if masks:
+                logits = zip(masks.logits(picture, extras), found.relative, strict=True)
+                found = replace(found, mask_logits=[Mask.cut_from(each, box, placed) for each, box in logits])
+            results.append(found)
         return results
+
+    def _best_of(self, rows: Array, placed: Fit, head: Head) -> tuple[Detections, Array]:
+        """What is left of one picture's candidates after NMS, and its extra channels."""
+        boxes, scores, classes = placed.to_picture(rows[:, :4]), rows[:, 4], rows[:, 5].astype(np.int64)
+        groups, extras = np.zeros_like(classes) if self.agnostic else classes, rows[:, len(CANDIDATE) :]
+        limit, corners, keypoints = self.nms if head.needs_nms or self.agnostic else 0, None, None
+        if self.runner.model.task == "obb":
+            rotated = np.hstack([rows[:, :4] * (placed.canvas * 2), extras], dtype=np.float32)
+            kept = suppress_rotated(rotated, scores, groups, limit)
+            corners = placed.points_to_picture(corners_of(rotated[kept]))
+            boxes = _boxes_around(corners)
+        else:
+            kept = suppress(boxes, scores, groups, limit, head.distance_power)
+            boxes = _boxes_around(to_xyxy(boxes[kept], (1, 1)).reshape(-1, 2, 2).clip(0, 1)) if head.clipped else boxes[kept]
+        if head.keypoints:
+            points = extras[kept].reshape(len(kept), head.keypoints, head.coding.extras // head.keypoints)
+            confidence = points[..., 2:] if points.shape[2] > 2 else np.ones_like(points[..., :1])
+            keypoints = np.dstack([placed.points_to_picture(points[..., :2]).clip(0, 1), confidence])
+        labels = [self.names[class_id] for class_id in classes[kept].tolist()]
+        found = Detections(boxes, scores[kept], classes[kept], labels, placed.picture, relative_keypoints=keypoints, relative_corners=corners)
+        return found, extras[kept]
+
+
+def _boxes_around(points: Array) -> Array:
+    """From (N, points, 2) to (x, y, w, h)."""
+    low, high = points.min(axis=1), points.max(axis=1)
+    return np.hstack([(low + high) / 2, high - low])

@@ -16,7 +16,7 @@ from darkcl.graph.core import Shape
 from darkcl.inference.runner import Runner
 from darkcl.ranks.team import Team
 from darkcl.threads import Items, map_ahead, prefetch, submit
-from darkcl.vision.geometry import Fit, Mode, fit
+from darkcl.vision.geometry import Fit, Mode, Size, fit
 from darkcl.vision.images import Picture, Pixels, to_pixels
 
 T = TypeVar("T")
@@ -47,7 +47,11 @@ class Job(ABC, Generic[T]):
         return to_pixels(picture, self.shape.c, self.exif)
 
     def fits(self, pictures: Sequence[Pixels]) -> list[Fit]:
-        return [fit((each.shape[1], each.shape[0]), (self.shape.w, self.shape.h), self.mode) for each in pictures]
+        return [self.fit((each.shape[1], each.shape[0])) for each in pictures]
+
+    def fit(self, picture: Size) -> Fit:
+        how = self.runner.model.preprocessing
+        return fit(picture, (self.shape.w, self.shape.h), self.mode, how.pixels.sampling, how.centred, how.crop or 1.0)
 
 
 class Done(NamedTuple, Generic[K, T]):

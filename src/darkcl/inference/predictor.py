@@ -51,7 +51,7 @@ class Predictor:
     def batch_size(self, most: int | None = None) -> int:
         """How many pictures to run at once, up to `most`. Only a GPU gains from several."""
         if self.runner.device.target.family != Family.GPU:
-            return 1
+            return self.model.nearest_batch(1)
         return self.runner.largest_batch(self.shape._replace(n=min(most or GPU_BATCH, GPU_BATCH)))
 
     def detection(
@@ -66,16 +66,23 @@ class Predictor:
         agnostic: bool = False,
         tile: Tile = False,
         batch: int = 1,
+        masks: bool = True,
     ) -> Job[Detections]:
-        """A job for the executor. The options are those of `Network.detect`, and `batch` comes from `batch_size`."""
+        """A job for the executor. The options are those of `Network.detect`, and `batch` comes from `batch_size`.
+
+        Without `masks`, a segmenter gives only its boxes.
+        """
+        if self.model.unrecognised:
+            raise UsageError(self.model.unrecognised)
         if self.model.task in ("classify", None):
             raise UsageError(f"{self.model.origin} has no detection layer; it may be a classifier")
         for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
             if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
                 raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
-        shape, mode = self.shape._replace(n=batch), self._mode(letterbox, "stretch")
+        shape, mode = self.shape._replace(n=self.model.nearest_batch(batch)), self._mode(letterbox, "stretch")
         wanted = None if classes is None else self._class_ids(classes)
-        job = DetectionJob(self.runner, shape, self.names, mode, exif, thresh, nms, hier, wanted, bool(agnostic))
+        masks = masks and self.model.task == "segment"
+        job = DetectionJob(self.runner, shape, self.names, mode, exif, thresh, nms, hier, wanted, bool(agnostic), masks)
         if tile is False or tile is None:
             return job
         if self.model.recurrent or self.model.task != "detect":
@@ -88,12 +95,14 @@ class Predictor:
         self, top: int = 5, *, letterbox: bool | None = None, exif: bool = True, batch: int = 1
     ) -> ClassificationJob:
         """A job for the executor. The options are those of `Network.classify`."""
+        if self.model.unrecognised:
+            raise UsageError(self.model.unrecognised)
         if self.model.task not in ("classify", None):
             raise UsageError(f"{self.model.origin} is a detector, not a classifier")
         if not isinstance(top, numbers.Integral) or top < 1:
             raise UsageError(f"top must be a whole number from 1, not {top!r}")
-        mode = self._mode(letterbox, "crop")
-        return ClassificationJob(self.runner, self.shape._replace(n=batch), self.names, mode, exif, top)
+        mode = self._mode(letterbox, "crop" if self.model.preprocessing.crop else "stretch")
+        return ClassificationJob(self.runner, self.shape._replace(n=self.model.nearest_batch(batch)), self.names, mode, exif, top)
 
     def _mode(self, letterbox: bool | None, otherwise: Mode) -> Mode:
         return "letterbox" if (self.model.letterbox if letterbox is None else letterbox) else otherwise

@@ -112,8 +112,8 @@ class Runner:
 
     def fitting_batch(self, shape: Shape) -> int:
         """How many of `shape.n` independent rows to run at once."""
-        if shape.n == 1:
-            return 1
+        if (nearest := self.model.nearest_batch(shape.n)) == 1 or self.model.nearest_batch(1) > 1:
+            return nearest
         single = shape._replace(n=1)
         if single not in self._batches:
             lowered, target = self.model.lower(single), self.device.target

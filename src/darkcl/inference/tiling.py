@@ -9,7 +9,7 @@ from darkcl.inference.detection import DetectionJob
 from darkcl.inference.executor import Job
 from darkcl.inference.upload import Crops
 from darkcl.vision import tiles
-from darkcl.vision.geometry import Size, fit
+from darkcl.vision.geometry import Size
 from darkcl.vision.images import Pixels
 from darkcl.vision.results import Detections
 
@@ -33,7 +33,7 @@ class TiledJob(Job[Detections]):
         found: list[Detections] = []
         for first in range(0, len(views), job.shape.n):
             own = views[first : first + job.shape.n].tolist()
-            fits = [fit((right - x, bottom - y), (job.shape.w, job.shape.h), job.mode) for x, y, right, bottom in own]
+            fits = [job.fit((right - x, bottom - y)) for x, y, right, bottom in own]
             found += job.start_fitted(Crops(pixels, identity, [(x, y) for x, y, _, _ in own]), fits, overlap=False)()
         if len(found) == 1:
             return found[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from darkcl.device.device import Buffer, Event
 from darkcl.graph.core import Array, Graph, Shape, Tensor
-from darkcl.graph.ops.resize import TAP, Resize
+from darkcl.graph.ops.resize import Resize
 from darkcl.inference.runner import Runner
 from darkcl.vision.geometry import Fit
 from darkcl.vision.images import Pixels
@@ -31,7 +31,7 @@ class Uploader:
     """Its staging memory is in use from `send` until the device has next been waited for."""
 
     def __init__(self, runner: Runner, shape: Shape, into: Buffer) -> None:
-        self._device, self._op, self.into = runner.device, Resize(shape), into
+        self._device, self._op, self.into = runner.device, Resize(shape, runner.model.preprocessing.pixels), into
         self._grow(runner, self._op.table_bytes + shape.size)
         self._in_flight: Event = None
         self._fits: Sequence[Fit] = []
@@ -86,7 +86,7 @@ class Uploader:
         return size
 
     def _tables(self) -> Array:
-        return self._staging[: self._op.table_bytes].view(np.int32).reshape(self._op.output.n, -1, 4)
+        return self._staging[: self._op.table_bytes].view(np.int32).reshape(self._op.output.n, -1, self._op.tap.itemsize // 4)
 
     def _lay_out(self, runner: Runner, fits: Sequence[Fit]) -> None:
         """Write the tables, and find each picture's place. The frames of a video need this only once."""
@@ -109,7 +109,7 @@ class Uploader:
     def _grow(self, runner: Runner, size: int) -> None:
         capacity = max(size, min(size * 3 // 2, self._device.target.largest_buffer))
         graph, data = Graph(label="resize"), Tensor(Shape(1, 1, 1, capacity), "uint8")
-        resized = graph.add(self._op, data, planar=True)
+        resized = graph.add(self._op, data, planar=not self._op.coding.channels_last)
         self._plan = runner.plan(graph, [resized], {resized: self.into})
         self._staging, self._bytes = self._device.staging(capacity), self._plan.buffer(data)
 
@@ -118,17 +118,16 @@ _BORDER = -(1 << 31)  # Still negative when a picture's start has been added.
 
 
 class _Layout(NamedTuple):
-    taps: Array  # TAPs as ints.
+    taps: Array  # As ints.
     rows: Array | None  # Those that are sent, if most are never read.
     columns: Array | None
     shape: tuple[int, int, int]  # Of what is sent.
 
 
 def _taps(offsets: Array, weights: Array, border: Array) -> Array:
-    taps = np.zeros(len(weights), TAP)
-    taps["offset"], taps["weight"] = offsets.reshape(-1, 2), weights
-    taps["offset"][border, 0] = _BORDER
-    return taps.view(np.int32).reshape(-1, 4)
+    taps = np.hstack([offsets, weights.view(np.int32)], dtype=np.int32)
+    taps[border, 0] = _BORDER
+    return taps
 
 
 @lru_cache(maxsize=64)
@@ -146,7 +145,7 @@ def _layout(fit: Fit, channels: int) -> _Layout:
     for axis, excess in enumerate((6, 2)):
         indices, weights = fit.taps(axis)
         border, used = indices[:, 0] < 0, None
-        if fit.picture[axis] > excess * fit.canvas[axis]:
+        if fit.picture[axis] > excess * fit.canvas[axis] and fit.sampling != "pillow":
             used = np.unique(indices.clip(0))
             indices = np.searchsorted(used, indices).astype(np.int32)
         tables.append(_taps(indices * math.prod(lengths), weights, border))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkcl.device.target import Family, Quirk, Target
+from darkcl.graph.core import Array
 from darkcl.graph.ops.decode import Decode
 from darkcl.graph.ops.resize import Resize
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Table, Variant, ceil_div, grid_items, launch
@@ -25,7 +26,22 @@ class TapResize(Variant[Resize]):
             "h": h,
             "w": w,
         }
-        return [launch("resize", target, arguments, grid_items(target, n * h, w, 1), defines={"CHANNELS": c})]
+        coding = site.op.coding
+        mean, deviation = np.array(coding.mean), np.array(coding.deviation)
+        centred = f"((v) - {_by_channel(mean)})" if mean.any() else "(v)"
+        defines: dict[str, int | str] = {
+            **{"CHANNELS": c, "WIDE": coding.sampling == "pillow", "ROUNDED": coding.sampling != "darknet"},
+            **{"REVERSED": coding.bgr, "CHANNELS_LAST": coding.channels_last},
+            "NORMALIZE(v, c)": f"({centred} * {_by_channel(1 / deviation)})",
+            "BORDER(c)": _by_channel((coding.border - mean) / deviation),
+        }
+        return [launch("resize", target, arguments, grid_items(target, n * h, w, 1), defines=defines)]
+
+
+def _by_channel(values: Array) -> str:
+    """An expression for the value of channel c."""
+    *others, last = (f"{float(each):.9e}f" for each in values.astype(np.float32))
+    return f"({''.join(f'(c) == {c} ? {each} : ' for c, each in enumerate(others))}{last})"
 
 
 @dataclass(frozen=True)
@@ -38,26 +54,28 @@ class AppendCandidates(Variant[Decode]):
         first_box = 0
         for coding, head in zip(site.op.codings, site.inputs[1:], strict=True):
             n, h, w, _ = head.shape
-            classes_per_task = _CLASSES_PER_ITEM if self.atomic else coding.classes
+            classes_per_task = _CLASSES_PER_ITEM if self.atomic and coding.scores == "every" else coding.classes
             tasks_per_box = ceil_div(coding.classes, classes_per_task)
             anchor_bits = Table(tuple(np.array(coding.anchors, np.float32).view(np.int32).ravel().tolist()))
             arguments: dict[str, Argument] = {
                 **{"limit": Pointer(site.inputs[0]), "x": head, "anchor_bits": anchor_bits, "found": found},
                 **{"capacity": site.op.capacity, "h": h, "w": w},
-                **{"anchors": len(coding.anchors), "classes": coding.classes},
+                **{"anchors": len(coding.anchors), "classes": coding.classes, "extras": coding.extras},
                 **{"raw_centres": coding.raw_centres, "raw_scores": coding.raw_scores},
                 **{"centre_scale": float(coding.centre_scale), "size_power": _SIZE_POWER[coding.sizes]},
                 **{"gate_only": coding.gate_only, "first_box": first_box},
                 **{"classes_per_task": classes_per_task, "tasks_per_box": tasks_per_box},
             }
             tasks = n * h * w * len(coding.anchors) * tasks_per_box
-            step = tasks if self.atomic else max(1, target.loop_turns // (classes_per_task + 2))
+            turns = classes_per_task + coding.extras
+            defines: dict[str, int | str] = {"ATOMIC": self.atomic, "OBJECTNESS": coding.objectness}
+            defines |= {"BOXES": coding.boxes.upper(), "SCORES": coding.scores.upper()}
+            step = tasks if self.atomic else max(1, target.loop_turns // (turns + 2))
             for first in range(0, tasks, step):
                 span = {"first": first, "end": min(first + step, tasks)}
                 items, group = (tasks, 0) if self.atomic else (1, 1)
-                defines = {"ATOMIC": self.atomic}
                 launches.append(
-                    launch("decode", target, arguments | span, items, 1, defines, group=group, turns=classes_per_task)
+                    launch("decode", target, arguments | span, items, 1, defines, group=group, turns=turns)
                 )
             first_box += h * w * len(coding.anchors)
         return launches

@@ -1,4 +1,4 @@
-"""Boxes and their labels on a picture."""
+"""Boxes, their labels, masks and keypoints on a picture."""
 
 import colorsys
 import numbers
@@ -16,6 +16,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from darkcl.errors import UsageError
 from darkcl.vision.geometry import to_xyxy
 from darkcl.vision.images import Pixels
+from darkcl.vision.masks import Mask
 
 Colour = tuple[int, int, int]
 GivenColour = str | Sequence[int]  # Such as "red", "#ff0000" or (255, 0, 0).
@@ -26,6 +27,15 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _WIDER_FONTS = (
     *("DejaVuSans.ttf", "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc"),
     *("arial.ttf", "msyh.ttc", "malgun.ttf", "Arial Unicode.ttf"),
+)
+
+_MASK_OPACITY = 0.45
+_VISIBLE = 0.5  # A keypoint with less confidence is not drawn.
+_BODY_POINTS = 17  # COCO's: the nose, then the left and right eye, ear, shoulder, elbow, wrist, hip, knee and ankle.
+_LIMBS = (
+    *((0, 1), (0, 2), (1, 3), (2, 4), (3, 5), (4, 6)),
+    *((5, 6), (5, 7), (6, 8), (7, 9), (8, 10), (5, 11), (6, 12)),
+    *((11, 12), (11, 13), (12, 14), (13, 15), (14, 16)),
 )
 
 
@@ -42,6 +52,12 @@ class Boxes(Protocol):
     def names(self) -> list[str]: ...
     @property
     def track_id(self) -> NDArray[np.int64] | None: ...
+    @property
+    def mask_logits(self) -> list[Mask] | None: ...
+    @property
+    def relative_keypoints(self) -> NDArray[np.float32] | None: ...
+    @property
+    def relative_corners(self) -> NDArray[np.float32] | None: ...
 
 
 @dataclass(frozen=True)
@@ -141,14 +157,60 @@ def paint(canvases: Mapping[Plane, Pixels], found: Boxes, style: Style = _DEFAUL
     font_size = int(style.font_size or max(11, max(height, width) // 48))
     corners = np.nan_to_num(to_xyxy(found.relative, (width, height))).clip(0, np.array([width, height] * 2) - 1)
     boxes = np.sort(corners.astype(int).reshape(-1, 2, 2), axis=1).reshape(-1, 4).tolist()
-    for entries in reversed(by_box(found)):
-        best = entries[0]
-        colour, words = style.colour(int(found.class_id[best]), found.names[best]), style.words(found, entries)
+    groups = by_box(found)[::-1]
+    colours = [style.colour(int(found.class_id[best]), found.names[best]) for best, *_ in groups]
+    if found.mask_logits is not None:  # All masks lie under all lines and labels.
+        for (best, *_), colour in zip(groups, colours, strict=True):
+            _tint(canvases, *found.mask_logits[best].in_box((width, height)), colour, _MASK_OPACITY)
+    for entries, colour in zip(groups, colours, strict=True):
+        best, words = entries[0], style.words(found, entries)
+        if found.relative_keypoints is not None:
+            points, seen = found.relative_keypoints[best, :, :2], found.relative_keypoints[best, :, 2] >= _VISIBLE
+            limbs = [(a, b) for a, b in _LIMBS if seen[a] and seen[b]] if len(points) == _BODY_POINTS else []
+            _stroke(canvases, points * (width, height), limbs, np.flatnonzero(seen).tolist(), colour, line)
+        if found.relative_corners is not None:
+            points = np.nan_to_num(found.relative_corners[best] * (width, height)).clip(-width - height, width + height)
+            _stroke(canvases, points, [(0, 1), (1, 2), (2, 3), (3, 0)], [], colour, line)
+            boxes[best][0] = int(points[points[:, 1].argmin(), 0])  # The label stands on the highest corner.
         for plane, canvas in canvases.items():
             left, top, right, bottom = (each // plane.shrink for each in boxes[best])
             box, thick = canvas[top : bottom + 1, left : right + 1], -(-line // plane.shrink)
-            box[:thick] = box[-thick:] = box[:, :thick] = box[:, -thick:] = _shade(colour, plane)
+            if found.relative_corners is None:
+                box[:thick] = box[-thick:] = box[:, :thick] = box[:, -thick:] = _shade(colour, plane)
             _put_label(canvas, [_word(word, colour, font_size, plane) for word in words], left, top)
+
+
+def _tint(
+    canvases: Mapping[Plane, Pixels], left: int, top: int, where: NDArray[np.bool_], colour: Colour, opacity: float
+) -> None:
+    """Blend a colour into the pixels that `where` marks, counting from (left, top)."""
+    for plane, canvas in canvases.items():
+        own = where[:: plane.shrink, :: plane.shrink]
+        place = canvas[top // plane.shrink :, left // plane.shrink :][: own.shape[0], : own.shape[1]]
+        own = own[: place.shape[0], : place.shape[1]]
+        place[own] = place[own] * np.float32(1 - opacity) + _shade(colour, plane)[0] * np.float32(opacity)
+
+
+def _stroke(
+    canvases: Mapping[Plane, Pixels],
+    points: NDArray[Any],
+    lines: Sequence[tuple[int, int]],
+    dots: Sequence[int],
+    colour: Colour,
+    thickness: int,
+) -> None:
+    """Draw lines between points, and dots on them. Both are given as indices into `points`."""
+    points, radius, size = np.nan_to_num(points), 2 * thickness, next(iter(canvases.values())).shape[1::-1]
+    low = (points.min(axis=0) - radius - 1).clip(0, size).astype(int)
+    high = (points.max(axis=0) + radius + 2).clip(0, size).astype(int)
+    image, own = Image.new("1", tuple((high - low).tolist())), (points - low).round().tolist()
+    pen = ImageDraw.Draw(image)
+    for a, b in lines:
+        pen.line([*own[a], *own[b]], 1, thickness)
+    for x, y in (own[index] for index in dots):
+        pen.ellipse([x - radius, y - radius, x + radius, y + radius], 1)
+    if image.width and image.height:
+        _tint(canvases, int(low[0]), int(low[1]), np.asarray(image), colour, 1)
 
 
 def _put_label(canvas: Pixels, words: list[Pixels], left: int, bottom: int) -> None:

@@ -6,7 +6,8 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -19,6 +20,7 @@ from darkcl.errors import DarkclError, UsageError
 from darkcl.extras import require
 from darkcl.vision.geometry import to_xyxy
 from darkcl.vision.images import Encoded, Picture, Pixels, to_pixels
+from darkcl.vision.masks import Mask
 
 if TYPE_CHECKING:  # Drawing loads FreeType, so it is imported at its first use.
     from darkcl.vision.drawing import Colours
@@ -42,6 +44,14 @@ class Detection:
     relative: NDArray[np.float32]
     """Centre x, centre y, width and height, as fractions of the picture."""
     track_id: int | None = None
+    keypoints: NDArray[np.float32] | None = None
+    corners: NDArray[np.float32] | None = None
+    _mask: tuple[Mask, tuple[int, int]] | None = None
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """(height, width), if the model segments."""
+        return None if self._mask is None else self._mask[0].fill(np.zeros(self._mask[1][::-1], bool))
 
     def __repr__(self) -> str:
         box = ", ".join(f"{side:.1f}" for side in self.xyxy)
@@ -51,7 +61,7 @@ class Detection:
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """One entry for each box and class over the threshold, best first. As in Darknet, boxes are not clipped.
+    """One entry for each box and class over the threshold, best first. A Darknet model's boxes are not clipped.
 
     An int index, or iterating, gives a `Detection`. A slice, a boolean mask or a list of indices gives `Detections`.
     """
@@ -66,6 +76,35 @@ class Detections:
     """The picture's width and height."""
     track_id: NDArray[np.int64] | None = None
     """Only when tracking. It is -1 until an entry's track is confirmed."""
+    # What `masks`, `keypoints` and `corners` are made from. Like `relative`, they hold for any size of the picture.
+    mask_logits: list[Mask] | None = field(default=None, kw_only=True)
+    relative_keypoints: NDArray[np.float32] | None = field(default=None, kw_only=True)
+    relative_corners: NDArray[np.float32] | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def masks(self) -> NDArray[np.bool_] | None:
+        """(N, height, width), in pixels of the picture, made on first use. None unless the model segments."""
+        if self.mask_logits is None:
+            return None
+        masks = np.zeros((len(self), *self.image_size[::-1]), bool)
+        for mask, canvas in zip(self.mask_logits, masks, strict=True):
+            mask.fill(canvas)
+        return masks
+
+    @property
+    def keypoints(self) -> NDArray[np.float32] | None:
+        """(N, K, 3): x and y in pixels of the picture, and a confidence. None unless the model finds poses."""
+        points = self.relative_keypoints
+        return None if points is None else points * np.array([*self.image_size, 1], np.float32)
+
+    @property
+    def corners(self) -> NDArray[np.float32] | None:
+        """(N, 4, 2), in pixels of the picture, if the boxes are rotated. `xyxy` is then the upright box around them."""
+        points = self.relative_corners
+        return None if points is None else points * np.array(self.image_size, np.float32)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "masks"}
 
     @property
     def xyxy(self) -> NDArray[np.float32]:
@@ -78,7 +117,9 @@ class Detections:
     def __iter__(self) -> Iterator[Detection]:
         tracks = [None] * len(self) if self.track_id is None else self.track_id.tolist()
         columns = self.names, self.class_id.tolist(), self.confidence.tolist(), self.xyxy, self.relative, tracks
-        return map(Detection, *columns)
+        masks = None if self.mask_logits is None else [(each, self.image_size) for each in self.mask_logits]
+        shapes = ([None] * len(self) if each is None else each for each in (self.keypoints, self.corners, masks))
+        return map(Detection, *columns, *shapes)
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Detection: ...
@@ -95,11 +136,11 @@ class Detections:
     def _selected(self, rows: NDArray[Any]) -> "Detections":
         """Every field that is an array or a list has one item for each entry, and is selected from."""
         columns: dict[str, Any] = {}
-        for field in fields(self):
-            if isinstance(column := getattr(self, field.name), np.ndarray):
-                columns[field.name] = column[rows]
-            elif isinstance(column, list) and field.name != "image_size":
-                columns[field.name] = [column[row] for row in rows.tolist()]
+        for name in (each.name for each in fields(self)):
+            if isinstance(column := getattr(self, name), np.ndarray):
+                columns[name] = column[rows]
+            elif isinstance(column, list) and name != "image_size":
+                columns[name] = [column[row] for row in rows.tolist()]
         selected = replace(self, **columns)
         if self in _pictures:
             _pictures[selected] = _pictures[self]
@@ -110,23 +151,38 @@ class Detections:
         return f"<Detections in {self.image_size[0]}x{self.image_size[1]}: {counts}>"
 
     def to_records(self) -> list[dict[str, Any]]:
-        """A dict of plain values for each entry, ready for `json.dumps`, `csv.DictWriter` or `pandas.DataFrame`."""
+        """A dict of plain values for each entry, ready for `json.dumps`, `csv.DictWriter` or `pandas.DataFrame`.
+
+        Where the model has them, it also holds "keypoints", "corners", or a "mask" in COCO's uncompressed RLE.
+        """
         keys = ["class_id", "name", "confidence", "left", "top", "right", "bottom"]
         columns = [self.class_id.tolist(), self.names, self.confidence.tolist(), *self.xyxy.T.tolist()]
+        if self.mask_logits is not None:
+            keys.append("mask")
+            columns.append([each.run_lengths(self.image_size) for each in self.mask_logits])
+        for key, points in (("keypoints", self.keypoints), ("corners", self.corners)):
+            if points is not None:
+                keys.append(key)
+                columns.append(np.nan_to_num(points).tolist())
         if self.track_id is not None:
             keys.append("track_id")
             columns.append(self.track_id.tolist())
         return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def to_supervision(self) -> Any:
-        """As a `supervision.Detections`, with the names in its `data["class_name"]`."""
+        """As a `supervision.Detections`, with the names in its `data["class_name"]`.
+
+        Rotated boxes are in `data["xyxyxyxy"]`, where its annotator looks for them, and poses in `data["keypoints"]`.
+        """
+        points = {"xyxyxyxy": self.corners, "keypoints": self.keypoints}
         require("supervision", "to_supervision", "supervision")
         return import_module("supervision").Detections(
             xyxy=self.xyxy,
+            mask=self.masks,
             confidence=self.confidence.copy(),
             class_id=self.class_id.copy(),
             tracker_id=None if self.track_id is None else self.track_id.copy(),
-            data={"class_name": np.array(self.names, str)},
+            data={"class_name": np.array(self.names, str)} | {key: each for key, each in points.items() if each is not None},
         )
 
     def draw(
@@ -138,7 +194,7 @@ class Detections:
         labels: bool | Sequence[str] = True,
         colours: "Colours | None" = None,
     ) -> Image.Image:
-        """A copy of the picture with the boxes on it.
+        """A copy of the picture with the boxes on it, and any masks and keypoints.
 
         Args:
             picture: Give it again if its array or PIL image may be gone. It may have another size.

@@ -21,7 +21,7 @@ from darkcl.frontends.darknet.parameters import warn_of_zeros
 from darkcl.frontends.darknet.trees import Tree, read_map, read_nodes
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Shape
-from darkcl.model import LONGEST_SIDE, Lowered, Model, Task
+from darkcl.model import LONGEST_SIDE, Lowered, Model, Preprocessing, Task
 
 __all__ = ["LOWERINGS", "DarknetModel", "LoweredLayers", "as_darknet", "input_shape"]
 
@@ -38,6 +38,9 @@ _NET_TRAINING_KEYS = (
 
 class DarknetModel:
     """Implements the `Model` protocol. `native` holds its layers, lowered at the cfg's own size."""
+
+    preprocessing = Preprocessing()
+    names = named_tensors = unrecognised = None
 
     def __init__(
         self,
@@ -101,6 +104,9 @@ class DarknetModel:
     @property
     def parameter_count(self) -> int:
         return self.native.parameter_count
+
+    def nearest_batch(self, wanted: int) -> int:
+        return wanted
 
     def lower(self, shape: Shape, hier: float | None = None) -> Lowered:
         layers = self.lower_layers(shape, hier)

@@ -1,50 +1,95 @@
 """Resize a picture's bytes into a network's input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from darkcl.graph.core import Array, Op, Sampler, Shape
 
+# Whose bilinear resizing to follow. Darknet aligns the corner pixels. OpenCV samples about pixel centres, and rounds
+# to bytes. Pillow does too, but widens its filter when it shrinks a picture, so that every pixel counts.
+Sampling = Literal["darknet", "opencv", "pillow"]
+
 # What one output row or column of a resize reads: two byte offsets, and their weights.
 TAP = np.dtype([("offset", "<i4", 2), ("weight", "<f4", 2)])
+# Pillow's: `count` evenly spaced values, of which the first two are at `offset`. The weight of the i-th is
+# (1 - |distance + i * step|) * gain.
+WIDE_TAP = np.dtype([("offset", "<i4", 2), *((name, "<f4") for name in ("distance", "step", "count", "gain"))])
+
+
+@dataclass(frozen=True)
+class PixelCoding:
+    """How RGB bytes become a network's input. The defaults are Darknet's."""
+
+    sampling: Sampling = "darknet"
+    mean: tuple[float, ...] = (0.0,)  # A value is (byte - mean) / deviation. One for all channels, or one for each.
+    deviation: tuple[float, ...] = (255.0,)
+    border: float = 127.5  # The byte that fills a letterbox's border.
+    bgr: bool = False
+    channels_last: bool = False
 
 
 @dataclass(frozen=True)
 class Resize(Op):
-    """Bilinear sampling of uint8 pixels, scaled to 0..1.
+    """Bilinear sampling of uint8 pixels.
 
-    The input is one run of bytes. It starts with each picture's TAPs, rows then columns; a value lies at a row's
-    offset plus a column's offset plus its channel. A negative first offset marks the grey border of a letterbox.
+    The input is one run of bytes. It starts with each picture's taps, rows then columns; a value lies at a row's
+    offset plus a column's offset plus its channel. A negative first offset marks the border of a letterbox.
     """
 
     output: Shape
+    coding: PixelCoding = PixelCoding()
+
+    @property
+    def tap(self) -> np.dtype[Any]:
+        return WIDE_TAP if self.coding.sampling == "pillow" else TAP
 
     @property
     def table_bytes(self) -> int:
-        return self.output.n * (self.output.h + self.output.w) * TAP.itemsize
+        return self.output.n * (self.output.h + self.output.w) * self.tap.itemsize
 
     def shape(self, *inputs: Shape) -> Shape:
         return self.output
 
     def evaluate(self, *inputs: Array) -> Array:
-        data, (n, h, _, c) = inputs[0].ravel(), self.output
-        pictures = []
-        for taps in data[: self.table_bytes].view(TAP).reshape(n, -1):
+        data, (n, h, _, c), coding = inputs[0].ravel(), self.output, self.coding
+        channels, pictures = np.arange(c)[:: -1 if coding.bgr else 1], []
+        for taps in data[: self.table_bytes].view(self.tap).reshape(n, -1):
             rows, columns = taps[:h, None, None], taps[None, h:, None]
-            total = sum(
-                data[rows["offset"][..., i].clip(0) + columns["offset"][..., j].clip(0) + np.arange(c)]
-                * (rows["weight"][..., i] * columns["weight"][..., j] / 255)
-                for i, j in np.ndindex(2, 2)
+            total: Any = sum(
+                data[down + across + channels] * (row_weight * column_weight)
+                for down, row_weight in _terms(rows)
+                for across, column_weight in _terms(columns)
             )
-            pictures.append(np.where((rows["offset"][..., 0] < 0) | (columns["offset"][..., 0] < 0), 0.5, total))
+            total = total if coding.sampling == "darknet" else np.floor(total + 0.5)
+            is_border = (rows["offset"][..., 0] < 0) | (columns["offset"][..., 0] < 0)
+            pictures.append((np.where(is_border, coding.border, total) - coding.mean) / coding.deviation)
         return np.stack(pictures)
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
-        op = Resize(Shape(2, 5, 7, self.output.c))
-        taps = np.zeros((2, 5 + 7), TAP)
-        taps["offset"] = sampler.rng.integers(op.table_bytes // 2, op.table_bytes // 2 + 50, (2, 12, 2))
-        taps["weight"] = sampler.rng.random((2, 12, 2))
+        op, rng = replace(self, output=Shape(2, 5, 7, self.output.c)), sampler.rng
+        taps = np.zeros((2, 5 + 7), op.tap)
+        taps["offset"] = rng.integers(op.table_bytes // 2, op.table_bytes // 2 + 44, (2, 12, 2))
+        # Weights are eighths, so that sums are exact and round to the same byte everywhere.
+        if op.tap == TAP:
+            taps["weight"] = rng.integers(0, 9, (2, 12, 2)) / 8
+        else:
+            taps["offset"][..., 1] = taps["offset"][..., 0] + 2
+            taps["distance"], taps["count"] = rng.choice([-0.75, -0.5], (2, 12)), rng.integers(1, 4, (2, 12))
+            taps["step"] = taps["gain"] = 0.5
         taps["offset"][0, [0, 11], 0] = -1
-        data = np.concatenate([taps.view(np.uint8).ravel(), sampler.rng.integers(0, 256, 100 + op.output.c, np.uint8)])
+        data = np.concatenate([taps.view(np.uint8).ravel(), rng.integers(0, 256, 100 + op.output.c, np.uint8)])
         return op, [data.reshape(1, 1, 1, -1)]
+
+
+def _terms(taps: Array) -> list[tuple[Array, Array]]:
+    """The offsets that rows or columns read, with their weights."""
+    first, second = taps["offset"][..., 0], taps["offset"][..., 1]
+    if taps.dtype == TAP:
+        return [(first.clip(0), taps["weight"][..., 0]), (second.clip(0), taps["weight"][..., 1])]
+    terms = []
+    for i in range(max(1, int(taps["count"].max()))):
+        is_read, weight = (i < taps["count"]) & (first >= 0), 1 - abs(taps["distance"] + i * taps["step"])
+        terms.append(((first + i * (second - first)) * is_read, weight * taps["gain"] * is_read))
+    return terms
