@@ -8,7 +8,7 @@ from pathlib import Path
 from darkcl.errors import UsageError
 from darkcl.extras import require
 from darkcl.formats.files import StrPath, refuse_overwriting, replacing
-from darkcl.frontends.loader import ClassNumbers, model_paths
+from darkcl.frontends.loader import ClassNumbers
 from darkcl.graph.core import Shape
 from darkcl.model import Model
 from darkcl.network import Network, predictor_of
@@ -28,10 +28,12 @@ def export(net: Network, path: StrPath) -> Path:
 
 def export_model(model: Model, shape: Shape, names: Sequence[str], path: StrPath) -> None:
     """As `export`, but it needs no device."""
+    if model.named_tensors:
+        raise UsageError(f"{model.origin} is an ONNX file already; export takes a Darknet .cfg and .weights")
     require("onnx", "export", "darkcl[onnx]")
     from darkcl.frontends.onnx.export.model import to_onnx
 
-    refuse_overwriting([path], model_paths(model))
+    refuse_overwriting([path], model.paths)
     # A network that is no detector may have millions of outputs, whose numbers are not worth storing as names.
     is_unnamed = isinstance(names, ClassNumbers) and model.task in ("classify", None)
     version = import_module("darkcl").__version__  # An import statement would make this module depend on all others.

@@ -1,7 +1,7 @@
 """What darkcl needs of a model, whatever its file format. Each package in `frontends` supplies one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -27,7 +27,7 @@ SCORES = "scores"
 class Preprocessing:
     """How a picture becomes a model's input. The defaults are Darknet's."""
 
-    pixels: PixelCoding = PixelCoding()
+    pixels: PixelCoding = field(default_factory=PixelCoding)
     centred: bool = True  # Otherwise a letterboxed picture lies at the top left.
     crop: float | None = 1.0  # How much of a picture's shorter side a classifier sees. None stretches the picture.
 
@@ -74,7 +74,7 @@ class Lowered:
     states: Sequence[State] = ()
     uses_hier: bool = False  # Whether the graph depends on `hier`, which it does if the classes form a tree.
     prototypes: Output | None = None  # (batch, extra channels, height, width). A mask is a weighted sum of them.
-    # If shapes depend on computed values, the graph is only this first stage. The last gives ROWS, PROTOTYPES or SCORES.
+    # If shapes depend on computed values, the graph is this first stage. The last gives ROWS, PROTOTYPES or SCORES.
     stage: Stage | None = None
 
 

@@ -16,7 +16,7 @@ from darkcl.frontends.loader import Dialect, class_names, find_files, open_model
 from darkcl.graph.core import Shape
 from darkcl.graph.precision import Precision, PrecisionName
 from darkcl.inference.executor import Job, execute_list
-from darkcl.inference.forward import forward
+from darkcl.inference.forward import forward, forward_named
 from darkcl.inference.predictor import ClassFilter, Predictor, Tile, checked_size
 from darkcl.inference.runner import Runner
 from darkcl.model import LONGEST_SIDE, Model, Task
@@ -36,27 +36,32 @@ def load(
     precision: PrecisionName = "fp32",
     dialect: Dialect = "alexeyab",
     size: tuple[int, int] | None = None,
+    layout: str | None = None,
 ) -> "Network":
     """Open a model on a device.
 
     Args:
-        cfg: A `.cfg` file, a folder that holds one model and its names, or the name of a published model such as
-            "yolov4-tiny", which is downloaded once.
+        cfg: A `.cfg` or `.onnx` file, a folder that holds one model and its names, or the name of a published model
+            such as "yolov4-tiny", which is downloaded once.
         weights: The `.weights` file. Without one, the weights are the folder's or published model's, or else random.
-        names: A file of class names, or the names themselves. Without them, a class is named by its number.
+        names: A file of class names, or the names themselves. Without them, an ONNX model has its own, and other
+            classes are named by their numbers.
         device: An index from `darkcl devices`, or part of a device's or platform's name.
             The default is DARKCL_DEVICE, or else the fastest.
         precision: "fp16" is faster on GPUs, and moves confidences by about 0.01 at most.
         dialect: Whose arithmetic and preprocessing to follow where Darknet's forks differ.
-        size: The (width, height) that pictures are resized to, in place of the cfg's.
+        size: The (width, height) that pictures are resized to, in place of the model's.
+        layout: An ONNX model's family, such as "yolov8", "yolox" or "deim", if it is not recognised. That decides
+            how pictures are prepared and outputs decoded.
     """
     for what, path in (("cfg", cfg), ("weights", "" if weights is None else weights)):
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"{what} must be a path, not {type(path).__name__}")
     if isinstance(names, Mapping | Set | bytes) or not isinstance(names, os.PathLike | Iterable | None):
         raise UsageError(f"names must be a path or a list of names, not {type(names).__name__}")
+    names = names if names is None or isinstance(names, str | os.PathLike) else list(names)
     files = find_files(cfg, weights, names)
-    model = open_model(files, dialect)
+    model = open_model(files, dialect, layout)
     shape = model.input_shape
     if size is not None:
         width, height = checked_size("size", size)
@@ -99,7 +104,7 @@ class Network:
 
     @property
     def task(self) -> Task | None:
-        """What the model does, such as "detect" or "classify". None if it gives plain tensors."""
+        """What the model does: "detect", "segment", "pose", "obb" or "classify". None if it gives plain tensors."""
         return self._model.task
 
     @property
@@ -166,7 +171,7 @@ class Network:
             thresh: Keep what scores above this.
             nms: Drop a box that a better one of its class overlaps by more than this. 0 drops none.
             hier: Where classes form a tree, as in YOLO9000, a box takes the most exact one that is likelier than this.
-            letterbox: Keep the picture's proportions, with a grey border. The default follows the cfg and dialect.
+            letterbox: Keep the picture's proportions, with a grey border. The default follows the model.
             exif: Turn a photo the way that its camera says.
             classes: Keep only these classes, given by name or id.
             agnostic: Let a box suppress those of other classes too.
@@ -204,13 +209,17 @@ class Network:
             self._predictor.classification(top, letterbox=letterbox, exif=exif, batch=self._batch_size(image)), image
         )
 
-    def forward(self, x: ArrayLike) -> list[NDArray[np.float32]]:
+    def forward(self, x: ArrayLike | Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
         """Each detection head's output, or else the last layer's, in Darknet's layout.
 
         `x` is (batch, channels, height, width), of any batch and any size that the layers can join,
         or (batch, inputs). Pictures are RGB in 0..1. For a recurrent network, each row is the next step
         of a sequence of its own.
+
+        An ONNX model takes its input as the file states it, or a dict of its inputs by name, and gives all its outputs.
         """
+        if tensors := self._model.named_tensors:
+            return forward_named(self._predictor.runner, tensors, x)
         _, h, w, c = self._model.input_shape
         try:
             array = np.asarray(x).astype(np.float32, casting="same_kind", copy=False)

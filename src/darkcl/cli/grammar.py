@@ -160,6 +160,7 @@ def takes_model(
                 size=size or sides,
                 device=arguments.pop("device", None),
                 precision="fp16" if arguments.pop("fp16", False) else "fp32",
+                layout=arguments.pop("layout", None),
             )
             command(model=model, **arguments)
 
@@ -175,7 +176,7 @@ def runs_model(
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """As `takes_model`, with the flags that choose the device and the precision."""
     fp16_flag = click.option("-fp16", is_flag=True, help="Half precision, which is faster on GPUs.")
-    return flags(device_flags, fp16_flag, takes_model(weights, resizable))
+    return flags(device_flags, fp16_flag, layout_flag, takes_model(weights, resizable))
 
 
 def flags(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -195,6 +196,9 @@ _size_flags = [
     click.option("-height", type=click.IntRange(1, LONGEST_SIDE), help="The input height alone."),
 ]
 batch_flag = click.option("-batch", type=click.IntRange(1, 4096), default=1, help="Pictures at a time.")
+layout_flag = click.option(
+    "-layout", metavar="NAME", help="An ONNX model's family, if it is not recognised: yolov8, deim..."
+)
 json_flag = click.option("-json", "as_json", is_flag=True, help="Print JSON.")
 dialect_flag = click.option(
     "-dialect",

@@ -20,7 +20,7 @@ from darkcl.graph.precision import Precision, PrecisionName
 from darkcl.model import Model
 from darkcl.network import Network, load, predictor_of
 
-ABOUT_MODEL = "A model's folder, or a published name such as starter, stands for CFG and WEIGHTS."
+ABOUT_MODEL = "An .onnx file, a model's folder, or a published name such as starter, stands for CFG and WEIGHTS."
 FOLDER = "darkcl.model_folder"  # A key of click's `meta`.
 NO_WEIGHTS = "\0"  # Fills the place of WEIGHTS for a model that is one file. No command line can hold it.
 
@@ -42,7 +42,7 @@ def expand_model(ctx: click.Context, words: list[str], positions: list[int]) -> 
     else:
         model, weights, _ = loader.find_files(words[at], names=())
         files = [str(model), NO_WEIGHTS if weights is None else str(weights)]
-    if not zoo.is_name(words[at]):
+    if os.path.isdir(words[at]) and not zoo.is_name(words[at]):  # noqa: PTH112 (this one never raises)
         ctx.meta[FOLDER] = words[at]
     return [*words[:at], *files, *words[at + 1 :]]
 
@@ -58,19 +58,20 @@ class ModelArgument:
     size: tuple[int | None, int | None]  # A side that is None is the model's own.
     device: int | str | None
     precision: PrecisionName
+    layout: str | None = None
     inputs: list[StrPath] = field(default_factory=list)  # The files read so far, which no output may replace.
 
     def open(self, names: StrPath | None = None) -> tuple[Model, Sequence[str]]:
         """The model and its class names. This needs no device."""
         files = self._files(names)
-        model = loader.open_model(files, self.dialect)
-        self.inputs += loader.model_paths(model)
+        model = loader.open_model(files, self.dialect, self.layout)
+        self.inputs += model.paths
         return model, self._or_implied(loader.class_names(model, files.names), model)
 
     def open_layers(self) -> Model:
         """The model without its weights."""
-        model = loader.open_model(ModelFiles(self.file), self.dialect)
-        self.inputs += loader.model_paths(model)
+        model = loader.open_model(ModelFiles(self.file), self.dialect, self.layout)
+        self.inputs += model.paths
         return model
 
     def load(self, names: StrPath | None = None) -> Network:
@@ -80,9 +81,11 @@ class ModelArgument:
             width, height = self.size
             _, own_height, own_width, _ = (0, 0, 0, 0) if width and height else self.open_layers().input_shape
             size = width or own_width, height or own_height
-        net = load(*files, device=self.device, precision=self.precision, dialect=self.dialect, size=size)
+        net = load(
+            *files, device=self.device, precision=self.precision, dialect=self.dialect, size=size, layout=self.layout
+        )
         predictor = predictor_of(net)
-        self.inputs += loader.model_paths(predictor.model)
+        self.inputs += predictor.model.paths
         if (implied := self._or_implied(predictor.names, predictor.model)) is predictor.names:
             return net
         return Network(predictor.model, predictor.shape, implied, self.device, predictor.runner.precision)
@@ -102,7 +105,7 @@ class ModelArgument:
 
     def _files(self, names: StrPath | None) -> ModelFiles:
         files = ModelFiles(self.file, self.weights, names)
-        if self.folder and self.weights:
+        if self.folder and (self.weights or loader.is_onnx(self.file)):
             files = loader.find_files(self.folder, files.weights, names)
         if isinstance(files.names, str | os.PathLike):
             self.inputs.append(files.names)

@@ -17,7 +17,7 @@ from darkcl.evaluation.scores import ClassificationScores, DetectionScores
 from darkcl.evaluation.validation import Validation
 from darkcl.formats.files import StrPath
 from darkcl.formats.labels import Labels, Problem
-from darkcl.frontends.loader import ClassNumbers, class_parents
+from darkcl.frontends.loader import ClassNumbers
 from darkcl.inference.predictor import Tile
 from darkcl.network import Network, predictor_of
 
@@ -131,7 +131,7 @@ def _score_classifier(run: Validation, dataset: Dataset, top: int | None) -> Cla
     names, model_ids = match_classes(dataset, set(truth.values()), own, origin)
     k = min(top or (dataset.data.integer("top", 5) if dataset.data else 5), len(names))
     # Where the classes form a tree, a parent is always likelier than its children, so only leaves are ranked.
-    inner_nodes, tally = sorted(set(class_parents(run.net.model) or ())), AccuracyTally(names, k)
+    inner_nodes, tally = sorted(set(run.net.model.class_parents or ())), AccuracyTally(names, k)
     for _, label, best in rank_labelled(run, truth, k + len(inner_nodes)):
         tally.add(model_ids[label], best.class_id[~np.isin(best.class_id, inner_nodes)].tolist())
     return tally.scores()

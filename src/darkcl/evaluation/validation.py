@@ -51,4 +51,6 @@ class Validation:
             self.on_progress(len(samples), len(samples))
 
     def detections(self, thresh: float, nms: float, **options: Any) -> Iterator[tuple[Sample, Detections]]:
-        return self.results(partial(self.net.detection, thresh, nms, letterbox=self.letterbox, **options), self.samples)
+        return self.results(
+            partial(self.net.detection, thresh, nms, letterbox=self.letterbox, masks=False, **options), self.samples
+        )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from darkcl import zoo
-from darkcl.errors import FormatError
+from darkcl.errors import FormatError, UsageError
 from darkcl.formats.data import read_names
 from darkcl.formats.text import StrPath, file_errors
 from darkcl.frontends.darknet.builder import Dialect as Dialect
@@ -24,9 +24,14 @@ class ModelFiles(NamedTuple):
     names: Names = None
 
 
+def is_onnx(path: StrPath) -> bool:
+    """PyTorch's files count too, so that the ONNX reader says what they are."""
+    return Path(path).suffix.lower() in (".onnx", ".pt", ".pth")
+
+
 def is_whole_model(word: str) -> bool:
-    """Whether this one word stands for a model and its weights, as a folder or a published name does."""
-    return zoo.is_name(word) or os.path.isdir(word)  # noqa: PTH112 (this one never raises)
+    """Whether this one word stands for a model and its weights, as an ONNX file, a folder or a published name does."""
+    return is_onnx(word) or zoo.is_name(word) or os.path.isdir(word)  # noqa: PTH112 (this one never raises)
 
 
 def find_model_file(word: str) -> StrPath:
@@ -41,7 +46,9 @@ def find_files(model: StrPath, weights: StrPath | None = None, names: Names = No
         return ModelFiles(model, weights, names)
     folder = Path(model)
     if not (cfg := _only_file(folder, ".cfg")):
-        raise FormatError(f"the folder {folder} holds no model: it has no .cfg file")
+        if not (onnx := _only_file(folder, ".onnx")):
+            raise FormatError(f"the folder {folder} holds no model: it has no .cfg file, and no .onnx file")
+        return ModelFiles(onnx, weights, _only_file(folder, ".names") if names is None else names)
     if not (weights := weights or _only_file(folder, ".weights")):
         raise FormatError(f"the folder {folder} has {cfg.name}, but no .weights file")
     return ModelFiles(cfg, weights, _only_file(folder, ".names") if names is None else names)
@@ -57,31 +64,29 @@ def _only_file(folder: Path, suffix: str) -> Path | None:
     return found[0] if found else None
 
 
-def open_model(files: ModelFiles, dialect: Dialect = "alexeyab") -> Model:
-    return DarknetModel(read_cfg(files.model), None if files.weights is None else WeightsFile(files.weights), dialect)
+def open_model(files: ModelFiles, dialect: Dialect = "alexeyab", layout: str | None = None) -> Model:
+    if not is_onnx(files.model):
+        if layout is not None:
+            raise UsageError(f"a layout describes an ONNX file, which {files.model} is not")
+        weights = None if files.weights is None else WeightsFile(files.weights)
+        return DarknetModel(read_cfg(files.model), weights, dialect)
+    if files.weights is not None:
+        raise UsageError(f"{files.model} holds its own weights, so it does not take {files.weights}")
+    from darkcl.frontends.onnx.model import OnnxModel  # Darknet models start sooner without it.
+
+    return OnnxModel(files.model, layout, None if files.names is None else len(_listed(files.names)))
 
 
-def model_paths(model: Model) -> list[StrPath]:
-    """The files that a model was read from, which no output may replace."""
-    return list(model.paths) if isinstance(model, DarknetModel) else [model.origin]
-
-
-def class_parents(model: Model) -> Sequence[int] | None:
-    """If the classes form a tree: each one's parent, or -1 for a root."""
-    return model.class_parents if isinstance(model, DarknetModel) else None
-
-
-def is_trained(model: Model) -> bool:
-    """False if the weights are random."""
-    return not isinstance(model, DarknetModel) or model.trained
+def _listed(names: StrPath | Sequence[str]) -> list[str]:
+    return read_names(names) if isinstance(names, str | os.PathLike) else [str(name) for name in names]
 
 
 def class_names(model: Model, names: Names) -> Sequence[str]:
-    """One name for each class. Without `names`, a class is named by its number."""
+    """One name for each class. Without `names`, they are the model's own, or else the classes' numbers."""
     if names is None:
-        return ClassNumbers(model.classes)
+        return model.names or ClassNumbers(model.classes)
     is_file = isinstance(names, str | os.PathLike)
-    labels = read_names(names) if isinstance(names, str | os.PathLike) else [str(name) for name in names]
+    labels = _listed(names)
     # A classifier may have spare names: Darknet's own ImageNet list has 21,842 for its nets of 1,000 classes.
     if len(labels) < model.classes or (len(labels) > model.classes and model.task not in ("classify", None)):
         given = names if is_file else "the list"

@@ -26,7 +26,9 @@ class ClassificationPass:
         if lowered.stage:
             self._run = StagedRun(runner, shape, lowered)
             return
-        self._run = ForwardPass(runner, shape, lambda _: replace(lowered, outputs=[lowered.scores or lowered.outputs[0]]))
+        self._run = ForwardPass(
+            runner, shape, lambda _: replace(lowered, outputs=[lowered.scores or lowered.outputs[0]])
+        )
         self._uploader = Uploader(runner, shape, self._run.input)
 
     def scores(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit]) -> Array:

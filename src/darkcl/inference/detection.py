@@ -212,13 +212,25 @@ class DetectionJob(Job[Detections]):
             boxes = _boxes_around(corners)
         else:
             kept = suppress(boxes, scores, groups, limit, head.distance_power)
-            boxes = _boxes_around(to_xyxy(boxes[kept], (1, 1)).reshape(-1, 2, 2).clip(0, 1)) if head.clipped else boxes[kept]
+            boxes = (
+                _boxes_around(to_xyxy(boxes[kept], (1, 1)).reshape(-1, 2, 2).clip(0, 1))
+                if head.clipped
+                else boxes[kept]
+            )
         if head.keypoints:
             points = extras[kept].reshape(len(kept), head.keypoints, head.coding.extras // head.keypoints)
             confidence = points[..., 2:] if points.shape[2] > 2 else np.ones_like(points[..., :1])
             keypoints = np.dstack([placed.points_to_picture(points[..., :2]).clip(0, 1), confidence])
         labels = [self.names[class_id] for class_id in classes[kept].tolist()]
-        found = Detections(boxes, scores[kept], classes[kept], labels, placed.picture, relative_keypoints=keypoints, relative_corners=corners)
+        found = Detections(
+            boxes,
+            scores[kept],
+            classes[kept],
+            labels,
+            placed.picture,
+            relative_keypoints=keypoints,
+            relative_corners=corners,
+        )
         return found, extras[kept]
 
 

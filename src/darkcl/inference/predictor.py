@@ -29,7 +29,7 @@ Tile = bool | tuple[int, int]
 
 def checked_size(name: str, size: Any) -> Size:
     sides = list(size) if np.iterable(size) else []
-    if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and 0 < n <= LONGEST_SIDE for n in sides):
+    if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and 0 < int(n) <= LONGEST_SIDE for n in sides):
         raise UsageError(f"{name} must be (width, height), each from 1 to {LONGEST_SIDE}, not {size!r}")
     return int(sides[0]), int(sides[1])
 
@@ -102,7 +102,9 @@ class Predictor:
         if not isinstance(top, numbers.Integral) or top < 1:
             raise UsageError(f"top must be a whole number from 1, not {top!r}")
         mode = self._mode(letterbox, "crop" if self.model.preprocessing.crop else "stretch")
-        return ClassificationJob(self.runner, self.shape._replace(n=self.model.nearest_batch(batch)), self.names, mode, exif, top)
+        return ClassificationJob(
+            self.runner, self.shape._replace(n=self.model.nearest_batch(batch)), self.names, mode, exif, top
+        )
 
     def _mode(self, letterbox: bool | None, otherwise: Mode) -> Mode:
         return "letterbox" if (self.model.letterbox if letterbox is None else letterbox) else otherwise

@@ -86,7 +86,11 @@ class Uploader:
         return size
 
     def _tables(self) -> Array:
-        return self._staging[: self._op.table_bytes].view(np.int32).reshape(self._op.output.n, -1, self._op.tap.itemsize // 4)
+        return (
+            self._staging[: self._op.table_bytes]
+            .view(np.int32)
+            .reshape(self._op.output.n, -1, self._op.tap.itemsize // 4)
+        )
 
     def _lay_out(self, runner: Runner, fits: Sequence[Fit]) -> None:
         """Write the tables, and find each picture's place. The frames of a video need this only once."""

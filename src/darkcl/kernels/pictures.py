@@ -74,9 +74,7 @@ class AppendCandidates(Variant[Decode]):
             for first in range(0, tasks, step):
                 span = {"first": first, "end": min(first + step, tasks)}
                 items, group = (tasks, 0) if self.atomic else (1, 1)
-                launches.append(
-                    launch("decode", target, arguments | span, items, 1, defines, group=group, turns=turns)
-                )
+                launches.append(launch("decode", target, arguments | span, items, 1, defines, group=group, turns=turns))
             first_box += h * w * len(coding.anchors)
         return launches
 

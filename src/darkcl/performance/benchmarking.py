@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from darkcl.errors import UsageError
-from darkcl.frontends.loader import is_trained
 from darkcl.graph.core import Shape
 from darkcl.inference.timing import StageTiming, median_ms, resident_forward, stage_timings
 from darkcl.network import Network, predictor_of
@@ -60,17 +59,18 @@ def time_passes(net: Network, count: int, on_progress: Callable[[int, int], obje
 def batch_shape(net: Network, batch: int) -> Shape:
     if not isinstance(batch, numbers.Integral) or not 1 <= batch <= MOST_BATCH:
         raise UsageError(f"batch must be a whole number from 1 to {MOST_BATCH}, not {batch!r}")
-    return predictor_of(net).shape._replace(n=int(batch))
+    step = predictor_of(net).model.nearest_batch(1)  # A model with a fixed batch size runs whole batches.
+    return predictor_of(net).shape._replace(n=-(-int(batch) // step) * step)
 
 
 def _picture_ms(net: Network, shape: Shape) -> float | None:
-    if shape.c not in (1, 3, 4) or shape.h * shape.w == 1:
+    if shape.c not in (1, 3, 4) or shape.h * shape.w == 1 or predictor_of(net).model.unrecognised:
         return None
     picture = np.random.default_rng(0).integers(0, 256, (480, 640, shape.c), np.uint8)
     pictures = [picture] * shape.n
     if net.task in ("classify", None):
         return median_ms(lambda: net.classify(pictures))
-    thresh = 0.25 if is_trained(predictor_of(net).model) else _realistic_threshold(net, picture)
+    thresh = 0.25 if predictor_of(net).model.trained else _realistic_threshold(net, picture)
     return median_ms(lambda: net.detect(pictures, thresh))
 
 

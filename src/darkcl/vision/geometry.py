@@ -34,7 +34,9 @@ class Fit:
         """Where the picture's top left corner lies on the canvas."""
         # Darknet and Ultralytics round toward zero. torchvision's centre crop rounds to even.
         whole = round if self.sampling == "pillow" else int
-        left, top = (whole((a - b) / 2) if self.centred or a < b else 0 for a, b in zip(self.canvas, self.resized, strict=True))
+        left, top = (
+            whole((a - b) / 2) if self.centred or a < b else 0 for a, b in zip(self.canvas, self.resized, strict=True)
+        )
         return left, top
 
     def points_to_picture(self, points: NDArray[Any]) -> NDArray[np.float32]:
@@ -51,7 +53,7 @@ class Fit:
         return np.asarray((boxes - (1 - ratio) * np.array([0.5, 0.5, 0, 0], np.float32)) / ratio, np.float32)
 
     def taps(self, axis: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """For each column (axis 0) or row (axis 1) of the canvas: two of the picture's, or -1, and the rest of a tap."""
+        """For each column (axis 0) or row (axis 1) of the canvas: two of the picture's, or -1, and their weights."""
         source, resized = self.picture[axis], self.resized[axis]
         place = np.arange(self.canvas[axis]) - self.origin[axis]
         if self.sampling == "darknet":

@@ -182,7 +182,8 @@ class Detections:
             confidence=self.confidence.copy(),
             class_id=self.class_id.copy(),
             tracker_id=None if self.track_id is None else self.track_id.copy(),
-            data={"class_name": np.array(self.names, str)} | {key: each for key, each in points.items() if each is not None},
+            data={"class_name": np.array(self.names, str)}
+            | {key: each for key, each in points.items() if each is not None},
         )
 
     def draw(

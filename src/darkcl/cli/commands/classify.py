@@ -12,7 +12,7 @@ from darkcl.cli.model_argument import ModelArgument
 from darkcl.cli.mpi import TeamCommand
 from darkcl.cli.sources import reporting_failures, showing_progress, sources_of
 from darkcl.formats.data import read_data
-from darkcl.frontends.loader import Dialect, class_parents
+from darkcl.frontends.loader import Dialect
 from darkcl.network import Network, predictor_of
 from darkcl.ranks.team import Team
 from darkcl.vision.results import Classification
@@ -48,7 +48,7 @@ def _classify(
 
     def show(name: str, best: Classification, seconds: float) -> None:
         print(timing_line(name, seconds, dialect), file=sys.stderr if dialect == "pjreddie" else sys.stdout)
-        print("\n".join(class_lines(best, dialect, class_parents(net.model), net.names)), flush=True)
+        print("\n".join(class_lines(best, dialect, net.model.class_parents, net.names)), flush=True)
 
     with reporting_failures() as on_error, showing_progress(on_stdin=not images) as on_progress:
         letterbox = letter_box or None

@@ -117,6 +117,8 @@ class Metadata:
             if not options.get("do_normalize", True):
                 return (0.0,), (unit,)
             mean, deviation = (tuple(float(v) * unit for v in options[key]) for key in ("image_mean", "image_std"))
-            if len(mean) == len(deviation) == 3 and all(abs(m) < 1e6 and 1e-6 < d < 1e6 for m, d in zip(mean, deviation, strict=True)):
+            if len(mean) == len(deviation) == 3 and all(
+                abs(m) < 1e6 and 1e-6 < d < 1e6 for m, d in zip(mean, deviation, strict=True)
+            ):
                 return mean, deviation
         return None

@@ -155,7 +155,9 @@ class OnnxModel:
     def lower(self, shape: Shape, hier: float | None = None) -> Lowered:
         if any(own not in (None, side) for own, side in zip(self._sides, shape[1:3], strict=True)):
             own_size = "x".join(str(side or "any") for side in self._sides[::-1])
-            raise UsageError(f"{self.origin} was exported for the size {own_size}, so it cannot take {shape.w}x{shape.h}")
+            raise UsageError(
+                f"{self.origin} was exported for the size {own_size}, so it cannot take {shape.w}x{shape.h}"
+            )
         outputs, shape = self._outputs, shape._replace(n=self._batch or shape.n)
         finish = outputs and (lambda values: outputs.gathered(values, shape))
         stage = self._stage(shape, outputs.names if outputs else None, finish)
@@ -178,7 +180,9 @@ class OnnxModel:
     def _stage(self, shape: Shape, wanted: Sequence[str] | None = None, finish: Finish | None = None) -> Stage:
         picture, (n, h, w, c) = self._input, shape._replace(n=self._batch or shape.n)
         if not picture or picture.shape is None or picture.dtype is None or held_as(picture.dtype) != "float32":
-            raise UsageError(f"only `forward` can run {self.origin}, since its input is not an array of floats or bytes")
+            raise UsageError(
+                f"only `forward` can run {self.origin}, since its input is not an array of floats or bytes"
+            )
         if len(picture.shape) == 4:
             dims: tuple[int, ...] = (n, h, w, c) if self._channels_last else (n, c, h, w)
         else:

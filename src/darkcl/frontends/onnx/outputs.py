@@ -39,7 +39,9 @@ class Outputs:
             name = next((name for name in seen.of_rank(2, 4) if set(shapes[name][2:]) <= {1}), None)
             if not name or not (classes := shapes[name][1] or listed):
                 return None
-            layout = replace(layout, softmax=layout.softmax and seen.tail_operators(name).isdisjoint({"Softmax", "Sigmoid"}))
+            layout = replace(
+                layout, softmax=layout.softmax and seen.tail_operators(name).isdisjoint({"Softmax", "Sigmoid"})
+            )
             return cls(origin, layout, "classify", (name,), classes)
         boxes, others = seen.boxes, [name for name in seen.of_rank(3) if name != seen.boxes]
         if layout.form == "queries":
@@ -106,7 +108,9 @@ class Outputs:
             return results
         except ValueError:
             shapes = ", ".join(str(list(each.shape)) for each in arrays)
-            raise FormatError(f"{self.origin} gives outputs of the shapes {shapes}, which do not fit its layout") from None
+            raise FormatError(
+                f"{self.origin} gives outputs of the shapes {shapes}, which do not fit its layout"
+            ) from None
 
     def _rows(self, arrays: list[Value], picture: Shape) -> Value:
         match self.layout.form:

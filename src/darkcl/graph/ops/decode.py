@@ -71,9 +71,13 @@ class Decode(Op):
         return output[None, None]
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
-        codings = tuple(replace(each, classes=3, anchors=each.anchors[:2], extras=min(each.extras, 2)) for each in self.codings)
+        codings = tuple(
+            replace(each, classes=3, anchors=each.anchors[:2], extras=min(each.extras, 2)) for each in self.codings
+        )
         # Values on a coarse grid, so that no score is within rounding of the threshold.
-        heads = [np.round(sampler.noise(Shape(2, 3, 5, coding.channels * len(coding.anchors))) * 2) / 2 for coding in codings]
+        heads = [
+            np.round(sampler.noise(Shape(2, 3, 5, coding.channels * len(coding.anchors))) * 2) / 2 for coding in codings
+        ]
         return Decode(codings, 180 * len(codings)), [np.full((1, 1, 1, 1), 0.3, np.float32), *heads]
 
     def comparable(self, output: Array) -> Array:
@@ -113,4 +117,6 @@ def candidates_of(coding: BoxCoding, head: Array, threshold: float, first_box: i
         centre = centre * unit
     size = {"exp": np.exp(size.clip(-87, 87)), "square": size * size, "plain": size}[coding.sizes]
     index = first_box + (row * w + column) * len(coding.anchors) + anchor
-    return np.column_stack([centre, size * unit, score[*box, class_id], class_id, index, picture, entries[box][:, end:]])
+    return np.column_stack(
+        [centre, size * unit, score[*box, class_id], class_id, index, picture, entries[box][:, end:]]
+    )
