@@ -28,7 +28,7 @@ class TorchPeer:
         self._sections, self._file = read_cfg(cfg)[1:], np.fromfile(weights, np.float32, offset=20)
         self._parameters, self._convolutions = {}, []
         self._input = self._tensor(x)
-        self._graph, self._heads = _captured(self._forward)
+        self._graph, self._heads = captured(self._forward)
 
     def run(self):
         self._graph.replay()
@@ -36,7 +36,7 @@ class TorchPeer:
 
     def convolutions_alone(self):
         """A function that runs only cuDNN's convolutions, with no bias or activation."""
-        graph, _ = _captured(lambda: [F.conv2d(x, w, None, *options).shape for x, w, options in self._convolutions])
+        graph, _ = captured(lambda: [F.conv2d(x, w, None, *options).shape for x, w, options in self._convolutions])
         return lambda: (graph.replay(), torch.cuda.synchronize())
 
     def outputs(self):
@@ -101,7 +101,7 @@ class TorchPeer:
         return heads
 
 
-def _captured(work):
+def captured(work):
     with torch.inference_mode():
         for _ in range(3):
             work()

@@ -1,0 +1,133 @@
+"""Time ONNX models beside their peers in one run, at batch 1, and check every output against ONNX Runtime's.
+
+    python benchmarks/onnx_models.py [--device N] [--models yolov8n yolo11n] [--steps]
+
+A GPU is compared with PyTorch as a CUDA graph, with inputs and outputs on the device. A CPU is compared with ONNX
+Runtime and, if it is installed, OpenVINO in FP32, from host arrays to host arrays.
+"""
+
+import argparse
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import onnxruntime
+from nets import REFERENCE
+
+from darkcl.device.device import open_device
+from darkcl.frontends.onnx.file import OnnxFile
+from darkcl.graph.precision import Precision
+from darkcl.inference.tensors import StagePlan, TensorRunner, run_tensors
+from darkcl.inference.timing import median_ms, stage_seconds
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from onnx_support import FLOAT_MODELS, HALF_MODEL, INTEGER_MODELS, photo_inputs, reference_model
+
+ROUNDS = 5
+# The error's root mean square, over the output's. A quantised file turns a rounding error into a whole step.
+TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "integers": 5e-2}
+
+
+class Ours:
+    name = "darkcl"
+
+    def __init__(self, model, inputs, precision, device):
+        self._file, self._inputs = OnnxFile(model.SerializeToString()), inputs
+        self._runner = TensorRunner(self._file, device, Precision(precision))
+
+    def outputs(self):
+        return run_tensors(self._runner, self._file, self._inputs, [each.name for each in self._file.outputs])
+
+    run = outputs
+
+    def resident_plan(self):
+        """A plan whose inputs are on the device."""
+        stage = StagePlan(self._runner, self._file.lower({name: each.shape for name, each in self._inputs.items()}))
+        stage.run(self._inputs)
+        return stage.plan
+
+
+class OnnxRuntimePeer:
+    name = "ONNX Runtime"
+
+    def __init__(self, model, inputs, precision):
+        options = onnxruntime.SessionOptions()
+        # Threads that spin after a run would take the cores from whichever engine is timed next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.log_severity_level = 3
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        self.run = self.outputs = lambda: session.run(None, inputs)
+
+
+class OpenVinoPeer:
+    name = "OpenVINO"
+
+    def __init__(self, model, inputs, precision):
+        import openvino
+
+        core, settings = openvino.Core(), {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+        request = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings).create_infer_request()
+        self.run = self.outputs = lambda: list(request.infer(inputs).to_tuple())
+
+
+def error(got, expected, ranked):
+    """The largest over the float outputs. If rows are `ranked` by score, near ties may swap, so values are sorted."""
+    pairs = [(a, b) for a, b in zip(got, expected, strict=True) if b.dtype.kind == "f"]
+    pairs = [(np.sort(a, None), np.sort(b, None)) for a, b in pairs] if ranked else pairs
+    return max(np.linalg.norm(np.float64(a) - b) / np.linalg.norm(np.float64(b)) for a, b in pairs)
+
+
+def compare(name, precision, device, peer_types, options):
+    model = reference_model(name)
+    inputs = photo_inputs(model)
+    ours, expected = Ours(model, inputs, precision, device), OnnxRuntimePeer(model, inputs, precision).outputs()
+    engines = [ours, *(each(model, inputs, precision) for each in peer_types)]
+    ranked = any(node.op_type == "TopK" for node in model.graph.node)
+    errors = {each.name: error(each.outputs(), expected, ranked) for each in engines}
+    if (
+        not max(errors.values())
+        <= TOLERANCE["integers" if name in INTEGER_MODELS else "fp16" if name == HALF_MODEL else precision]
+    ):
+        sys.exit(f"{name} in {precision}: the errors are {errors}")
+    runs, plan = {each.name: each.run for each in engines}, ours.resident_plan()
+    if device.target.kind == "GPU":
+        runs["darkcl"] = lambda: (plan.run(), device.finish())
+    # The engines take turns, so that a busy moment on the machine falls on all alike.
+    rounds = [{title: median_ms(run, options.seconds / ROUNDS) for title, run in runs.items()} for _ in range(ROUNDS)]
+    times = {title: median(each[title] for each in rounds) for title in runs}
+    own = times.pop("darkcl")
+    cells = [f"{title} {ms:.3f} ({ms / own:.2f}x)" for title, ms in times.items()]
+    print(" | ".join([f"{name} {precision}", f"darkcl {own:.3f}", *cells, f"error {errors['darkcl']:.0e}"]), flush=True)
+    for stage, seconds in zip(plan.stages, stage_seconds(device, plan.stages), strict=True) if options.steps else ():
+        step, variant = stage.step, stage.choice.job.variant
+        print(f"  {seconds * 1e3:8.3f} {step.label[-50:]} {tuple(step.site.output.shape)} {variant}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device")
+    parser.add_argument("--models", nargs="+", choices=[*FLOAT_MODELS, HALF_MODEL, *INTEGER_MODELS])
+    parser.add_argument("--seconds", type=float, default=2, help="to time each engine for, in each case")
+    parser.add_argument("--steps", action="store_true", help="also show each step's time")
+    options = parser.parse_args()
+    if not REFERENCE.is_dir():
+        print(f"Skipped: the reference data is not at {REFERENCE}. Set DARKCL_REFERENCE.")
+        return
+    device = open_device(options.device)
+    print(f"{device.target.name}; milliseconds, and the other's time over darkcl's")
+    if device.target.kind == "GPU":
+        from torch_onnx_peer import TorchOnnxPeer
+
+        for precision in ("fp32", "fp16"):
+            for name in options.models or FLOAT_MODELS[:2]:
+                compare(name, precision, device, [TorchOnnxPeer], options)
+        return
+    for name in options.models or [*FLOAT_MODELS, HALF_MODEL, *INTEGER_MODELS]:
+        with_openvino = name in FLOAT_MODELS[:2] and find_spec("openvino")
+        compare(name, "fp32", device, [OnnxRuntimePeer, *[OpenVinoPeer] * bool(with_openvino)], options)
+
+
+if __name__ == "__main__":
+    main()
