@@ -7,8 +7,8 @@ import matplotlib.pyplot as plt
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 PANELS = {
-    "FP16": "GPU, FP16: PyTorch",
-    "FP32": "GPU, FP32: PyTorch",
+    "GPU, FP16": "GPU, FP16: PyTorch",
+    "GPU, FP32": "GPU, FP32: PyTorch",
     "CPU": "CPU: the faster of OpenCV and ONNX Runtime",
 }
 
