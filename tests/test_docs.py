@@ -16,6 +16,7 @@ from videos import write_video
 import darkcl
 from darkcl import zoo
 from darkcl.cli.main import darkcl as root_command
+from darkcl.frontends.onnx.layouts import LAYOUTS
 from darkcl.frontends.onnx.operators import supported_operators
 from darkcl.serving import limits
 
@@ -45,14 +46,16 @@ def stand_ins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     write_training_set(folder)
     names = "dog\ncat\nperson\n"
-    write_files(folder, {"obj.names": names, "coco.names": names})
+    write_files(folder, {"obj.names": names, "coco.names": names, "yolov4-tiny.names": names})
     write_files(folder, dict.fromkeys(["dog.jpg", "photo.jpg", "aerial.jpg", "photos/1.jpg"], 0))
     write_video(folder / "street.mp4", count=3)
     # `partial` keeps 29 layers. A route of one layer costs nothing.
     cfg = detector(BODY + section("route", layers=-1) * 26, max_batches=2, mosaic=0)
     for name in ("obj", "yolov4-tiny"):
         write_model(folder, cfg, name)
-    darkcl.export(darkcl.load(folder / "obj.cfg", folder / "obj.weights", folder / "obj.names"), folder / "net.onnx")
+    darkcl.export(
+        darkcl.load(folder / "obj.cfg", folder / "obj.weights", folder / "obj.names"), folder / "yolo11n.onnx"
+    )
     return folder
 
 
@@ -144,6 +147,10 @@ def test_the_operators_are_the_codes():
     assert [*standard, *(f"com.microsoft.{name}" for name in microsoft)] == supported_operators()
 
 
+def test_every_layout_is_in_the_guide():
+    assert [name for name in LAYOUTS if f"`{name}`" not in text_of("onnx.md")] == []
+
+
 def test_the_servers_limits_are_the_codes():
     stated = {
         "A request's body": f"{limits.BODY_BYTES >> 20} MiB",
@@ -155,6 +162,7 @@ def test_the_servers_limits_are_the_codes():
         "All uploads held at once": f"{limits.BYTES_IN_FLIGHT >> 20} MiB",
         "Lowest `thresh`": str(limits.LOWEST_THRESHOLD),
         "A tile's shortest side": f"{limits.SMALLEST_TILE} pixels",
+        "Tiles of one picture": str(limits.TILES),
         "A model sent over ZMQ": f"{limits.MODEL_BYTES >> 20} MiB",
         "Models kept from ZMQ": str(limits.TRANSFERRED_MODELS),
     }
