@@ -2,9 +2,11 @@
 
 import base64
 import io
+import os
 import struct
 import subprocess
 import sys
+import threading
 import zlib
 
 import numpy as np
@@ -71,6 +73,20 @@ def test_deep_grey_is_scaled_by_the_bits_that_it_uses(bits, dtype, suffix, tmp_p
     image.save(path := tmp_path / f"a.{suffix}")
     for given in (image, path):
         np.testing.assert_array_equal(to_pixels(given, 1), PICTURE[..., :1])
+
+
+def test_floats_a_little_over_one_are_not_black():
+    values = np.float32([[0, 0.2, 1, 1.04]])
+    assert to_pixels(Image.fromarray(values), 1).ravel().tolist() == [0, 51, 255, 255]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_bad_picture_in_a_named_pipe_is_an_error_and_no_hang(tmp_path):
+    os.mkfifo(pipe := tmp_path / "a.jpg")
+    script = "import sys; from darkcl.vision.images import to_pixels; to_pixels(sys.argv[1])"
+    threading.Thread(target=pipe.write_bytes, args=[b"no picture"], daemon=True).start()
+    done = subprocess.run([sys.executable, "-c", script, pipe], capture_output=True, text=True, timeout=60)
+    assert "not a picture in a known format" in done.stderr
 
 
 @pytest.mark.parametrize("bits", [8, 12, 16])

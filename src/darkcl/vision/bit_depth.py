@@ -28,7 +28,8 @@ def load_as_8_bits(
         values = np.nan_to_num(np.asarray(image), posinf=0)
         if (brightest := values.max()) >= 512:
             return _scaled(values.clip(0, 2**31))
-        values = np.nan_to_num(np.asarray(image), posinf=255) * (255 if brightest <= 1 else 1)
+        # Floats up to 1 often overshoot it a little, after resizing or sharpening.
+        values = np.nan_to_num(np.asarray(image), posinf=255) * (255 if brightest < 2 else 1)
         return Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
     if reopen and low_byte_tiles and (high := np.asarray(image)[..., :3]).max() < 64:
         with reopen() as again:

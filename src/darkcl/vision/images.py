@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,9 +82,16 @@ def read_image(picture: StrPath | Encoded | Image.Image, channels: int, exif: bo
     try:
         return _decoded(picture, channels, exif, shrink)
     except ImageError:
-        if isinstance(picture, Image.Image) or not (mended := _with_end_marker(picture)):
+        if not _can_be_reopened(picture) or not (mended := _with_end_marker(picture)):
             raise
     return _decoded(mended, channels, exif, shrink)
+
+
+def _can_be_reopened(picture: StrPath | Encoded | Image.Image) -> TypeGuard[StrPath | Encoded]:
+    """Opening a named pipe again would wait for ever."""
+    if isinstance(picture, str | os.PathLike):
+        return os.path.isfile(picture)  # noqa: PTH113 (this one never raises)
+    return isinstance(picture, Encoded)
 
 
 def _with_end_marker(picture: StrPath | Encoded) -> bytes | None:
@@ -138,10 +145,9 @@ def _open(picture: StrPath | Encoded) -> Image.Image:
 
 
 def _start_of(path: StrPath) -> bytes:
-    with suppress(OSError):
-        if Path(path).is_file():  # Opening a pipe again would block.
-            with Path(path).open("rb") as file:
-                return file.read(12)
+    if _can_be_reopened(path):
+        with suppress(OSError), Path(path).open("rb") as file:
+            return file.read(12)
     return b""
 
 
@@ -155,7 +161,7 @@ def _decoded(picture: StrPath | Encoded | Image.Image, channels: int, exif: bool
             width = opened.width
             if drafted := opened.draft(None, (max(1, width // quick), max(1, opened.height // quick))):
                 shrink //= round(width / drafted[1][2])
-        image = load_as_8_bits(opened, None if isinstance(picture, Image.Image) else partial(_open, picture))
+        image = load_as_8_bits(opened, partial(_open, picture) if _can_be_reopened(picture) else None)
         if exif and (turn := _turn(opened)) is not None:  # After loading, since a TIFF turns itself as it loads.
             image = image.transpose(turn)
         image = image.convert("RGBA") if image.mode == "P" else image
