@@ -14,7 +14,7 @@ def __getattr__(name: str) -> Any:
     if name == "__all__":  # For `from darkcl.cv2 import *`.
         return __dir__()
     # OpenCV also has each class of cv2.dnn at its top, as in cv2.dnn_DetectionModel.
-    if name.startswith("dnn_") and (inner := name.removeprefix("dnn_")) in dnn.__all__:
+    if name.startswith("dnn_") and hasattr(dnn, inner := name.removeprefix("dnn_")):
         return getattr(dnn, inner)
     if name.startswith("__") and name != "__version__":
         raise AttributeError(name)

@@ -1,6 +1,6 @@
 """OpenCV 4's `cv2.dnn`. See docs/migrating.md.
 
-Darknet models run on darkcl, and need no OpenCV. Other models, and any name not listed here, go to the installed one.
+Darknet and ONNX models run on darkcl, and need no OpenCV. Other models, and names not listed here, go to OpenCV.
 """
 
 from contextlib import suppress
@@ -17,19 +17,28 @@ from darkcl.compat.opencv.blobs import (
 )
 from darkcl.compat.opencv.constants import *  # noqa: F403
 from darkcl.compat.opencv.installed import NoOpenCVError, opencv
-from darkcl.compat.opencv.models import ClassificationModel, DetectionModel, Model
+from darkcl.compat.opencv.models import (
+    ClassificationModel,
+    DetectionModel,
+    KeypointsModel,
+    Model,
+    SegmentationModel,
+)
+from darkcl.compat.opencv.models import accepting_our_net as _accepting_our_net
 from darkcl.compat.opencv.net import Net, getAvailableTargets
 from darkcl.compat.opencv.nms import NMSBoxes, NMSBoxesBatched, softNMSBoxes
-from darkcl.compat.opencv.reading import readNet, readNetFromDarknet
+from darkcl.compat.opencv.reading import readNet, readNetFromDarknet, readNetFromONNX
 
 __all__ = [
     "ClassificationModel",
     "DetectionModel",
     "Image2BlobParams",
+    "KeypointsModel",
     "Model",
     "NMSBoxes",
     "NMSBoxesBatched",
     "Net",
+    "SegmentationModel",
     "blobFromImage",
     "blobFromImageWithParams",
     "blobFromImages",
@@ -38,6 +47,7 @@ __all__ = [
     "imagesFromBlob",
     "readNet",
     "readNetFromDarknet",
+    "readNetFromONNX",
     "softNMSBoxes",
 ]
 __all__ += [name for name in dir(constants) if not name.startswith("_")]
@@ -46,7 +56,8 @@ __all__ += [name for name in dir(constants) if not name.startswith("_")]
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
-    return getattr(opencv(f"dnn.{name} is not part of darkcl, and").dnn, name)
+    theirs = getattr(opencv(f"dnn.{name} is not part of darkcl, and").dnn, name)
+    return _accepting_our_net(theirs) if name.startswith(("TextDetectionModel_", "TextRecognitionModel")) else theirs
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import onnxruntime
 import pytest
+from dnn_support import assert_same
 from support import (
     DETECTOR,
     REFERENCE,
@@ -44,19 +45,6 @@ BRANCHES = (
 )
 CROP = net(16, 16) + conv(8) + section("crop", crop_width=16, crop_height=16)
 SLICES = net(16, 16) + conv(8) + conv(8) + conv(8) + section("route", layers="0,1", groups=2, group_id=1) + conv(8)
-
-
-def assert_same(got, expected, **tolerance):
-    """Types, shapes and values, through any tuples."""
-    assert type(got) is type(expected)
-    if isinstance(expected, tuple | list):
-        assert len(got) == len(expected)
-        for pair in zip(got, expected, strict=True):
-            assert_same(*pair, **tolerance)
-    elif tolerance and np.asarray(expected).dtype.kind == "f":
-        np.testing.assert_allclose(got, expected, **tolerance, strict=True)
-    else:
-        np.testing.assert_array_equal(got, expected, strict=True)
 
 
 def tutorial(dnn, cfg, weights, picture, size):

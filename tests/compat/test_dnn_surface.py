@@ -4,8 +4,8 @@ import sys
 
 import cv2
 import numpy as np
-import onnx
 import pytest
+from dnn_support import assert_same
 from support import DETECTOR, conv, net, random_input, random_picture, section, write_model
 
 import darkcl
@@ -13,24 +13,10 @@ from darkcl import cv2 as our_cv2
 from darkcl import dnn
 
 
-def assert_same(got, expected, **tolerance):
-    """Nesting, shapes and values."""
-    if isinstance(expected, tuple | list):
-        assert len(got) == len(expected)
-        for pair in zip(got, expected, strict=True):
-            assert_same(*pair, **tolerance)
-    elif tolerance:
-        np.testing.assert_allclose(got, expected, **tolerance, strict=True)
-    else:
-        np.testing.assert_array_equal(got, expected, strict=True)
-
-
 @pytest.fixture
-def relu_onnx(tmp_path):
-    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 3, 2, 2]) for name in "xy")
-    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "relu", [x], [y])
-    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)]), tmp_path / "relu.onnx")
-    return tmp_path / "relu.onnx"
+def relu_prototxt(tmp_path):
+    (path := tmp_path / "relu.prototxt").write_text('input: "x" layer {name: "y" type: "ReLU" bottom: "x" top: "y"}')
+    return path
 
 
 def test_none_and_opencvs_keywords_work_for_every_optional_argument(detector):
@@ -70,26 +56,24 @@ def test_every_name_of_opencvs_dnn_is_there():
     assert (imported["imread"], imported["dnn"], imported["readNet"]) == (cv2.imread, dnn, dnn.readNet)
 
 
-def test_other_frameworks_models_run_on_opencv(relu_onnx, tmp_path):
-    (prototxt := tmp_path / "relu.prototxt").write_text(
-        'input: "x" layer {name: "y" type: "ReLU" bottom: "x" top: "y"}'
-    )
-    contents, x = np.fromfile(relu_onnx, np.uint8), random_input(1, 3, 2, 2) - 0.5
+def test_other_frameworks_models_run_on_opencv(relu_prototxt):
+    contents, x = np.fromfile(relu_prototxt, np.uint8), random_input(1, 3, 2, 2) - 0.5
     for network in (
-        dnn.readNet(relu_onnx),
-        dnn.readNet(str(relu_onnx), None, None),
-        dnn.readNet("onnx", contents),
-        dnn.readNet(framework="onnx", bufferModel=contents),
-        dnn.readNet(prototxt),
-        dnn.readNetFromONNX(str(relu_onnx)),
-        dnn.readNetFromCaffe(str(prototxt)),
+        dnn.readNet(relu_prototxt),
+        dnn.readNet(str(relu_prototxt), None, None),
+        dnn.readNet("caffe", contents[:0], contents),
+        dnn.readNet(framework="caffe", bufferModel=contents[:0], bufferConfig=contents),
+        dnn.readNetFromCaffe(str(relu_prototxt)),
     ):
-        assert isinstance(network, our_cv2.dnn_Net)
+        assert isinstance(network, our_cv2.dnn_Net) and type(network) is cv2.dnn.Net
         network.setInput(x)
         assert_same(network.forward(), x.clip(0))
     picture = np.zeros((2, 2, 3), np.uint8)
     picture[1, 0, 2] = 7
-    for model in (our_cv2.dnn_ClassificationModel(network), dnn.ClassificationModel(model=str(relu_onnx), config=None)):
+    for model in (
+        our_cv2.dnn_ClassificationModel(network),
+        dnn.ClassificationModel(model=str(relu_prototxt), config=None),
+    ):
         assert isinstance(model, dnn.ClassificationModel) and not isinstance(model, dnn.DetectionModel)
         model.setInputSize(2, 2)
         assert model.classify(picture) == (10, 7)
@@ -104,16 +88,16 @@ def test_a_subclass_with_arguments_of_its_own_is_darkcls(detector):
     assert len(Detector("a.onnx").detect(random_picture(), 0)[0]) == 960
 
 
-def test_without_opencv_its_names_are_absent_and_the_error_says_why(monkeypatch, relu_onnx):
+def test_without_opencv_its_names_are_absent_and_the_error_says_why(monkeypatch, relu_prototxt):
     monkeypatch.setitem(sys.modules, "cv2", None)
     assert not hasattr(dnn, "readNetFromCaffe") and not hasattr(our_cv2, "imread")
-    for call in (lambda: dnn.readNetFromCaffe, lambda: dnn.readNet(relu_onnx), lambda: dnn.Model(relu_onnx)):
+    for call in (lambda: dnn.readNetFromCaffe, lambda: dnn.readNet(relu_prototxt), lambda: dnn.Model(relu_prototxt)):
         with pytest.raises(darkcl.DarkclError, match="pip install 'opencv-python'"):
             call()
     assert {dnn.DNN_TARGET_CPU, dnn.DNN_TARGET_OPENCL} <= set(dnn.getAvailableTargets(dnn.DNN_BACKEND_OPENCV))
     assert dnn.getAvailableTargets(be=dnn.DNN_BACKEND_CUDA) == ()
     picture = random_picture()
-    assert_same(dnn.imagesFromBlob(dnn.blobFromImageWithParams(picture)), [picture.astype(np.float32)])
+    assert_same(dnn.imagesFromBlob(dnn.blobFromImageWithParams(picture)), (picture.astype(np.float32),))
 
 
 def test_letter_box_gives_a_warning(tmp_path):

@@ -32,7 +32,7 @@ class SharedWithOpenCV(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if _is_darkcls(cls) and cls.needs_opencv(*args, **kwargs):  # type: ignore[attr-defined]
-            theirs = getattr(opencv(f"A dnn.{cls.__name__} of anything but a Darknet model").dnn, cls.__name__)
+            theirs = getattr(opencv(f"A dnn.{cls.__name__} of anything but a Darknet or ONNX model").dnn, cls.__name__)
             return theirs(*args, **kwargs)
         return super().__call__(*args, **kwargs)
 

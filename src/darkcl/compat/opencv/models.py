@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from darkcl.compat.opencv.blobs import Scalar, Size, blobFromImages, checked_pic
 from darkcl.compat.opencv.installed import SharedWithOpenCV, is_opencvs
 from darkcl.compat.opencv.net import Net
 from darkcl.compat.opencv.nms import NMSBoxesBatched
-from darkcl.compat.opencv.reading import is_darknet, readNet
+from darkcl.compat.opencv.reading import framework_of, readNet
 from darkcl.errors import UsageError
 from darkcl.formats.text import StrPath
 from darkcl.graph.core import Array
@@ -21,7 +22,7 @@ Nothing = tuple[()]
 
 
 class Model(metaclass=SharedWithOpenCV):
-    """Give it a `Net`, or the paths of the weights and the cfg. The input size is the cfg's until another is set.
+    """Give it a `Net`, or the paths that `readNet` takes. The input size is the model's until another is set.
 
     Given OpenCV's own `Net`, or another framework's files, it makes OpenCV's class of the same name.
     """
@@ -29,14 +30,14 @@ class Model(metaclass=SharedWithOpenCV):
     def __init__(self, model: StrPath | Net = "", config: StrPath = "", *, network: Net | None = None) -> None:
         self._net = network or (model if isinstance(model, Net) else readNet(model, config))
         if is_opencvs(self._net):
-            raise UsageError(f"{type(self).__name__} derives from a class of darkcl.dnn, so it needs a Darknet model")
+            raise UsageError(f"{type(self).__name__} derives from darkcl.dnn's, so it needs a Darknet or ONNX model")
         self._names: Sequence[str] = self._net.getUnconnectedOutLayersNames()
         self.setInputParams()
 
     @staticmethod
     def needs_opencv(model: Any = "", config: StrPath | None = "", *, network: Net | None = None) -> bool:
         if network is None and isinstance(model, str | os.PathLike):
-            return not is_darknet(model, config or "")
+            return framework_of(model, config or "") is None
         return is_opencvs(network or model)
 
     @none_as_default
@@ -83,8 +84,9 @@ class Model(metaclass=SharedWithOpenCV):
         return self
 
     def predict(self, frame: ArrayLike, outs: Any = None) -> tuple[Array, ...]:
-        _, h, w, _ = self._net.source.model.input_shape
-        size = self._size if self._size is not None and np.any(self._size) else (w, h)
+        size = self._size if self._size is not None and np.any(self._size) else self._net.source.picture_size
+        if size is None:
+            raise UsageError(f"{self._net.source.origin} states no input size; call setInputSize")
         self._net.setInput(blobFromImages([frame], self._scale, size, self._mean, self._swap, self._crop))
         return self._net.forward(list(self._names))
 
@@ -108,7 +110,10 @@ class DetectionModel(Model):
         """Each box's best class, its score, and its whole (left, top, width, height) in pixels of the frame."""
         heads = [self._net.getLayer(name).type == "Region" for name in self._names]
         if not any(heads):
-            raise UsageError(f"{self._net.source.model.origin} has no detection layer; it may be a classifier")
+            raise UsageError(
+                f"{self._net.source.origin} has no detection layer. It may be a classifier, or an ONNX detector, "
+                "which DetectionModel decodes neither here nor in OpenCV: use darkcl.load for that"
+            )
         outputs = [rows for rows, is_head in zip(self.predict(frame), heads, strict=True) if is_head]
         rows = np.concatenate([rows[rows[:, 5:].max(axis=1) >= np.float32(confThreshold)] for rows in outputs])
         classes, scores = rows[:, 5:].argmax(axis=1).astype(np.int32), rows[:, 5:].max(axis=1)
@@ -141,8 +146,47 @@ class ClassificationModel(Model):
 
     def classify(self, frame: ArrayLike) -> tuple[int, float]:
         """The likeliest class, and its score."""
-        if self._net.source.model.task == "detect":
-            raise UsageError(f"{self._net.source.model.origin} is a detector, not a classifier")
+        if self._net.getLayersCount("Region"):
+            raise UsageError(f"{self._net.source.origin} is a detector, not a classifier")
         scores = self.predict(frame)[-1].ravel()
         best = int(scores.argmax())
         return best, float(1 / np.exp(scores - scores[best]).sum() if self._softmax else scores[best])
+
+
+class SegmentationModel(Model):
+    def segment(self, frame: ArrayLike, mask: Any = None) -> Array:
+        """The likeliest class of each pixel of the first output, in uint8."""
+        if (scores := self.predict(frame)[0]).ndim != 4:
+            raise UsageError(f"{self._net.source.origin} gives {scores.shape}, not (1, classes, height, width)")
+        return np.asarray(scores[0].argmax(axis=0), np.uint8)
+
+
+class KeypointsModel(Model):
+    @none_as_default
+    def estimate(self, frame: ArrayLike, thresh: float = 0.5) -> Array:
+        """Rows of (x, y): the model's own points, or each heat map's peak in pixels of the frame.
+
+        The last heat map is the background's, and is left out. A peak that is not over `thresh` gives (-1, -1).
+        """
+        if (output := self.predict(frame)[0]).ndim not in (3, 4):
+            raise UsageError(f"{self._net.source.origin} gives {output.shape}, which is neither points nor heat maps")
+        if output.ndim == 3:
+            return output[0, :, :2].copy()
+        height, width = output.shape[2:]
+        maps = output[0, :-1].reshape(-1, height * width)
+        zoom = np.array(checked_picture(frame).shape[1::-1], np.float32) / np.array([width, height], np.float32)
+        peaks = np.stack(np.divmod(maps.argmax(axis=1), width)[::-1], axis=1).astype(np.float32) * zoom
+        return np.where(maps.max(axis=1, keepdims=True) > thresh, peaks, np.float32(-1))
+
+
+@cache
+def accepting_our_net(theirs: type) -> type:
+    """One of OpenCV's text models, which given darkcl's `Net` reads its files again, and runs them on OpenCV."""
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        def converted(value: Any) -> Any:
+            return value.reread_with_opencv() if type(value) is Net else value
+
+        vars(theirs)["__init__"](self, *map(converted, args), **{key: converted(each) for key, each in kwargs.items()})
+
+    return type(theirs.__name__, (theirs,), {"__init__": __init__})

@@ -1,8 +1,9 @@
 """`cv2.dnn.Net`."""
 
+import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, overload
@@ -29,12 +30,9 @@ from darkcl.errors import UsageError
 from darkcl.formats.files import replacing
 from darkcl.formats.options import suggestion
 from darkcl.formats.text import StrPath
-from darkcl.frontends.named_layers import NamedLayer, NamedLayers
-from darkcl.graph.core import Array, Shape
+from darkcl.frontends.named_layers import Forward, NamedLayer, NamedLayers, forward_on
+from darkcl.graph.core import Array
 from darkcl.graph.precision import Precision
-from darkcl.inference.forward import forward
-from darkcl.inference.runner import Runner
-from darkcl.model import LONGEST_SIDE
 
 _INPUT = "_input"  # OpenCV's name for layer 0.
 _INPUT_TYPE = "__NetInputLayer__"
@@ -73,20 +71,20 @@ class Layer:
 class Net(metaclass=SharedWithOpenCV):
     """A model with OpenCV 4's layer names and outputs. The device is opened at the first `forward`."""
 
-    def __init__(self, source: NamedLayers) -> None:
-        self.source = source
+    def __init__(self, source: NamedLayers, reread_with_opencv: Callable[[], Any]) -> None:
+        self.source, self.reread_with_opencv = source, reread_with_opencv
         self.suppresses_regions = True  # A DetectionModel turns this off, and suppresses the boxes itself.
         self._layers = {layer.name: layer for layer in source.layers}
         self._ids = {name: id_ for id_, name in enumerate([_INPUT, *self._layers])}
         self._precision = Precision.FP32
-        self._runner: Runner | None = None
+        self._forward: Forward | None = None
         self._inputs: dict[str, Array] = {}
         self._timings = np.zeros(len(self._layers))
 
     @staticmethod
-    def needs_opencv(source: object = None) -> bool:
+    def needs_opencv(*arguments: object) -> bool:
         """An empty net, which a script fills layer by layer, is OpenCV's."""
-        return source is None
+        return not arguments
 
     def empty(self) -> bool:
         return False
@@ -104,7 +102,7 @@ class Net(metaclass=SharedWithOpenCV):
         if not 0 <= id_ <= len(self._layers):
             ends = ", ".join(self.getUnconnectedOutLayersNames())
             raise UsageError(
-                f"{self.source.model.origin} has no layer {wanted!r}{suggestion(str(wanted), self._layers)}; "
+                f"{self.source.origin} has no layer {wanted!r}{suggestion(str(wanted), self._layers)}; "
                 f"its outputs are {ends}"
             )
         return Layer(self.source.layers[id_ - 1] if id_ else None)
@@ -126,8 +124,7 @@ class Net(metaclass=SharedWithOpenCV):
         return np.array([self._ids[name] for name in self.getUnconnectedOutLayersNames()], np.int32)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
-        read = {name for layer in self.source.layers for name in layer.inputs}
-        return tuple(name for name in self._layers if name not in read)
+        return self.source.outputs
 
     def setPreferableBackend(self, backendId: int) -> None:
         """Every backend is darkcl's OpenCL."""
@@ -137,7 +134,7 @@ class Net(metaclass=SharedWithOpenCV):
         is_fp16 = targetId in (DNN_TARGET_OPENCL_FP16, DNN_TARGET_CUDA_FP16, DNN_TARGET_CPU_FP16)
         precision = Precision.FP16 if is_fp16 else Precision.FP32
         if precision != self._precision:
-            self._precision, self._runner = precision, None
+            self._precision, self._forward = precision, None
 
     def setHalideScheduler(self, scheduler: str) -> None:
         """Has no effect: there is no Halide backend."""
@@ -151,22 +148,22 @@ class Net(metaclass=SharedWithOpenCV):
     @none_as_default
     def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: Scalar = 0) -> None:
         """The input of that name, or else the first, gets `(blob - mean) * scalefactor`."""
-        name, x = name or next(iter(self.source.inputs)), as_array(blob)
-        self._check_shape(name, x.shape if x.dtype.kind in "fiu" else ())
+        name, x = name or next(iter(self.source.inputs), ""), as_array(blob)
+        if x.dtype.kind not in "fiub":
+            raise UsageError(f"the input takes an array of numbers, not {type(blob).__name__} of {x.dtype}")
+        self._check_shape(name, x.shape)
         self._inputs[name] = x = x.astype(np.float32, order="C")
         if np.any(mean):
-            np.moveaxis(x, 1, -1)[:] -= per_channel(mean, x.shape[1])
+            channels_last = np.moveaxis(x, 1, -1) if x.ndim > 1 else x[..., None]
+            channels_last -= per_channel(mean, channels_last.shape[-1])
         if scalefactor != 1:
             x *= np.float32(scalefactor)
 
-    def _check_shape(self, name: str, shape: Sequence[int]) -> None:
+    def _check_shape(self, name: str, shape: tuple[int, ...]) -> None:
         if name not in self.source.inputs:
             known = ", ".join(map(repr, self.source.inputs))
-            raise UsageError(f"{self.source.model.origin} has no input {name!r}, only {known}")
-        wanted = self.source.inputs[name]
-        fits = (size > 0 if isinstance(want, str) else size == want for size, want in zip(shape, wanted, strict=True))
-        if len(shape) != len(wanted) or not all(fits) or max(shape[2:], default=0) > LONGEST_SIDE:
-            raise UsageError(f"the input takes numbers of shape ({', '.join(map(str, wanted))}), not {tuple(shape)}")
+            raise UsageError(f"{self.source.origin} has no input {name!r}, only {known}")
+        self.source.check_input(name, shape)
 
     @overload
     def forward(self, outputName: str | None = None) -> Array: ...
@@ -199,14 +196,13 @@ class Net(metaclass=SharedWithOpenCV):
 
     def _outputs(self, wanted: Sequence[str]) -> tuple[Array, ...]:
         names = [self.getLayer(name).name for name in wanted]
-        if len(self._inputs) < len(self.source.inputs):
-            raise UsageError("call setInput before forward")
+        if missing := [name for name in self.source.inputs if name not in self._inputs]:
+            raise UsageError(f"call setInput before forward; the input {missing[0]!r} has no value")
         if _INPUT in names:
             raise UsageError("forward gives a layer's output, not the input")
-        self._runner = self._runner or Runner(self.source.model, open_device(None), self._precision)
+        self._forward = self._forward or forward_on(open_device(None), self._precision, self.source)
         start = time.perf_counter_ns()
-        (x,) = self._inputs.values()  # `inference.forward` takes one input.
-        arrays = forward(self._runner, x, self.source.lowering(names))
+        arrays = self._forward(self._inputs, names)
         outputs = []
         for name, values in zip(names, arrays, strict=True):
             if self.suppresses_regions and (limit := self._layers[name].nms):
@@ -221,12 +217,15 @@ class Net(metaclass=SharedWithOpenCV):
         return shape[1:] if self._layers[name].type == "Region" and shape[0] == 1 else shape
 
     def _shapes(self, given: Any) -> dict[str, tuple[int, ...]]:
-        """Of the input and of each layer's output, by name. `given` is the input's shape, perhaps in a list."""
-        (name,), shape = self.source.inputs, tuple(np.ravel(given).tolist())
-        self._check_shape(name, shape)
-        n, c, h, w = shape
-        outputs = zip(self._layers, self.source.lowering(list(self._layers))(Shape(n, h, w, c)).outputs, strict=True)
-        return {name: shape} | {name: self._opencv_shape(name, output.shape) for name, output in outputs}
+        """Of each input and each layer's output, by name. `given` is the inputs' shapes, or the only one's."""
+        shapes = [tuple(np.ravel(each).tolist()) for each in (given if len(given) and np.ndim(given[0]) else [given])]
+        if len(shapes) != len(self.source.inputs):
+            raise UsageError(f"{self.source.origin} has {len(self.source.inputs)} inputs, and each needs a shape")
+        inputs = dict(zip(self.source.inputs, shapes, strict=True))
+        for name, shape in inputs.items():
+            self._check_shape(name, shape)
+        outputs = zip(self._layers, self.source.shapes(inputs), strict=True)
+        return inputs | {name: self._opencv_shape(name, shape) for name, shape in outputs}
 
     def getLayersShapes(self, netInputShapes: Any = None, *, netInputShape: Any = None) -> tuple[Any, Any, Any]:
         """The layers' ids, the shapes of each one's inputs, and the shapes of its outputs."""
@@ -240,7 +239,8 @@ class Net(metaclass=SharedWithOpenCV):
         """Layers and their outputs' sizes, for the arguments `([layerId,] netInputShape)`."""
         layer_id = kwargs.pop("layerId", None)
         *ids, shape = *args, *kwargs.values()
-        sizes = [math.prod(each) for each in self._shapes(shape).values()]
+        counts = {name: math.prod(each) for name, each in self._shapes(shape).items()}
+        sizes = [sum(counts[name] for name in self.source.inputs), *(counts[name] for name in self._layers)]
         chosen = ids or (range(len(sizes)) if layer_id is None else [layer_id])
         return [(self.getLayer(id_), sizes[id_]) for id_ in chosen]
 
@@ -258,8 +258,10 @@ class Net(metaclass=SharedWithOpenCV):
 
     def dump(self) -> str:
         """The layers, in Graphviz's dot language."""
-        lines = [f'\t"{each.name}" [label="{each.name}\\n{each.type}" shape=box]' for each in self.source.layers]
-        lines += [f'\t"{name}" -> "{each.name}"' for each in self.source.layers for name in each.inputs]
+        layers, quoted = self.source.layers, json.JSONEncoder(ensure_ascii=False).encode
+        labels = {each.name: f"{each.name}\n{each.type}" for each in layers}
+        lines = [f"\t{quoted(name)} [label={quoted(label)} shape=box]" for name, label in labels.items()]
+        lines += [f"\t{quoted(name)} -> {quoted(each.name)}" for each in layers for name in each.inputs]
         return "\n".join(["digraph G {", *lines, "}"])
 
     def dumpToFile(self, path: StrPath) -> None:

@@ -1,9 +1,9 @@
 """The layers that OpenCV 4 makes of a cfg: their names, their types, and the value that each gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from darkcl.errors import FormatError
+from darkcl.errors import FormatError, UsageError
 from darkcl.formats.text import MIB, StrPath
 from darkcl.frontends.darknet.builder import Layer as DarknetLayer
 from darkcl.frontends.darknet.builder import Settings
@@ -13,8 +13,10 @@ from darkcl.frontends.darknet.model import DarknetModel, LoweredLayers
 from darkcl.frontends.darknet.taps import BeforeActivation, BeforeBatchNorm, Output, RouteInput, Rows, Tap, Tapped
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.activations import ACTIVATIONS
-from darkcl.graph.core import Array
+from darkcl.graph.core import Array, Shape
 from darkcl.graph.expression import Expr
+from darkcl.graph.layout import Dims
+from darkcl.model import LONGEST_SIDE
 
 _INPUT = "data"
 _EPSILON = 1e-6  # OpenCV's batch norm; Darknet's has 1e-5.
@@ -70,8 +72,6 @@ class Layer:
 
 
 class DarknetLayers:
-    """It follows `named_layers.NamedLayers`."""
-
     def __init__(self, cfg: StrPath | bytes, weights: StrPath | bytes | None) -> None:
         if isinstance(cfg, bytes) and len(cfg) > 2 * MIB:
             raise FormatError("the cfg buffer is larger than 2 MiB, the limit for a cfg")
@@ -87,11 +87,25 @@ class DarknetLayers:
                 "To letterbox, use blobFromImageWithParams with DNN_PMODE_LETTERBOX, or darkcl.load",
                 "letter_box",
             )
-        self.inputs: dict[str, Sequence[int | str]] = {_INPUT: ("batch", self.model.input_shape.c, "height", "width")}
+        self.origin, self.inputs = self.model.origin, (_INPUT,)
+        self.picture_size = self.model.input_shape.w, self.model.input_shape.h
         self.layers = _layers(self.model.native)
+        read = {name for layer in self.layers for name in layer.inputs}
+        self.outputs = tuple(layer.name for layer in self.layers if layer.name not in read)
         self._taps = {layer.name: layer.tap for layer in self.layers}
 
+    def check_input(self, name: str, shape: Dims) -> None:
+        channels = self.model.input_shape.c
+        if len(shape) != 4 or shape[1] != channels or min(shape) < 1 or max(shape[2:]) > LONGEST_SIDE:
+            raise UsageError(f"the input takes numbers of shape (batch, {channels}, height, width), not {shape}")
+
+    def shapes(self, inputs: Mapping[str, Dims]) -> list[Dims]:
+        """Of each layer's output."""
+        n, c, h, w = inputs[_INPUT]
+        return [output.shape for output in self.lowering(list(self._taps))(Shape(n, h, w, c)).outputs]
+
     def lowering(self, names: Sequence[str]) -> Tapped:
+        """For `inference.forward`, which then returns those layers' outputs."""
         return Tapped(self.model, tuple(self._taps[name] for name in names))
 
 
