@@ -174,3 +174,16 @@ def test_a_file_that_is_no_model_is_refused_and_not_kept(server, tmp_path, step_
         assert not ask({"model_request": True, "model_name": name})["model_available"]
     assert not (tmp_path.parent / "escaped.onnx").exists()
     assert "cannot be used" in step_downs()[0]
+
+
+def test_a_transferred_model_is_served_under_its_name(server, models, tmp_path, monkeypatch, step_downs):
+    monkeypatch.setattr("darkcl.serving.frigate._TRANSFER_SECONDS", 0)
+    path = darkcl.export(models["b"], tmp_path / "yard.onnx")
+    with client(server) as ask:
+        assert not ask({"model_request": True, "model_name": path.name})["model_available"]
+        reply = ask({"model_data": True, "model_name": path.name}, path.read_bytes())
+        assert (reply["model_saved"], reply["model_loaded"]) == (True, True)
+        np.testing.assert_allclose(detect(ask, PICTURE[None]), expected_rows(darkcl.load(path)), atol=1e-6)
+    with client(server) as ask:
+        assert ask({"model_request": True, "model_name": path.name})["model_loaded"]
+    assert "restart it" in step_downs()[0]

@@ -47,6 +47,7 @@ _ROWS = 20
 _ROWS_HEADER = json.dumps({"shape": [_ROWS, 6], "dtype": "float32"}).encode()
 _LONGEST_HEADER = 4096
 _MOST_CLIENTS = 1024
+_TRANSFER_SECONDS = 30  # Frigate waits this long for a model that it has sent, and does not try again.
 _UNKNOWN_CLIENT_SECONDS = 1.0  # Longer than Frigate waits for a reply.
 
 
@@ -154,6 +155,7 @@ class FrigateServer:
             raise Refusal(400, "model_data needs the file as its second frame")
         # Compiling goes on if Frigate stops waiting, so that the model is ready when it next asks.
         self._tasks[cast("asyncio.Task[None]", asyncio.current_task())] = None
+        start = time.monotonic()
         async with self._transfer:  # Two detectors of one Frigate send the same model at once.
             if self._model(name):
                 return
@@ -163,6 +165,8 @@ class FrigateServer:
                 log.warning("the model %s that was sent over ZMQ cannot be used: %s", excerpt(name), error)
                 raise
             _remember(self._transferred, name, model, limits.TRANSFERRED_MODELS)
+        if (seconds := time.monotonic() - start) > _TRANSFER_SECONDS:
+            log.warning("%s is ready, but took %.0f s. If Frigate has given up, restart it", excerpt(name), seconds)
 
     def _compile(self, name: str, content: bytes) -> ServedModel:
         """The client's name for the model is never part of a path."""
