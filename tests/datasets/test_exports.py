@@ -61,12 +61,18 @@ def test_a_data_set_named_by_its_file(export, file, tmp_path, monkeypatch):
         assert list(contents(spelling)[1].values())[-1] == EXPECTED["valid"]
 
 
-def test_a_data_set_inside_a_project(tmp_path):
+@pytest.mark.parametrize("export", ["ultralytics", "cvat-voc", "roboflow-coco"])
+def test_a_data_set_inside_a_project(export, tmp_path):
     written(tmp_path, {"runs/chart.png": 1, "requirements.txt": ""})
-    written(tmp_path / "first", EXPORTS["ultralytics"])
+    written(tmp_path / "first", EXPORTS[export])
     assert contents(tmp_path) == CLEAN
+
+
+@pytest.mark.parametrize("export", ["ultralytics", "cvat-voc", "roboflow-coco"])
+def test_two_data_sets_are_not_mixed(export, tmp_path):
+    written(tmp_path / "first", EXPORTS[export])
     with pytest.raises(darkcl.FormatError, match="name the one to use"):
-        contents(written(tmp_path / "second", EXPORTS["pose"]).parent)
+        contents(written(tmp_path / "second", EXPORTS[export]).parent)
 
 
 def test_every_format_gives_the_same_scores_and_counts(detector, tmp_path):

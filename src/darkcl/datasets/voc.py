@@ -27,6 +27,12 @@ def find_files(folder: Path) -> list[Path]:
 
 def read(origin: Path, paths: Sequence[Path], root: Path) -> Dataset:
     """Pictures are looked for only under `root`."""
+    # The data set may be further in, as in VOCdevkit/VOC2007.
+    homes = sorted(home for home in {path.parent.parent for path in paths} if home.is_relative_to(root))
+    root, *others = [home for home in homes if Tree(home).find("ImageSets", [home])] or [root]
+    if others:
+        raise FormatError(f"{origin} has both {root} and {others[0]}, so name the one to use")
+    paths = [path for path in paths if path.is_relative_to(root)]
     dataset, tree = Dataset(origin, {}), Tree(root, confined=True)
     splits = {key: NamedBoxSplit(origin, []) for key in (UNSPLIT, "train", "valid", "test")}
     for key, own in (_listed(paths, tree, splits) or _by_folder(paths, root)).items():
@@ -57,6 +63,8 @@ def _listed(paths: Sequence[Path], tree: Tree, splits: dict[str, NamedBoxSplit])
     chosen = defaultdict(list)
     for key, list_file in by_split.items():
         for line, name in read_list_lines(list_file):
+            if name.startswith("# "):
+                continue
             entry = folded("/".join(parts_of(name)))
             if path := by_name.get(entry) or by_name.get(entry.rpartition(".")[0]):
                 chosen[key].append(path)
