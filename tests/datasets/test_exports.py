@@ -75,6 +75,15 @@ def test_two_data_sets_are_not_mixed(export, tmp_path):
         contents(written(tmp_path / "second", EXPORTS[export]).parent)
 
 
+def test_training_pictures_do_not_stand_in_for_a_lost_validation_split(detector, tmp_path):
+    text = "train: ../train/images\nval: ../gone/images\nnames: [a, b, c]\nroboflow: {version: 1}"
+    roboflow = written(tmp_path / "roboflow", EXPORTS["roboflow-polygons"] | {"data.yaml": text})
+    assert "line 2: warning: there is no '../gone/images'" in succeeds("check", roboflow, cwd=tmp_path).out
+    for folder in (roboflow, written(tmp_path / "voc", EXPORTS["cvat-voc"] | {"ImageSets/Main/valid.txt": ""})):
+        with pytest.raises(darkcl.FormatError, match=r"there is no|no labelled box"):
+            darkcl.evaluate(darkcl.load(*detector), folder)
+
+
 def test_every_format_gives_the_same_scores_and_counts(detector, tmp_path):
     network, scores, tables = darkcl.load(*detector, ["Vaca_Añil", "ant", "honeybee"]), [], set()
     for export, files in EXPORTS.items():

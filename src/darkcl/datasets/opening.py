@@ -84,7 +84,8 @@ def _read_folder(given: Path, tree: Tree, for_scoring: bool, is_classifier: bool
         return _read_file(path, tree, for_scoring, is_classifier)
     # Read as a plain folder, a project that holds data sets would mix their splits and lose their names.
     inner = children(folder)[0]
-    if not any(split_named(each.name) for each in inner) and (below := list(filter(None, map(_description_in, inner)))):
+    has_own = any(split_named(each.name) or each.name.lower() in ("labels", "annotations") for each in inner)
+    if not has_own and (below := list(filter(None, map(_description_in, inner)))):
         if len(below) > 1:
             raise FormatError(f"{folder} has both {below[0]} and {below[1]}, so name the one to use")
         return _read_file(below[0], tree, for_scoring, is_classifier)

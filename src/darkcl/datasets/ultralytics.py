@@ -41,9 +41,10 @@ def read(path: Path, tree: Tree, for_scoring: bool) -> Dataset:
         try:
             dataset.splits[split] = file.split(key)
         except FormatError as error:
-            # Roboflow names a test folder whether or not it made one.
+            # Roboflow names all three folders whether or not it made them.
+            is_optional = split == "test" or (split == "valid" and "roboflow" in file.nodes)
             where = file.where(file.nodes[key])
-            dataset.problems.append(Problem(where, str(error).removeprefix(f"{where}: "), is_warning=split == "test"))
+            dataset.problems.append(Problem(where, str(error).removeprefix(f"{where}: "), is_optional))
     if not dataset.splits:
         raise FormatError(str(dataset.problems[0]))
     return dataset

@@ -62,7 +62,9 @@ def _listed(paths: Sequence[Path], tree: Tree, splits: dict[str, NamedBoxSplit])
     by_name = {folded("/".join(path.relative_to(tree.root).with_suffix("").parts[1:])): path for path in paths}
     chosen = defaultdict(list)
     for key, list_file in by_split.items():
-        for line, name in read_list_lines(list_file):
+        if not (entries := read_list_lines(list_file)) and key == "valid":
+            splits[key].problems.append(Problem(str(list_file), "it lists no pictures"))
+        for line, name in entries:
             if name.startswith("# "):
                 continue
             entry = folded("/".join(parts_of(name)))
