@@ -21,9 +21,16 @@ Record = dict[str, Any]
 
 def find_files(folder: Path) -> list[Path]:
     """COCO and CVAT keep captions and keypoints beside the boxes, which are in the files named `instances`."""
-    starts = ((path, start_of(path)) for path in files_under(folder, ".json", depth=2))
-    found = [path for path, text in starts if text[:1] == b"{" and re.search(rb'"(images|annotations)"\s*:\s*\[', text)]
+    found = list(filter(_is_coco, files_under(folder, ".json", depth=2)))
     return [path for path in found if path.name.lower().startswith("instances")] or found
+
+
+def _is_coco(path: Path) -> bool:
+    """The names that tools give are enough, so that a damaged file is reported and not passed over."""
+    if re.fullmatch(r"instances_.*|.*\.coco", path.stem.lower()):
+        return True
+    text = start_of(path)
+    return not text.startswith(b"[") and bool(re.search(rb'"(images|annotations)"\s*:\s*\[', text))
 
 
 def read(origin: Path, paths: Sequence[Path], root: Path, for_scoring: bool) -> Dataset:

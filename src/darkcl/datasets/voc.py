@@ -159,10 +159,11 @@ def _parse(path: Path) -> tuple[Element, dict[Element, int]]:
 
     text = "\n".join(read_lines(path, "Pascal VOC file", MOST_BYTES))
     # XML allows nothing before its declaration, not even blank lines.
-    skipped, lines = len(text) - len(text.lstrip("\n")), {}
+    skipped = len(text) - len(text.lstrip("\n"))
+    lines: dict[Element, int] = {}
 
     class Builder(TreeBuilder):
-        def start(self, tag: str, attrs: dict[str, str], /) -> Element:  # type: ignore[override]
+        def start(self, tag: str, attrs: dict[str, str], /) -> Element:
             element = super().start(tag.rpartition("}")[2].lower(), attrs)
             lines[element] = expat.CurrentLineNumber + skipped
             return element
