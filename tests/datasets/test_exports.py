@@ -80,7 +80,11 @@ def test_training_pictures_do_not_stand_in_for_a_lost_validation_split(detector,
     roboflow = written(tmp_path / "roboflow", EXPORTS["roboflow-polygons"] | {"data.yaml": text})
     assert "line 2: warning: there is no '../gone/images'" in succeeds("check", roboflow, cwd=tmp_path).out
     emptied = written(tmp_path / "coco", EXPORTS["roboflow-coco"] | {"valid/_annotations.coco.json": ""})
-    for folder in (roboflow, emptied, written(tmp_path / "voc", EXPORTS["cvat-voc"] | {"ImageSets/Main/valid.txt": ""})):
+    for folder in (
+        roboflow,
+        emptied,
+        written(tmp_path / "voc", EXPORTS["cvat-voc"] | {"ImageSets/Main/valid.txt": ""}),
+    ):
         with pytest.raises(darkcl.FormatError, match=r"there is no|not valid JSON|no labelled box"):
             darkcl.evaluate(darkcl.load(*detector), folder)
 
