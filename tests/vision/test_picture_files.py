@@ -99,6 +99,12 @@ def test_deep_colour_is_scaled_likewise(bits, alpha):
     np.testing.assert_array_equal(to_pixels(b"\x89PNG\r\n\x1a\n" + b"".join(framed)), PICTURE)
 
 
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_a_deep_ppm_is_scaled_likewise(bits):
+    data = b"P6 60 40 65535\n" + (PICTURE.astype(int) << bits - 8).astype(">u2").tobytes()
+    np.testing.assert_array_equal(to_pixels(data), PICTURE)
+
+
 def test_a_phone_photo_is_read_and_turned_once(tmp_path):
     (path := tmp_path / "a.HEIC").write_bytes(HEIC)
     for given in (HEIC, path):

@@ -20,6 +20,8 @@ def load_as_8_bits(
     image: Image.Image, reopen: Callable[[], AbstractContextManager[Image.Image]] | None = None
 ) -> Image.Image:
     """`reopen` opens the picture's file again, which dark 16-bit colour needs."""
+    if reopen and image.format == "PPM" and image.mode == "RGB":
+        _read_16_bit_ppm_raw(image)
     low_byte_tiles = _low_byte_tiles(image)
     image.load()
     if image.mode.startswith("I"):
@@ -46,10 +48,16 @@ def _scaled(values: NDArray[Any]) -> Image.Image:
     return Image.fromarray((values.clip(0).astype(np.uint32) >> (bits + bits % 2 - 8)).astype(np.uint8))
 
 
+def _read_16_bit_ppm_raw(image: Any) -> None:
+    """Pillow's own decoder for these cannot be told to keep the low bytes."""
+    if (tile := image.tile[0]).codec_name == "ppm" and tile.args[-1] == 65535:
+        image.tile = [tile._replace(codec_name="raw", args="RGB;16B")]
+
+
 def _low_byte_tiles(image: Image.Image) -> list[Any]:
     """Pillow's decoding instructions, changed to keep the low bytes. Empty unless the file is of 16-bit colour."""
     tiles = []
-    for tile in getattr(image, "tile", None) or () if image.format in ("PNG", "TIFF") else ():
+    for tile in getattr(image, "tile", None) or () if image.format in ("PNG", "PPM", "TIFF") else ():
         raw_mode, *others = [tile.args] if isinstance(tile.args, str) else tile.args
         if not (raw_mode.startswith("RGB") and raw_mode[-4:] in _OPPOSITE_ORDER):
             return []
