@@ -66,7 +66,10 @@ def _suppressed(boxes: Array, scores: Array, classes: Array, thresh: float) -> l
 
 
 def non_max_suppression_fast(detections: Sequence[Any], overlap_thresh: float) -> list[Any]:
-    """Of tuples that end in a box, drop each that a lower box covers by more than that fraction. Scores are unused."""
+    """Drop each detection of which more than that fraction is covered by one lower in the picture.
+
+    A detection is a tuple that ends in its box. Scores are not used.
+    """
     boxes = np.array([each[-1] for each in detections], float).reshape(-1, 4)
     starts, ends = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2 + 1  # Both edges count as inside.
     areas, waiting, kept = (ends - starts).prod(axis=1), ends[:, 1].argsort(kind="stable"), []

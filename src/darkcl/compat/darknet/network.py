@@ -105,7 +105,7 @@ def load_network(config_file: CPath, data_file: CPath | None, weights: CPath, ba
 
 
 def load_net(cfg: CPath, weights: CPath | None, clear: int = 0, batch: int = 1) -> Handle:
-    """pjreddie's darknet.py has only this loader, so `detect` and `classify` follow his on the network."""
+    """pjreddie's darknet.py has only this loader, so `detect` and `classify` behave as his do on this network."""
     return Handle(cfg, weights, pjreddie=True)
 
 

@@ -1,4 +1,4 @@
-"""Pictures to a network's input, and back. Resizing gives the same bytes as OpenCV's, which are not Darknet's."""
+"""Pictures to a network's input, and back. Resizing matches OpenCV's to the byte, and differs from Darknet's."""
 
 from collections.abc import Sequence
 from functools import lru_cache

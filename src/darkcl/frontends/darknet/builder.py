@@ -1,4 +1,4 @@
-"""What every kind of layer works with while a cfg is lowered to a graph."""
+"""The graph under construction, and the helpers that each kind of layer uses to add itself to it."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class Settings:
 class Layer:
     tensor: Tensor
     operations: int = 0  # As Darknet counts them, for one picture.
-    flat: bool = False  # Darknet gives this output as one vector.
+    flat: bool = False  # Whether Darknet treats this output as one vector.
     head: Head | None = None
     type: str = ""
     section: Options | None = None

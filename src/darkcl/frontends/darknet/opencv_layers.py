@@ -51,7 +51,7 @@ _ACTIVATION_TYPES = {
 
 @dataclass(frozen=True)
 class Layer:
-    """It follows `named_layers.NamedLayer`."""
+    """Implements the protocol `named_layers.NamedLayer`."""
 
     name: str
     type: str

@@ -30,7 +30,7 @@ _WITH_WEIGHTS = "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"
 
 @dataclass(frozen=True)
 class Layer:
-    """It follows `named_layers.NamedLayer`."""
+    """Implements the protocol `named_layers.NamedLayer`."""
 
     name: str
     type: str

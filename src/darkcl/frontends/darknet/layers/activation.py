@@ -1,4 +1,4 @@
-"""The `activation=` key, and the sections that are nothing more: `[activation]`, `[logistic]` and `[iseg]`."""
+"""The `activation=` key, and the sections that only apply one: `[activation]`, `[logistic]` and `[iseg]`."""
 
 from collections.abc import Callable
 

@@ -66,7 +66,7 @@ def _to_depth(values: Array, stride: int) -> Array:
 
 
 def _scrambled_to_depth(values: Array, stride: int) -> Array:
-    """Darknet reads its input as if it had the shape of the reverse layer's output, and YOLOv2 was trained so."""
+    """Darknet's bug, which YOLOv2 was trained with: it reads its input in the shape of the reverse layer's output."""
     _, h, w = values.shape
     return _to_depth(values.reshape(-1, h * stride, w * stride), stride)
 
