@@ -122,7 +122,9 @@ def test_opencvs_text_models_take_our_net(tmp_path):
     expected = found(cv2.dnn.TextDetectionModel_DB(path))
     assert len(expected[0]) == 1
     for net in (dnn.readNet(path), dnn.readNet("onnx", np.fromfile(path, np.uint8)), path):
-        assert_same(found(darkcl.cv2.dnn_TextDetectionModel_DB(net)), expected)
+        model = darkcl.cv2.dnn_TextDetectionModel_DB(net)
+        assert type(model) is cv2.dnn.TextDetectionModel_DB and isinstance(model, dnn.TextDetectionModel_DB)
+        assert_same(found(model), expected)
 
 
 @pytest.mark.parametrize(

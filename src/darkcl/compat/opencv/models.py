@@ -183,10 +183,12 @@ class KeypointsModel(Model):
 def accepting_our_net(theirs: type) -> type:
     """One of OpenCV's text models, which given darkcl's `Net` reads its files again, and runs them on OpenCV."""
 
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        def converted(value: Any) -> Any:
-            return value.reread_with_opencv() if type(value) is Net else value
+    def converted(value: Any) -> Any:
+        return value.reread_with_opencv() if type(value) is Net else value
 
-        vars(theirs)["__init__"](self, *map(converted, args), **{key: converted(each) for key, each in kwargs.items()})
+    def make(_: type, *args: Any, **kwargs: Any) -> Any:
+        return theirs(*map(converted, args), **{key: converted(each) for key, each in kwargs.items()})
 
-    return type(theirs.__name__, (theirs,), {"__init__": __init__})
+    # Not a subclass of OpenCV's class: freeing an object of such a subclass corrupts Python's heap.
+    members = {"__module__": __name__, "__new__": make, "needs_opencv": lambda *_, **__: False}
+    return SharedWithOpenCV(theirs.__name__, (), members)
