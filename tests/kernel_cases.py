@@ -11,7 +11,7 @@ from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
 from darkcl.graph.ops.decode import BoxCoding, Decode
 from darkcl.graph.ops.movement import Gather, Upsample
 from darkcl.graph.ops.pool import Pool
-from darkcl.graph.ops.resize import Resize
+from darkcl.graph.ops.resize import PixelCoding, Resize
 from darkcl.graph.ops.selection import Suppress, TopK
 from darkcl.graph.ops.softmax import Softmax
 from darkcl.graph.ops.strided import Lookup, Strided
@@ -87,6 +87,12 @@ _CODINGS = (
     BoxCoding(((0.5, 0.6),), 3, False, False, 2.0, "square"),
     BoxCoding(((1, 1),), 3, False, False, sizes="plain", gate_only=True),
 )
+_ROW = BoxCoding(((0.1, 0.2),), 3, False, False, sizes="plain", boxes="centre", scores="best", extras=2)
+_ROW_CODINGS = (
+    _ROW,
+    replace(_ROW, objectness=False, boxes="corners", scores="labelled"),
+    replace(_ROW, objectness=False, raw_scores=True, scores="every"),
+)
 _TABLE = Shape(1, 3, 4, 5)
 
 CASES = {
@@ -130,6 +136,21 @@ CASES = {
     "suppression": sampled(Suppress(1), ["float32", "int32", "float32"], "int32"),
     "softmax": site(Softmax(((1, 1), (2, 7), (11, 5)), 2.0), view(0, (2, 2, 3, 17))),
     "resize": site(Resize(Shape(2, 5, 7, 3)), dense(0, Shape(1, 1, 1, 487), "uint8"), planar=True),
+    "resize as OpenCV": site(
+        Resize(Shape(2, 5, 7, 3), PixelCoding("opencv", deviation=(1.0,), border=114, bgr=True)),
+        dense(0, Shape(1, 1, 1, 487), "uint8"),
+        planar=True,
+    ),
+    "resize as Pillow, to NHWC": Site(
+        Resize(Shape(2, 5, 7, 3), PixelCoding("pillow", (120, 110, 100), (58, 57, 56), channels_last=True)),
+        (dense(0, Shape(1, 1, 1, 679), "uint8"),),
+        dense(OUTPUT, Shape(2, 5, 7, 3)),
+    ),
+    "decode rows": site(
+        Decode(_ROW_CODINGS, 540),
+        dense(0, Shape(1, 1, 1, 1)),
+        *(view(slot, (2, 3, 5, coding.channels)) for slot, coding in enumerate(_ROW_CODINGS, 1)),
+    ),
     "decode": site(
         Decode(_CODINGS, 540),
         dense(0, Shape(1, 1, 1, 1)),

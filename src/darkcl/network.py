@@ -19,6 +19,7 @@ from darkcl.inference.executor import Job, execute_list
 from darkcl.inference.forward import forward, forward_named
 from darkcl.inference.predictor import ClassFilter, Predictor, Tile, checked_size
 from darkcl.inference.runner import Runner
+from darkcl.inference.tensors import TensorRunner
 from darkcl.model import LONGEST_SIDE, Model, Task
 from darkcl.vision.images import Picture
 from darkcl.vision.results import Classification, Detections, with_pictures
@@ -93,7 +94,10 @@ class Network:
     @cached_property
     def _predictor(self) -> Predictor:
         # Not opened while unpickling: an error there makes a multiprocessing pool hang, with no message.
-        return Predictor(Runner(self._model, open_device(self._device), self._precision), self._shape, self._names)
+        tensors = self._model.named_tensors
+        is_dynamic = tensors and not all(isinstance(n, int) for each in tensors.inputs for n in (each.shape or ())[1:])
+        runner = (TensorRunner if is_dynamic else Runner)(self._model, open_device(self._device), self._precision)
+        return Predictor(runner, self._shape, self._names)
 
     def __reduce__(self) -> tuple[type["Network"], tuple[Any, ...]]:
         return Network, (self._model, self._shape, self._names, self._device, self._precision)

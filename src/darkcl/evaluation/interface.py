@@ -87,7 +87,8 @@ def score(
         if not isinstance(count, numbers.Integral) or count < 1:
             raise UsageError(f"{name} must be a whole number from 1, not {count!r}")
     if run.net.model.task is None:
-        raise UsageError(f"{run.net.model.origin} is neither a detector nor a classifier, so it cannot be scored")
+        neither = f"{run.net.model.origin} is neither a detector nor a classifier, so it cannot be scored"
+        raise UsageError(run.net.model.unrecognised or neither)
     if run.net.model.task == "classify":
         if tile:
             raise UsageError(f"tiles need a detector, and {run.net.model.origin} is a classifier")

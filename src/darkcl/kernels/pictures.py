@@ -31,6 +31,7 @@ class TapResize(Variant[Resize]):
         centred = f"((v) - {_by_channel(mean)})" if mean.any() else "(v)"
         defines: dict[str, int | str] = {
             **{"CHANNELS": c, "WIDE": coding.sampling == "pillow", "ROUNDED": coding.sampling != "darknet"},
+            "FIXED_POINT": coding.sampling == "opencv",
             **{"REVERSED": coding.bgr, "CHANNELS_LAST": coding.channels_last},
             "NORMALIZE(v, c)": f"({centred} * {_by_channel(1 / deviation)})",
             "BORDER(c)": _by_channel((coding.border - mean) / deviation),

@@ -7,6 +7,7 @@
 // Macros:
 //   CHANNELS        The pictures' channels.
 //   WIDE            1 if the table holds WIDE_TAPs, and 0 for TAPs.
+//   FIXED_POINT     1 to truncate sums where OpenCV does. The weights are then multiples of 1/2048.
 //   ROUNDED         1 to round each resized value to a byte.
 //   REVERSED        1 to turn RGB into BGR.
 //   CHANNELS_LAST   1 to write NHWC, and 0 for NCHW.
@@ -42,7 +43,13 @@ HELPER float resized(global const uchar *bytes, const int4 down, const int4 acro
         as_float(across.z) * (float)bytes[upper + left] + as_float(across.w) * (float)bytes[upper + across.y];
     const float below =
         as_float(across.z) * (float)bytes[down.y + left] + as_float(across.w) * (float)bytes[down.y + across.y];
+#if FIXED_POINT
+    const int first = (int)(as_float(down.z) * 2048.0f) * (int)(above * 128.0f);
+    const int second = (int)(as_float(down.w) * 2048.0f) * (int)(below * 128.0f);
+    return 0.25f * (float)((first >> 16) + (second >> 16));
+#else
     return as_float(down.z) * above + as_float(down.w) * below;
+#endif
 }
 #endif
 

@@ -57,7 +57,10 @@ def describe(models: Sequence[str], has_key: bool) -> Schema:
         schema = each.schema if default is None or name == "tile" else each.schema | {"default": default}
         query.append({"name": name, "in": "query", "description": each.about, "schema": schema})
     sides = dict.fromkeys(["left", "top", "right", "bottom"], _NUMBER)
-    detections = _list(_object(class_id=_WHOLE, name=_TEXT, confidence=_NUMBER, **sides))
+    detection = _object(class_id=_WHOLE, name=_TEXT, confidence=_NUMBER, **sides)
+    points, mask = _list(_list(_NUMBER)), _object(size=_list(_WHOLE), counts=_list(_WHOLE))
+    detection["properties"] |= {"mask": mask, "keypoints": points, "corners": points}  # Only where the model has them.
+    detections = _list(detection)
     corners = dict.fromkeys(["x_min", "y_min", "x_max", "y_max"], _WHOLE)
     predictions = _object(success=_FLAG, predictions=_list(_object(label=_TEXT, confidence=_NUMBER, **corners)))
     deepstack_form = _form(min_confidence={"type": "number", "minimum": 0, "maximum": 1}, api_key=_TEXT)

@@ -84,8 +84,8 @@ def _darknet_taps(place: NDArray[Any], source: int, resized: int, axis: int) -> 
 
 
 def _opencv_taps(centres: NDArray[Any], source: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    first, fraction = np.divmod(centres.clip(0, source - 1), 1)
-    return first, np.stack([1 - fraction, fraction], axis=1)
+    first, fraction = np.divmod(centres.astype(np.float32).clip(0, source - 1), 1)
+    return first, np.rint(np.stack([1 - fraction, fraction], axis=1) * 2048) / 2048
 
 
 def _pillow_taps(centres: NDArray[Any], source: int, resized: int) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -157,13 +157,9 @@ class Detections:
         """
         keys = ["class_id", "name", "confidence", "left", "top", "right", "bottom"]
         columns = [self.class_id.tolist(), self.names, self.confidence.tolist(), *self.xyxy.T.tolist()]
-        if self.mask_logits is not None:
-            keys.append("mask")
-            columns.append([each.run_lengths(self.image_size) for each in self.mask_logits])
-        for key, points in (("keypoints", self.keypoints), ("corners", self.corners)):
-            if points is not None:
-                keys.append(key)
-                columns.append(np.nan_to_num(points).tolist())
+        for key, column in outlines(self).items():
+            keys.append(key)
+            columns.append(column)
         if self.track_id is not None:
             keys.append("track_id")
             columns.append(self.track_id.tolist())
@@ -237,6 +233,15 @@ class Detections:
             if picture is not None and (pixels := to_pixels(picture, 3, exif)).shape[1::-1] == self.image_size:
                 return pixels
         return None
+
+
+def outlines(found: Detections) -> dict[str, list[Any]]:
+    """Each entry's "mask", "keypoints" or "corners" as plain values, under whichever of those keys the model has."""
+    points = {"keypoints": found.keypoints, "corners": found.corners}
+    columns = {key: np.nan_to_num(each).tolist() for key, each in points.items() if each is not None}
+    if found.mask_logits is not None:
+        columns["mask"] = [each.run_lengths(found.image_size) for each in found.mask_logits]
+    return columns
 
 
 # Results are often kept for a whole video, so they hold decoded pictures only by weak references. The newest picture

@@ -1,12 +1,13 @@
-"""Detections as a CSV file in UTF-8, with a row for each."""
+"""Detections as a CSV file in UTF-8, with a row for each. A cell holds a mask, keypoints or corners as JSON."""
 
 import csv
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from darkcl.formats.files import StrPath, file_errors
-from darkcl.vision.results import Detections
+from darkcl.vision.results import Detections, outlines
 
 _RECORD_KEYS = ("class_id", "name", "confidence", "left", "top", "right", "bottom")
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -19,21 +20,29 @@ def csv_rows(
     """Yields a function that appends the detections of a file's frame. A picture's frame is None."""
     with file_errors("write", path):
         file = Path(path).open("w", encoding="utf-8", errors="backslashreplace", newline="")  # noqa: SIM115
-    header = ["file", *["frame"] * with_frames, *_RECORD_KEYS, *["track_id"] * with_tracks]
-    writer = csv.DictWriter(file, header, extrasaction="ignore")
+    writer: csv.DictWriter[str] | None = None
+
+    def start(outline_keys: list[str]) -> "csv.DictWriter[str]":
+        header = ["file", *["frame"] * with_frames, *_RECORD_KEYS, *outline_keys, *["track_id"] * with_tracks]
+        started = csv.DictWriter(file, header, extrasaction="ignore")
+        started.writeheader()
+        return started
 
     def append(name: str, frame: int | None, found: Detections) -> None:
-        place = {"file": _as_text(name), "frame": frame}
+        nonlocal writer
+        place, nested = {"file": _as_text(name), "frame": frame}, list(outlines(found[:0]))
         with file_errors("write", path):
-            writer.writerows(place | record | {"name": _as_text(record["name"])} for record in found.to_records())
+            writer = writer or start(nested)
+            for record in found.to_records():
+                texts = {"name": _as_text(record["name"])} | {key: json.dumps(record[key]) for key in nested}
+                writer.writerow(place | record | texts)
             file.flush()
 
-    writer.writeheader()
     try:
         yield append
     finally:
-        with file_errors("write", path):
-            file.close()
+        with file_errors("write", path), file:
+            writer = writer or start([])
 
 
 def _as_text(text: str) -> str:

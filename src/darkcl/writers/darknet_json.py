@@ -1,4 +1,4 @@
-"""Detections in the JSON of AlexeyAB's Darknet, byte for byte. A tracked object also has a `track_id`."""
+"""Detections in the JSON of AlexeyAB's Darknet, byte for byte. Masks, keypoints and corners are further keys. A tracked object also has a `track_id`."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import numpy as np
 
 from darkcl.formats.files import StrPath, file_errors
 from darkcl.vision.drawing import by_box
-from darkcl.vision.results import Detections
+from darkcl.vision.results import Detections, outlines
 
 
 def in_darknet_order(found: Detections, boxes: Iterable[list[int]]) -> list[list[int]]:
@@ -24,9 +24,11 @@ def in_darknet_order(found: Detections, boxes: Iterable[list[int]]) -> list[list
 def frame_json(found: Detections, frame_id: int, filename: str | None) -> str:
     objects, boxes = [], np.nan_to_num(found.relative).tolist()
     class_ids, confidences = found.class_id.tolist(), found.confidence.tolist()
+    shapes = outlines(found)
     for index in chain.from_iterable(in_darknet_order(found, by_box(found))):
         x, y, w, h = boxes[index]
         track = "" if found.track_id is None else f', "track_id":{found.track_id[index]}'
+        more = "".join(f', "{key}":{json.dumps(each[index], separators=(",", ":"))}' for key, each in shapes.items())
         objects.append(
             f'  {{"class_id":{class_ids[index]}, "name":{json.dumps(found.names[index])}, "relative_coordinates":'
             f'{{"center_x":{x:f}, "center_y":{y:f}, "width":{w:f}, "height":{h:f}}}, '

@@ -105,7 +105,8 @@ def _detect(
     **options: Any,
 ) -> None:
     if network.task in ("classify", None):
-        raise UsageError(f"{model.file} has no detection layer; for a classifier, use `darkcl classify`")
+        classifier = f"{model.file} has no detection layer; for a classifier, use `darkcl classify`"
+        raise UsageError(predictor_of(network).model.unrecognised or classifier)
     results, last_picture = _read_out_flag(out, model.dialect)
     if not save_labels:  # The sample picture's labels would be saved inside the package.
         images = tuple(map(zoo.picture, images))

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from darkcl import zoo
-from darkcl.cli.grammar import Command, Size, device_flags, dialect_flag
+from darkcl.cli.grammar import Command, Size, device_flags, dialect_flag, layout_flag
 from darkcl.cli.model_argument import ModelArgument
 from darkcl.cli.terminal import tell
 from darkcl.frontends import loader
@@ -25,6 +25,7 @@ from darkcl.serving import server
 @click.option("-size", type=Size(), help="The input size in place of each model's, such as 640 or 640x480.")
 @click.option("-fp16", is_flag=True, help="Half precision, which is faster on GPUs.")
 @dialect_flag
+@layout_flag
 @device_flags
 def serve(
     words: tuple[str, ...],
@@ -35,6 +36,7 @@ def serve(
     names: str | None,
     size: tuple[int, int] | None,
     fp16: bool,
+    layout: str | None,
     dialect: Dialect,
     device: int | str | None,
 ) -> None:
@@ -54,7 +56,7 @@ def serve(
             raise click.UsageError(f"two models would both be served as {name}; rename one")
         files = loader.find_files(word, weights, names=())
         file, weights = str(files.model), None if files.weights is None else str(files.weights)
-        model = ModelArgument(file, weights, folder, dialect, size or (None, None), device, "fp16" if fp16 else "fp32")
+        model = ModelArgument(file, weights, folder, dialect, size or (None, None), device, "fp16" if fp16 else "fp32", layout)
         models[name] = model.load(names)
 
     def announce(url: str, endpoint: str | None) -> None:

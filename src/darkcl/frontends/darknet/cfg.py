@@ -1,6 +1,6 @@
 """The `.cfg` file: `[section]` headers over `key=value` lines."""
 
-from darkcl.errors import FormatError
+from darkcl.errors import FormatError, UsageError
 from darkcl.formats.options import Options
 from darkcl.formats.text import MIB, StrPath, decode_lines, excerpt, read_lines
 
@@ -11,6 +11,8 @@ _COMMENT = "[#;]"
 
 def read_cfg(path: StrPath) -> list[Options]:
     """The sections in order; the first is `[net]`."""
+    if str(path).lower().endswith(".onnx"):
+        raise UsageError(f"this needs a Darknet .cfg and .weights, which {path} is not")
     return parse_cfg(read_lines(path, "cfg file", 2 * MIB, _COMMENT), str(path))
 
 

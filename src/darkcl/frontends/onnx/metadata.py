@@ -16,6 +16,8 @@ from darkcl.formats.text import file_errors
 from darkcl.model import LONGEST_SIDE
 from darkcl.zoo import COCO_NAMES
 
+EXPORT_VERSION = 1  # Of the inputs, outputs and metadata of darkcl's own exports.
+
 _LONGEST_TEXT = 1 << 22
 _DARKNET_SPELLINGS = {
     **{"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch"},

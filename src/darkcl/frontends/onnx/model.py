@@ -14,7 +14,7 @@ from darkcl.formats.text import StrPath, excerpt
 from darkcl.frontends.onnx.file import OnnxFile
 from darkcl.frontends.onnx.layouts import LAYOUTS, Layout
 from darkcl.frontends.onnx.lowering import Finish
-from darkcl.frontends.onnx.metadata import Metadata, coco_names
+from darkcl.frontends.onnx.metadata import EXPORT_VERSION, Metadata, coco_names
 from darkcl.frontends.onnx.outputs import Outputs
 from darkcl.frontends.onnx.reader import Signature
 from darkcl.frontends.onnx.recognition import Evidence, Lengths, recognise
@@ -22,8 +22,6 @@ from darkcl.graph.core import Array, Shape, Tensor
 from darkcl.graph.ops.flat import Part
 from darkcl.graph.stage import Stage, held_as
 from darkcl.model import LONGEST_SIDE, PROTOTYPES, ROWS, SCORES, Head, Lowered, Output, Preprocessing, Task
-
-EXPORT_VERSION = 1  # Of the inputs, outputs and metadata of darkcl's own exports.
 
 _PICTURE_CHANNELS = (1, 3, 4)
 _DETECTOR_SIDE, _CLASSIFIER_SIDE = 640, 224  # Where nothing states the input's size.

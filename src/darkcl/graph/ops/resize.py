@@ -7,8 +7,8 @@ import numpy as np
 
 from darkcl.graph.core import Array, Op, Sampler, Shape
 
-# Whose bilinear resizing to follow. Darknet aligns the corner pixels. OpenCV samples about pixel centres, and rounds
-# to bytes. Pillow does too, but widens its filter when it shrinks a picture, so that every pixel counts.
+# Whose bilinear resizing to follow. Darknet aligns the corner pixels. OpenCV samples about pixel centres, in fixed
+# point. Pillow also samples about centres, but widens its filter when it shrinks a picture, so that every pixel counts.
 Sampling = Literal["darknet", "opencv", "pillow"]
 
 # What one output row or column of a resize reads: two byte offsets, and their weights.
@@ -57,11 +57,13 @@ class Resize(Op):
         channels, pictures = np.arange(c)[:: -1 if coding.bgr else 1], []
         for taps in data[: self.table_bytes].view(self.tap).reshape(n, -1):
             rows, columns = taps[:h, None, None], taps[None, h:, None]
-            total: Any = sum(
-                data[down + across + channels] * (row_weight * column_weight)
+            lines = [
+                (sum(data[down + across + channels] * weight for across, weight in _terms(columns)), row_weight)
                 for down, row_weight in _terms(rows)
-                for across, column_weight in _terms(columns)
-            )
+            ]
+            total: Any = sum(line * weight for line, weight in lines)
+            if coding.sampling == "opencv":  # It truncates each line to 7 binary places, and then its share to 2.
+                total = sum(np.floor(np.floor(line * 128.0) * weight.astype(float) / 32) / 4 for line, weight in lines)
             total = total if coding.sampling == "darknet" else np.floor(total + 0.5)
             is_border = (rows["offset"][..., 0] < 0) | (columns["offset"][..., 0] < 0)
             pictures.append((np.where(is_border, coding.border, total) - coding.mean) / coding.deviation)

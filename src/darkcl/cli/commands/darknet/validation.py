@@ -28,6 +28,8 @@ def validation(
     options = read_data(data)
     dataset = listed_in(options)
     net = predictor_of(model.load(options.path(names_key(options, not is_detector))))
+    if net.model.unrecognised:
+        raise UsageError(net.model.unrecognised)
     if (net.model.task not in ("classify", None)) != is_detector:
         kind = "classifier" if is_detector else "detector"
         raise UsageError(f"{model.file} is a {kind}; see `darkcl {kind} --help`")

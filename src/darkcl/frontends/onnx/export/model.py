@@ -10,12 +10,12 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from darkcl.errors import FormatError
 from darkcl.frontends.onnx.export.ops import write_op
 from darkcl.frontends.onnx.export.writer import Writer
+from darkcl.frontends.onnx.metadata import EXPORT_VERSION
 from darkcl.graph.core import Node, Shape, Tensor, needed
 from darkcl.graph.ops.box_rows import box_rows
 from darkcl.model import Lowered, Model
 
 OPSET = 13
-FORMAT_VERSION = 1  # Of the inputs, outputs and metadata.
 
 _IR_VERSION = 7  # The oldest that holds the opset, so that old runtimes read the file.
 _MOST_PARAMETERS = 500_000_000  # A protocol buffer ends at 2 GiB.
@@ -51,7 +51,7 @@ def to_onnx(
         producer_name="darkcl",
         producer_version=version,
     )
-    metadata = {"format_version": FORMAT_VERSION, "letterbox": model.letterbox, "names": names}
+    metadata = {"format_version": EXPORT_VERSION, "letterbox": model.letterbox, "names": names}
     helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items() if value is not None})
     return exported
 
