@@ -27,14 +27,18 @@ def test_detect_writes_masks(folder):
 
 def test_classify(folder):
     answering(folder / "animals.onnx", {"logits": [0, 9]}, names=["ant", "bee"])
-    assert any(line.startswith("bee: 0.99") for line in succeeds("classify", "animals.onnx", "photo.png", cwd=folder).lines)
+    assert any(
+        line.startswith("bee: 0.99") for line in succeeds("classify", "animals.onnx", "photo.png", cwd=folder).lines
+    )
     assert "darkcl classify" in refusal("detect", "animals.onnx", "photo.png", cwd=folder)
 
 
 def test_evaluate(folder):
     labels = "0 0.25 0.5 0.25 0.25\n1 0.90625 0.5 0.1875 0.5\n"
     write_files(folder, {"photo.txt": labels, "valid.txt": "photo.png\n"})
-    assert json.loads(succeeds("evaluate", "model.onnx", "valid.txt", "-json", cwd=folder).out)["map50_95"] == pytest.approx(1)
+    assert json.loads(succeeds("evaluate", "model.onnx", "valid.txt", "-json", cwd=folder).out)[
+        "map50_95"
+    ] == pytest.approx(1)
 
 
 def test_info(folder):

@@ -1,4 +1,7 @@
-"""Detections in the JSON of AlexeyAB's Darknet, byte for byte. Masks, keypoints and corners are further keys. A tracked object also has a `track_id`."""
+"""Detections in the JSON of AlexeyAB's Darknet, byte for byte.
+
+An object may also have a `track_id`, and a `mask`, `keypoints` or `corners` as in `Detections.to_records`.
+"""
 
 import json
 import os
@@ -32,7 +35,7 @@ def frame_json(found: Detections, frame_id: int, filename: str | None) -> str:
         objects.append(
             f'  {{"class_id":{class_ids[index]}, "name":{json.dumps(found.names[index])}, "relative_coordinates":'
             f'{{"center_x":{x:f}, "center_y":{y:f}, "width":{w:f}, "height":{h:f}}}, '
-            f'"confidence":{confidences[index]:f}{track}}}'
+            f'"confidence":{confidences[index]:f}{track}{more}}}'
         )
     named = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
     return f'{{\n "frame_id":{frame_id}, \n{named} "objects": [ \n' + ", \n".join(objects) + "\n ] \n}"

@@ -5,7 +5,19 @@ import pickle
 
 import numpy as np
 import pytest
-from onnx_models import BOXES, EXPECTED, PICTURE, answering, node, padded, prototypes, save, segmenter, ultralytics, value
+from onnx_models import (
+    BOXES,
+    EXPECTED,
+    PICTURE,
+    answering,
+    node,
+    padded,
+    prototypes,
+    save,
+    segmenter,
+    ultralytics,
+    value,
+)
 from PIL import Image
 from support import assert_same_boxes, random_picture, rows_of
 
@@ -38,7 +50,12 @@ STRETCHED = [[16, 28, 48, 36], [104, 24, 128, 40]]
 
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((1, 3, 64, 64), "float32"), ((2, 3, 64, 64), "float16"), (("n", 3, "h", "w"), "float32"), ((1, 64, 64, 3), "uint8")],
+    [
+        ((1, 3, 64, 64), "float32"),
+        ((2, 3, 64, 64), "float16"),
+        (("n", 3, "h", "w"), "float32"),
+        ((1, 64, 64, 3), "uint8"),
+    ],
 )
 def test_yolov8_takes_lists_whatever_its_input(path, shape, dtype):
     answering(path, {"output0": padded(BOXES).T}, shape, dtype=dtype, **ultralytics("detect", imgsz=[64, 64]))
@@ -60,7 +77,11 @@ def test_only_an_open_size_can_be_changed(path):
 
 
 def test_a_batch_size_that_only_seems_open_is_1(path):
-    then = [node("Reshape", ["rows", "shape"], ["output0"])], {"shape": np.array([1, 6, -1])}, [value("output0", [1, 6, 84])]
+    then = (
+        [node("Reshape", ["rows", "shape"], ["output0"])],
+        {"shape": np.array([1, 6, -1])},
+        [value("output0", [1, 6, 84])],
+    )
     answering(path, {"rows": padded(BOXES).T}, ("n", 3, 64, 64), then=then)
     assert OnnxModel(path).nearest_batch(4) == 1
     assert OnnxModel(segmenter(path, ("n", 3, 64, 64))).nearest_batch(4) == 4
@@ -76,7 +97,11 @@ def test_yolox_counts_from_cells_and_from_the_top_left(path):
     rows = np.zeros((84, 7))
     rows[8 * 2 + 1] = 1, 0, np.log(2), 0, 1, 0.9, 0
     rows[64 + 4 + 3] = 0.75, 0, 0, 0, 0.6, 0, 1
-    constants = {"values": np.float32(rows)[None], "nothing": np.zeros((7, 3, 1, 1), np.float32), "shape": np.array([1, 1, 7])}
+    constants = {
+        "values": np.float32(rows)[None],
+        "nothing": np.zeros((7, 3, 1, 1), np.float32),
+        "shape": np.array([1, 1, 7]),
+    }
     nodes = [
         node("Conv", ["images", "nothing"], ["map"], strides=[64, 64]),
         node("Reshape", ["map", "shape"], ["zeros"]),
@@ -156,7 +181,9 @@ def test_rotated_boxes(path, end_to_end):
     # Two boxes that cross, whose upright boxes are the same, and a copy of the first.
     turn = np.arctan2(3, 4)
     rows = padded([[32, 32, 20, 5, 0.9, 0, turn], [32, 32, 20, 5, 0.8, 0, -turn], [32, 32, 20, 5, 0.7, 0, turn]])
-    net = darkcl.load(answering(path, {"output0": rows if end_to_end else rows.T}, **ultralytics("obb", end2end=end_to_end)))
+    net = darkcl.load(
+        answering(path, {"output0": rows if end_to_end else rows.T}, **ultralytics("obb", end2end=end_to_end))
+    )
     found = net.detect(PICTURE)
     assert (net.task, len(found)) == ("obb", 2 + end_to_end)
     np.testing.assert_allclose(found[0].corners, [[77, 48], [83, 40], [51, 16], [45, 24]], atol=1e-3)
@@ -236,7 +263,11 @@ def test_letterboxes_are_opencvs_to_the_byte(path, size, resized, top):
 
 
 def test_classifiers_see_pillows_centre_crop(path):
-    picture, mean, deviation = random_picture(500, 292), np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+    picture, mean, deviation = (
+        random_picture(500, 292),
+        np.array([0.485, 0.456, 0.406]),
+        np.array([0.229, 0.224, 0.225]),
+    )
     answering(path, {"logits": np.zeros(3)}, name="pixel_values")
     expected = np.asarray(Image.fromarray(picture).resize((125, 73), Image.BILINEAR))[4:68, 30:94]
     # Pillow also rounds between its two passes.
@@ -269,13 +300,15 @@ def test_an_unrecognised_layout_can_be_named(path):
         darkcl.load(path, layout="deim")
     with pytest.raises(UsageError, match="there is no layout 'yolo8'"):
         darkcl.load(path, layout="yolo8")
-    with pytest.raises(FormatError, match="has 3 names, but .* has 2 classes"):
+    with pytest.raises(FormatError, match=r"has 3 names, but .* has 2 classes"):
         darkcl.load(path, names=["a", "b", "c"], layout="yolov8")
 
 
 def test_forward_takes_a_dict_of_any_types(path):
     inputs = [value("a", ["n"], "int64"), value("b", ["n"], "bool")]
-    net = darkcl.load(save(path, [node("Where", ["b", "a", "c"], ["y"])], inputs, [value("y", ["n"], "int64")], {"c": np.array(7)}))
+    net = darkcl.load(
+        save(path, [node("Where", ["b", "a", "c"], ["y"])], inputs, [value("y", ["n"], "int64")], {"c": np.array(7)})
+    )
     np.testing.assert_array_equal(net.forward({"a": [1, 2], "b": [False, True]})[0], np.array([7, 2]), strict=True)
     with pytest.raises(UsageError, match="takes a dict of 'a', 'b'"):
         net.forward([1, 2])

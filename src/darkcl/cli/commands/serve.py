@@ -56,7 +56,9 @@ def serve(
             raise click.UsageError(f"two models would both be served as {name}; rename one")
         files = loader.find_files(word, weights, names=())
         file, weights = str(files.model), None if files.weights is None else str(files.weights)
-        model = ModelArgument(file, weights, folder, dialect, size or (None, None), device, "fp16" if fp16 else "fp32", layout)
+        model = ModelArgument(
+            file, weights, folder, dialect, size or (None, None), device, "fp16" if fp16 else "fp32", layout
+        )
         models[name] = model.load(names)
 
     def announce(url: str, endpoint: str | None) -> None:

@@ -17,10 +17,11 @@ from darkcl.performance.benchmarking import time_passes
 def speed(model: ModelArgument, runs: int) -> None:
     """Time N forward passes (1000), host to host, on random weights."""
     net, runs = model.load(), runs or 1000
+    darknet = as_darknet(predictor_of(net).model)
     with progress_callback("Passes") as on_progress:
         seconds = time_passes(net, runs, on_progress)
     print(f"\n{runs} evals, {seconds:f} Seconds")
     if model.dialect == "pjreddie":
-        billions = count_operations(as_darknet(predictor_of(net).model)) / 1e9
+        billions = count_operations(darknet) / 1e9
         print(f"Floating Point Operations: {billions:.2f} Bn\nFLOPS: {billions * runs / seconds:.2f} Bn")
     print(f"Speed: {seconds / runs:f} sec/eval\nSpeed: {runs / seconds:f} Hz")
