@@ -7,6 +7,7 @@ import numpy as np
 from darkcl.graph.activations import ACTIVATIONS, named
 from darkcl.graph.core import Sampler, Shape
 from darkcl.graph.expression import COPY, Pointwise, apply, operand
+from darkcl.graph.layout import Layout
 from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
 from darkcl.graph.ops.decode import BoxCoding, Decode
 from darkcl.graph.ops.movement import Gather, Upsample
@@ -131,6 +132,9 @@ CASES = {
     "strided maximum": strided(_A, "float32", combine="maximum"),
     "strided resampling": strided(
         _A * _D, "float32", "int32", "int32", "float32", combine="add", lookups=(Lookup(1, 0),) * 2
+    ),
+    "strided product": sampled(
+        Strided(_A * _B, (Layout.dense([1]),) * 2, (False, False), None, "add"), ["float32", "float32"]
     ),
     "top-k": sampled(TopK(1), ["int32"], "int32"),
     "suppression": sampled(Suppress(1), ["float32", "int32", "float32"], "int32"),

@@ -162,6 +162,31 @@ def photo_inputs(model, size=(224, 288)):
     return inputs
 
 
+def relative_errors(got, expected):
+    """Each difference, over the value's size plus the output's typical size, or plus 1 if that is less."""
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    size = abs(expected.astype(float))
+    return abs(got.astype(float) - expected) / (size + max(1, size.mean()))
+
+
+def check_reference_model(name, precision="fp32"):
+    model = reference_model(name)
+    inputs = photo_inputs(model)
+    got, expected = on_device(model, inputs, precision), by_onnxruntime(model, inputs)
+    if name in ("yolo26n", "yolo26n-dynint8", "deimv2-atto"):
+        # These sort their boxes by score. Further down, scores are so close that rounding decides the order.
+        count = 100 if name == "deimv2-atto" and precision == "fp32" else 3
+        got, expected = ([each[:, :count] for each in side] for side in (got, expected))
+    errors = np.concatenate([relative_errors(a, b).ravel() for a, b in zip(got, expected, strict=True)])
+    if name in INTEGER_MODELS:
+        # Each layer rounds to 256 levels, so a last bit's difference grows into rounding noise of that size.
+        assert errors.mean() < 5e-3
+    else:
+        # ONNX Runtime rounds a half-precision file's values to 11 bits in places, and FP16 here does at every layer.
+        assert errors.max() < (5e-2 if precision == "fp16" else 4e-3 if name == HALF_MODEL else 1e-4)
+    return errors
+
+
 def reference_model(name):
     """A reference file. Without its "-dynint8", a name stands for the float model that it was quantised from."""
     folder = REFERENCE / "onnx"

@@ -25,7 +25,10 @@ def distinct(offers):
     seen = set()
     for variant, launches in offers:
         kind = tuple(launch.source.name for launch in launches)
-        kind += (type(variant), *(getattr(variant, field, 0) for field in ("width", "tile", "half_arithmetic")))
+        kind += (
+            type(variant),
+            *(getattr(variant, field, 0) for field in ("width", "tile", "half_arithmetic", "across")),
+        )
         if EVERY_TILING or kind not in seen:
             seen.add(kind)
             yield variant, launches

@@ -12,7 +12,7 @@ from darkcl.errors import FormatError, UsageError
 from darkcl.formats.text import StrPath, excerpt, file_errors
 from darkcl.frontends.onnx.lowering import Finish, Lowering
 from darkcl.frontends.onnx.operators import refusals
-from darkcl.frontends.onnx.reader import Body, Node, Reader, Signature, UnsupportedError, schema
+from darkcl.frontends.onnx.reader import Body, Node, Reader, Signature, UnsupportedError, schema, text
 from darkcl.graph.core import Array
 from darkcl.graph.layout import Dims
 from darkcl.graph.stage import Stage
@@ -49,13 +49,13 @@ class OnnxFile:
         self.optional_inputs = [each for each in body.inputs if each.name in body.constants and model.ir_version >= 4]
         if untyped := [each.name for each in self.inputs if each.dtype is None]:
             raise FormatError(f"{self.origin} does not give the type of its input {excerpt(untyped[0])}")
-        self.metadata: dict[str, str] = {each.key: each.value for each in model.metadata_props}
-        self.producer: str = model.producer_name
-        self.domain: str = model.domain
+        self.metadata: dict[str, str] = {text(each.key): text(each.value) for each in model.metadata_props}
+        self.producer = text(model.producer_name)
+        self.domain = text(model.domain)
         self.version: int = model.model_version
-        self.description: str = model.doc_string
-        self.graph_name: str = model.graph.name
-        self.graph_description: str = model.graph.doc_string
+        self.description = text(model.doc_string)
+        self.graph_name = text(model.graph.name)
+        self.graph_description = text(model.graph.doc_string)
 
     @property
     def nodes(self) -> Sequence[Node]:

@@ -93,6 +93,11 @@ def schema() -> ModuleType:
     return module
 
 
+def text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
 def type_of(number: int) -> np.dtype[Any]:
     if number not in TYPES:
         names = {value: name.lower() for name, value in schema().TensorProto.DataType.items()}
@@ -108,7 +113,7 @@ class Reader:
         self.unsupported: list[str] = []
 
     def body(self, graph: Any) -> Body:
-        constants = {each.name: self._array(each) for each in graph.initializer}
+        constants = {text(each.name): self._array(each) for each in graph.initializer}
         if graph.sparse_initializer:
             self.unsupported.append("sparse initializers")
         inputs, outputs = ([self._signature(each) for each in side] for side in (graph.input, graph.output))
@@ -126,16 +131,16 @@ class Reader:
             self.unsupported.append(f"{kind.removesuffix('_type')} inputs and outputs")
         tensor = value.type.tensor_type
         lengths = (
-            each.dim_value if each.HasField("dim_value") else each.dim_param or None for each in tensor.shape.dim
+            each.dim_value if each.HasField("dim_value") else text(each.dim_param) or None for each in tensor.shape.dim
         )
         shape = tuple(None if isinstance(length, int) and length < 0 else length for length in lengths)
         dtype = self._type(tensor.elem_type) if tensor.elem_type else None
-        return Signature(value.name, dtype, shape if tensor.HasField("shape") else None)
+        return Signature(text(value.name), dtype, shape if tensor.HasField("shape") else None)
 
     def _node(self, node: Any) -> Node:
-        operator = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-        attributes = {each.name: self._attribute(each) for each in node.attribute}
-        return Node(operator, tuple(node.input), tuple(node.output), attributes, node.name)
+        operator = ("" if node.domain in ("", "ai.onnx") else f"{text(node.domain)}.") + text(node.op_type)
+        attributes = {text(each.name): self._attribute(each) for each in node.attribute}
+        return Node(operator, tuple(map(text, node.input)), tuple(map(text, node.output)), attributes, text(node.name))
 
     def _attribute(self, attribute: Any) -> Any:
         match attribute.type:
@@ -144,18 +149,18 @@ class Reader:
             case attribute.INT:
                 return attribute.i
             case attribute.STRING:
-                return attribute.s.decode(errors="replace")
+                return text(attribute.s)
             case attribute.FLOATS:
                 return list(attribute.floats)
             case attribute.INTS:
                 return list(attribute.ints)
             case attribute.STRINGS:
-                return [each.decode(errors="replace") for each in attribute.strings]
+                return list(map(text, attribute.strings))
             case attribute.TENSOR:
                 return self._array(attribute.t)
             case attribute.GRAPH:
                 return self.body(attribute.g)
-        self.unsupported.append(f"the kind of the attribute {excerpt(attribute.name)}")
+        self.unsupported.append(f"the kind of the attribute {excerpt(text(attribute.name))}")
         return None
 
     def _array(self, tensor: Any) -> Array:
@@ -168,11 +173,11 @@ class Reader:
             listed = getattr(tensor, _FIELDS.get(tensor.data_type, "int32_data"))
             data = np.array(listed).astype(np.uint16 if dtype == np.float16 else dtype).tobytes()
         if min(shape, default=0) < 0 or len(data) != math.prod(shape) * dtype.itemsize:
-            raise ValueError(f"the tensor {excerpt(tensor.name)} of shape {shape} has {len(data)} bytes of data")
+            raise ValueError(f"the tensor {excerpt(text(tensor.name))} of shape {shape} has {len(data)} bytes of data")
         return np.frombuffer(data, dtype).reshape(shape)
 
     def _external(self, tensor: Any, size: int) -> bytes:
-        keys = {each.key: each.value for each in tensor.external_data}
+        keys = {each.key: text(each.value) for each in tensor.external_data}
         location, offset = keys.get("location", ""), int(keys.get("offset", 0))
         if self._path is None:
             raise ValueError(f"its weights are in the file {excerpt(location)}, so it must be opened by its path")
@@ -185,7 +190,7 @@ class Reader:
                 raise FileNotFoundError(2, "No such file")
             if not 0 <= offset <= offset + size <= path.stat().st_size or int(keys.get("length", size)) != size:
                 raise ValueError(
-                    f"{path} does not hold the {size} bytes of {excerpt(tensor.name)}; it may be cut short"
+                    f"{path} does not hold the {size} bytes of {excerpt(text(tensor.name))}; it may be cut short"
                 )
             with path.open("rb") as file:
                 file.seek(offset)

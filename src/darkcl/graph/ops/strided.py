@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from darkcl.graph.core import Array, Op, Sampler, Shape
-from darkcl.graph.expression import Expr
+from darkcl.graph.expression import Expr, operand
 from darkcl.graph.layout import Layout
 from darkcl.graph.primitives import PRIMITIVES
 
 MOST_INPUTS = 8  # More would not fit in the 256 bytes of arguments that every device takes.
+
+_PRODUCT = operand(0) * operand(1)
 
 
 class Lookup(NamedTuple):
@@ -39,6 +41,13 @@ class Strided(Op):
     lookups: tuple[Lookup, ...] = ()
     checked: bool = False
 
+    @property
+    def is_product(self) -> bool:
+        """Whether it sums the products of two arrays in one run, as a matrix product does."""
+        return (self.expr, self.combine, self.lookups) == (_PRODUCT, "add", ()) and self.run == self.layouts[0].shape[
+            -1
+        ]
+
     def shape(self, *inputs: Shape) -> Shape:
         return self.result
 
@@ -62,9 +71,11 @@ class Strided(Op):
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
         """Layouts are a kernel's arguments, so one set serves for all. The last input is transposed."""
-        rows, columns, depth = shape = 3, 37, 5 if self.combine else 1
+        if self.is_product:
+            return self._sample_product(sampler)
+        rows, columns, depth = shape = 2, 19, 39 if self.combine else 1
         arrays = [each.reshape(shape) for each in self._stable_inputs(math.prod(shape), sampler)]
-        orders = [(2, 0, 1)] * (len(inputs) - 1) + [(2, 1, 0)]
+        orders = [(2, 0, 1)] * (len(inputs) - 1) + [(0, 1, 2) if self.combine else (2, 1, 0)]
         layouts = [Layout.dense(shape, order) for order in orders]
         if self.lookups:
             shuffle = sampler.rng.permutation(columns)
@@ -73,18 +84,26 @@ class Strided(Op):
             for slot in range(1, len(self.lookups) + 1):
                 arrays[slot] = np.broadcast_to(indices[slot - 1], shape).astype(np.int32)
             layouts[0] = Layout(shape, (columns, 0, rows * columns))
+        run = min(3 if self.combine == "multiply" else 35, depth)  # A long product would overflow.
         op = replace(
             self,
             layouts=tuple(layouts),
-            result=Shape(1, 2 if self.combine else 1, rows, columns),
-            run=min(3, depth),
+            result=Shape(1, -(-depth // run), rows, columns),
+            run=run,
             lookups=(Lookup(columns, 1), *[Lookup(1, 0)] * len(self.lookups))[: len(self.lookups)],
         )
         return op, [array.transpose(order)[None] for array, order in zip(arrays, orders, strict=True)]
 
+    def _sample_product(self, sampler: Sampler) -> tuple[Op, list[Array]]:
+        """Either input may have had the contiguous columns. One program serves both cases."""
+        shape = 2, 11, 21, 19
+        layouts = Layout(shape, (11 * 19, 19, 0, 1)), Layout(shape, (19 * 21, 0, 1, 21))
+        op = replace(self, layouts=layouts, result=Shape(1, 2, 11, 21), run=19)
+        return op, [sampler.noise(Shape(1, 2, 11, 19)), sampler.noise(Shape(1, 2, 19, 21))]
+
     def _stable_inputs(self, count: int, sampler: Sampler) -> list[Array]:
         """Inputs away from the formula's poles and jumps, where rounding cannot explain a wrong result."""
-        rng, tried = sampler.rng, 16 * count
+        rng, tried = sampler.rng, 2048
         scales = rng.choice([0.3, 1, 3], tried)
         offsets = scales * rng.choice([0, 2], tried)
         draws = [
@@ -100,7 +119,8 @@ class Strided(Op):
             exact = result(0)
             change = np.maximum.reduce([abs(result(error) - exact) for error in (1e-4, -1e-4, 1e-4, -1e-4)])
             stable = (change < 3e-3 * (abs(exact) + 0.3)) & (abs(exact) < 30)
-        chosen = np.resize(np.flatnonzero(stable) if stable.any() else np.arange(count), count)
+        chosen = np.resize(np.flatnonzero(stable) if stable.any() else np.arange(tried), count)
+        rng.shuffle(chosen)
         return [x[chosen] if x.dtype == np.int32 else x[chosen].astype(np.float32) for x in draws]
 
     def comparable(self, output: Array) -> Array:

@@ -1,5 +1,8 @@
 // Finds each key's rank among a pixel's sorted runs, and writes its channel there if that is below `count`.
 // Most keys are out after a few runs.
+//
+// Macros:
+//   RUN  The keys in a run.
 
 kernel void merge_runs(global const int *restrict keys, global const int *restrict channels, const int length,
                        const int runs, const int all_runs, WRITES_Y, const int count) {
@@ -17,6 +20,7 @@ kernel void merge_runs(global const int *restrict keys, global const int *restri
             }
             rank += low;
         }
-        if (rank < count) y[AT(y, pixel, rank)] = as_float(channels[at]);
+        if (rank >= count) return;  // The rest of its run would rank lower still.
+        y[AT(y, pixel, rank)] = as_float(channels[at]);
     }
 }

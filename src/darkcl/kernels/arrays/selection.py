@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from darkcl.device.target import Target
+from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
 from darkcl.graph.ops.selection import Suppress, TopK
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, dense, grid_items, launch
@@ -15,6 +15,8 @@ _RUN = 128
 class RankedRuns(Variant[TopK]):
     """Sorts short runs, then finds each key's rank among all the runs by binary search."""
 
+    width: int
+
     def launches(self, site: Site[TopK], target: Target) -> list[Launch]:
         x = site.inputs[0]
         runs, scratch = ceil_div(x.shape.c, _RUN), Shape(1, 1, x.shape.pixels, x.shape.c)
@@ -25,7 +27,9 @@ class RankedRuns(Variant[TopK]):
         merging = {**shared, "y": site.output, "count": site.op.count}
         items = grid_items(target, x.shape.pixels * runs, _RUN, 1)
         return [
-            launch("arrays/sort_runs", target, {"x": x, **shared}, items, defines={"RUN": _RUN}, turns=_RUN),
+            launch(
+                "arrays/sort_runs", target, {"x": x, **shared}, items, self.width, defines={"RUN": _RUN}, turns=_RUN
+            ),
             launch("arrays/merge_runs", target, merging, items, defines={"RUN": _RUN}, turns=9 * runs),
         ]
 
@@ -43,7 +47,9 @@ class GreedySuppression(Variant[Suppress]):
 
 
 def offer_top_k(site: Site[TopK], target: Target) -> Iterator[Variant[TopK]]:
-    yield RankedRuns()
+    if target.family == Family.CPU:
+        yield RankedRuns(target.vector_width)
+    yield RankedRuns(1)
 
 
 def offer_suppress(site: Site[Suppress], target: Target) -> Iterator[Variant[Suppress]]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,10 @@ from darkcl.graph.expression import apply, operand
 from darkcl.graph.layout import Layout, pitched
 from darkcl.graph.ops.strided import Strided
 from darkcl.graph.primitives import LARGEST_INT
-from darkcl.kernels.launch import OVERFLOW, Argument, Launch, Site, Table, Variant, ceil_div, launch
+from darkcl.kernels.launch import OVERFLOW, Argument, Launch, Site, Table, Variant, ceil_div, launch, round_up
 
 _CPU_ITEM_WORK = 8192  # Positions for one work-item.
-_CPU_LANES = 256  # A transposed input then has this many cache lines in use, which the next rows read again.
+_CPU_COLUMNS = 128  # A transposed input then has this many cache lines in use, which the next rows read again.
 _GPU_ITEMS = 1 << 18  # Beyond this many, a work-item takes several rows, and reads the table once for them all.
 _SCATTERED_COST = 6  # Of a vector that moves lane by lane, against a contiguous one.
 
@@ -25,6 +26,7 @@ _NEUTRAL: dict[str | None, np.generic] = {
     **{"int_add": np.int32(0), "int_multiply": np.int32(1), None: np.int32(0)},
     **{"int_maximum": np.int32(-LARGEST_INT - 1), "int_minimum": np.int32(LARGEST_INT)},
 }
+_COMBINATIONS: dict[str | None, str] = {"add": "((a) + (b))", "maximum": "MAX(a, b)", "minimum": "MIN(a, b)"}
 
 
 class _Axis(NamedTuple):
@@ -53,73 +55,125 @@ def _axes(site: Site[Strided]) -> tuple[list[_Axis], _Axis, int]:
 @dataclass(frozen=True)
 class StridedLoop(Variant[Strided]):
     width: int
+    across: bool = False  # Whether a vector's lanes lie along the reduced axis.
 
     def launches(self, site: Site[Strided], target: Target) -> list[Launch]:
         op, count = site.op, len(site.inputs)
         axes, reduced, run_step = _axes(site)
         nothing = _Axis(1, (0,) * (count + 1))
-        lanes = min(axes, key=lambda axis: self._cost(axis, op), default=nothing)
-        others = [axis for axis in axes if axis is not lanes]
+        columns = min(axes, key=lambda axis: self._cost(axis, op), default=nothing)
+        others = [axis for axis in axes if axis is not columns]
         if target.family == Family.CPU:
             rows = min(others, key=lambda axis: abs(axis.steps[0]), default=nothing)
-            work = max(self.width, _CPU_ITEM_WORK // op.run // self.width * self.width)
-            lane_tile = min(lanes.length, work, _CPU_LANES if others else work)
-            row_tile = max(1, work // lane_tile)
+            work = max(self.width, _CPU_ITEM_WORK // op.run)
+            longest = min(work, _CPU_COLUMNS if others else work)
+            column_tile = round_up(ceil_div(columns.length, ceil_div(columns.length, longest)), self.width)
+            row_tile = max(1, work // column_tile)
         else:
             rows = others[0] if others else nothing
-            lane_tile, row_tile = 1, 4 if site.output.shape.size > _GPU_ITEMS and op.run == 1 else 1
+            column_tile, row_tile = 1, 4 if site.output.shape.size > _GPU_ITEMS and op.run == 1 else 1
 
-        def tiles(axis: _Axis, tile: int, counter: int) -> list[int]:
-            counters = [tile * (counter == each) for each in range(3)]
-            return [
-                *(step * tile * (tile < axis.length) for step in axis.steps),
-                *counters,
-                ceil_div(axis.length, tile),
-            ]
-
-        runs = tiles(reduced, op.run, 2)
+        runs = _loop(reduced, op.run, counter=2)
         runs[count] = run_step
-        rest = [tiles(axis, 1, -1) for axis in others if axis is not rows]
-        loops = [each for each in (tiles(lanes, lane_tile, 0), tiles(rows, row_tile, 1), *rest, runs) if each[-1] > 1]
-        x = site.inputs[0]
-        header = [
-            [
-                pitched(layout.offset, each.shape.c, each.pitch)
-                for layout, each in zip(op.layouts, site.inputs, strict=True)
-            ],
-            *(list(axis.steps) for axis in (lanes, rows, reduced)),
-            [0, *(each.length for each in op.lookups)],
-            [0, *(pitched(each.stride, x.shape.c, x.pitch) for each in op.lookups)],
-        ]
-        table = tuple(number for row in (*header, *loops) for number in (*row, *[0] * (count + 5 - len(row))))
+        tiled = [_loop(columns, column_tile, counter=0), _loop(rows, row_tile, counter=1)]
+        tiled = tiled[::-1] if target.family == Family.CPU else tiled  # The next work-item finds its input in cache.
+        loops = [each for each in (*tiled, *(_loop(axis) for axis in others if axis is not rows), runs) if each[-1] > 1]
         items = math.prod(each[-1] for each in loops)
         arguments: dict[str, Argument] = {
             **{f"x{index}": each for index, each in enumerate(site.inputs)},
-            **{"y": site.output, "out_of_range": OVERFLOW, "table": Table(table), "loops": len(loops), "items": items},
-            **{"lanes": lanes.length, "lane_tile": lane_tile, "rows": rows.length, "row_tile": row_tile},
-            **{"depth": reduced.length, "run": op.run, "neutral": int(_NEUTRAL[op.combine].view(np.int32))},
+            **{"y": site.output, "out_of_range": OVERFLOW, "table": _table(site, (columns, rows, reduced), loops)},
+            **{"loops": len(loops), "items": items, "columns": columns.length, "column_tile": column_tile},
+            **{"rows": rows.length, "row_tile": row_tile, "depth": reduced.length, "run": op.run},
+            "neutral": int(_NEUTRAL[op.combine].view(np.int32)),
         }
         defines: dict[str, int | str] = {
             **{"INPUTS": count, "LOOKUPS": len(op.lookups), "REDUCES": bool(op.combine), "CHECKED": op.checked},
+            **{"ACROSS": self.across, "COMBINE(a, b)": _COMBINATIONS.get(op.combine, "")},
             "EACH_INPUT(DO)": " ".join(f"DO({i}, x{i})" for i in range(count)),
             "EACH_INDEX(DO)": " ".join(f"DO({i}, x{i})" for i in range(1, len(op.lookups) + 1)),
         }
         formula = apply(op.combine, operand(count), op.expr) if op.combine else op.expr
-        turns = len(loops) + row_tile * lane_tile * (op.run + 2) * (32 if formula.uses("int_power") else 1)
+        turns = len(loops) + row_tile * column_tile * (op.run + 2) * (32 if formula.uses("int_power") else 1)
         return [launch("arrays/strided", target, arguments, items, self.width, defines, formula, turns=turns)]
 
     def _cost(self, axis: _Axis, op: Strided) -> float:
-        """Of each position, if a vector's lanes or neighbouring work-items lie along this axis."""
-        costs = [1 if step in (0, 1) else _SCATTERED_COST for step in axis.steps]
+        """Of each position, if this axis gives the columns."""
+        if self.across:
+            return abs(axis.steps[0])
+        costs = [1 if step in (0, 1) and axis.length >= self.width else _SCATTERED_COST for step in axis.steps]
         if any(axis.steps[1 : 1 + len(op.lookups)]):
-            costs[0] = _SCATTERED_COST
-        whole, ragged = divmod(axis.length, self.width)
-        contiguous = op.run * (sum(costs[:-1]) + op.expr.size / 4) + costs[-1]
-        scattered = op.run * (_SCATTERED_COST * len(costs[:-1]) + op.expr.size / 4) + _SCATTERED_COST
-        return (whole * contiguous + bool(ragged) * scattered) / axis.length
+            costs[0] = 4 * _SCATTERED_COST * len(op.lookups)
+        vector = op.run * (sum(costs[:-1]) + op.expr.size / 4) + costs[-1]
+        return vector * ceil_div(axis.length, self.width) / axis.length
+
+
+def _loop(axis: _Axis, tile: int = 1, counter: int | None = None) -> list[int]:
+    """The table's entry for an axis that work-items take `tile` positions of."""
+    steps = [step * tile if tile < axis.length else 0 for step in axis.steps]
+    return [*steps, *(tile * (counter == each) for each in range(3)), ceil_div(axis.length, tile)]
+
+
+def _table(site: Site[Strided], own_axes: tuple[_Axis, ...], loops: list[list[int]]) -> Table:
+    op, x = site.op, site.inputs[0]
+    entries = [
+        [
+            pitched(layout.offset, each.shape.c, each.pitch)
+            for layout, each in zip(op.layouts, site.inputs, strict=True)
+        ],
+        *(list(axis.steps) for axis in own_axes),
+        [0, *(each.length for each in op.lookups)],
+        [0, *(pitched(each.stride, x.shape.c, x.pitch) for each in op.lookups)],
+        *loops,
+    ]
+    return Table(tuple(number for entry in entries for number in (*entry, *[0] * (len(site.inputs) + 5 - len(entry)))))
+
+
+@dataclass(frozen=True)
+class RowBlocks(Variant[Strided]):
+    """For a sum of products that is a matrix product. A CPU's loop over one sum would wait for each addition."""
+
+    width: int
+    rows: int
+
+    def launches(self, site: Site[Strided], target: Target) -> list[Launch]:
+        (axes, reduced, _), found = _axes(site), _matrix_axes(site)
+        assert found
+        left, rows, columns = found
+        right, batches = 1 - left, [axis for axis in axes if axis not in (rows, columns)]
+        starts = [pitched(a.offset, b.shape.c, b.pitch) for a, b in zip(site.op.layouts, site.inputs, strict=True)]
+        table = [(axis.steps[left], axis.steps[right], axis.steps[2], axis.length) for axis in batches]
+        items = math.prod(axis.length for axis in batches) * ceil_div(rows.length, self.rows)
+        arguments: dict[str, Argument] = {
+            **{"a": site.inputs[left], "b": site.inputs[right], "y": site.output},
+            **{"batches": Table(sum(table, ()) or (0,)), "axes": len(table), "items": items},
+            **{"a_start": starts[left], "a_row": rows.steps[left], "a_depth": reduced.steps[left]},
+            **{"b_start": starts[right], "b_depth": reduced.steps[right]},
+            **{"y_row": rows.steps[2], "y_column": columns.steps[2]},
+            **{"rows": rows.length, "columns": columns.length, "depth": reduced.length},
+        }
+        return [launch("arrays/products", target, arguments, items, self.width, {"ROWS": self.rows})]
+
+
+def _matrix_axes(site: Site[Strided]) -> tuple[int, _Axis, _Axis] | None:
+    """Which input has the rows, their axis, and that of the other input's contiguous columns."""
+    axes = _axes(site)[0]
+    choices = [
+        (left, rows, columns)
+        for left, columns, rows in product((0, 1), axes, axes)
+        if (columns.steps[left], columns.steps[1 - left], rows.steps[1 - left]) == (0, 1, 0)
+    ]
+    return max(choices, key=lambda choice: (choice[2].length, choice[1].length), default=None)
 
 
 def offer(site: Site[Strided], target: Target) -> Iterator[Variant[Strided]]:
+    op = site.op
     if target.family == Family.CPU:
-        yield StridedLoop(target.vector_width)
+        if op.is_product and _matrix_axes(site):
+            yield RowBlocks(target.vector_width, 8)
+        vectors = [StridedLoop(target.vector_width)]
+        if op.combine in _COMBINATIONS and not op.lookups and target.vector_width > 1:
+            # The choice rests on strides, never on lengths, so that it is the same at every input size.
+            contiguous = {layout.strides[-1] for layout in op.layouts} <= {0, 1}
+            vectors.insert(0 if contiguous else 1, StridedLoop(target.vector_width, across=True))
+        yield from vectors
     yield StridedLoop(1)

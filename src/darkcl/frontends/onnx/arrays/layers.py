@@ -47,6 +47,7 @@ PadMode = Literal["constant", "edge", "reflect", "wrap"]
 
 _NHWC = (0, 2, 3, 1)
 _LARGEST_PLANAR_WINDOW = 7
+_NARROW = 16  # Fewer columns than this do not fill a CPU's vector.
 
 
 @dataclass(frozen=True)
@@ -237,6 +238,8 @@ def matmul(a: Value, b: Value) -> Value:
     if isinstance(a, np.ndarray) and a.ndim == 2 and a.size and a.dtype.kind == "f":
         return move_axis(matmul(move_axis(b, -1, -2), a.T), -1, -2)
     # The sum is fastest when neighbouring results read neighbouring values.
+    if isinstance(a, Computed) and not a.is_view and b.shape[-1] < _NARROW <= a.shape[-2]:
+        stored(a, [*range(a.ndim - 2), a.ndim - 1, a.ndim - 2])
     by_rows = isinstance(stored(a), Computed) and isinstance(a, Computed) and a.views[0].layout.strides[-2] == 1
     if isinstance(b, Computed):
         fuse_activation(b)

@@ -37,8 +37,8 @@ from darkcl.graph.layout import Layout
 from darkcl.graph.ops.selection import TopK
 from darkcl.graph.ops.strided import MOST_INPUTS, Lookup
 
-_SHORT = 128  # A longer axis is reduced in two steps, unless there are many results to keep the device busy.
-_MANY_RESULTS = 4096
+# A long axis is reduced in two steps, unless there are enough results to keep the device busy.
+_SHORT = 128
 _LONGEST_RUN = 4096
 
 
@@ -83,7 +83,7 @@ def _reduce_outermost(combine: str, x: Computed, axes: list[int]) -> Computed:
         if len(layouts) == len(x.views):
             break
     depth = dims.pop()
-    at_once = depth <= _SHORT or (math.prod(dims) >= _MANY_RESULTS and depth <= _LONGEST_RUN)
+    at_once = depth <= min(_LONGEST_RUN, max(_SHORT, 4 * math.prod(dims)))
     run = depth if at_once else min(_LONGEST_RUN, max(_SHORT // 4, math.isqrt(depth - 1) + 1))
     runs = -(-depth // run)
     tensor = add_strided(x, layouts, as_rows([runs, *dims]), combine, run)

@@ -108,7 +108,6 @@ def resize(
     kind = coordinate_transformation_mode
     if opset < 11:  # The second input was the scales.
         scales, kind = roi, "asymmetric"
-        nearest_mode = "floor" if scales is None or scales.min() >= 1 else "ceil"
     chosen = range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in axes]
     old = np.array([x.shape[axis] for axis in chosen], FLOAT)
     if sizes is not None and sizes.size:
@@ -131,7 +130,9 @@ def resize(
         if factor != 1 or tuple(crop) != (0, 1)
     }
     y = x
-    if mode == "nearest":
+    if mode == "nearest" and opset < 11:  # An axis that shrank was rounded up.
+        y = _nearest(x, {i: np.ceil(each) if factors[i] < 1 else each for i, each in sources.items()}, "floor")
+    elif mode == "nearest":
         y = _nearest(x, sources, nearest_mode)
     elif x.dtype.kind != "f":
         raise NotImplementedError(f"{mode} resizing of {x.dtype}")
