@@ -24,7 +24,7 @@ from darkcl.runtime.tuning import stored_choices
 _MOST_LATER_STAGES = 32  # For each first stage. There is one for each number of detections that is met, say.
 
 
-class TensorModel(Protocol):
+class TensorModel(Hashable, Protocol):
     @property
     def origin(self) -> str: ...
 

@@ -110,7 +110,7 @@ def _needing_float(nodes: Sequence[Node], outputs: Collection[Tensor]) -> set[Te
     That is everything from the last convolutions on, convolutions of integers, and what strided ops compute only for
     one another, such as a softmax's sums or a sampling grid.
     """
-    final, needing, read_by_layers = set(outputs), set(), set()
+    final, needing, read_by_layers = set(outputs), set[Tensor](), set[Tensor]()
     for node in reversed(nodes):
         if node.output in final and not isinstance(node.op, Conv):
             final.update(node.inputs)

@@ -44,6 +44,7 @@ def translated_errors(bad_format: type[DarkclError]) -> Iterator[None]:
     try:
         yield
     except DarkclError as error:
+        kinds: dict[type[DarkclError], type[DarkclError]]
         kinds = {UnsupportedError: NotImplemented, FormatError: bad_format, UsageError: InvalidArgument}
         raise next((new for old, new in kinds.items() if isinstance(error, old)), RuntimeException)(
             *error.args

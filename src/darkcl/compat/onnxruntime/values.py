@@ -25,9 +25,8 @@ def _at_address(device_type: str, element_type: Any, shape: Sequence[int], addre
     if device_type != "cpu":
         raise NotImplementedError(f"darkcl cannot reach {device_type} memory by its address; bind an array on the CPU")
     dtype = _numpy_type(element_type)
-    return np.frombuffer((ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address), dtype).reshape(
-        shape
-    )
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 class OrtValue:

@@ -35,9 +35,7 @@ _LARGEST_REPEATED = 16  # A formula with more terms is stored, if it would other
 
 # The numbers that exported activations are made of go into a kernel's source. Any other constant is an argument,
 # since each layer or input size may have its own, and would then need a program of its own.
-_LITERALS = frozenset(
-    np.float16([0, 1, -1, 0.5, 2, 3, 6, 1 / 6, 2**0.5, 0.5**0.5, 0.044715, 0.7978846, 1.702]).tolist()
-)
+_LITERALS = {float(np.float16(x)) for x in (0, 1, -1, 0.5, 2, 3, 6, 1 / 6, 2**0.5, 0.5**0.5, 0.044715, 0.79788, 1.702)}
 
 
 def softplus(x: Expr) -> Expr:

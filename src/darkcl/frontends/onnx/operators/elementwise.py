@@ -258,7 +258,7 @@ def power(x: Value, exponent: Value) -> Value:
         return np.asarray(np.power(np.asarray(x), np.asarray(exponent))).astype(x.dtype)
     number = exponent.item() if isinstance(exponent, np.ndarray) and exponent.size == 1 else None
     if x.dtype.kind == "f" and number in (1, 2, 3, 4, 0.5) and exponent.ndim <= x.ndim:
-        return formula(sqrt if number == 0.5 else lambda v: math.prod([v] * (int(number) - 1), start=v), x)
+        return formula(lambda v: sqrt(v) if number == 0.5 else reduce(Expr.__mul__, [v] * int(number)), x)
 
     def of_reals(v: Expr, e: Expr) -> Expr:
         size = where_positive(equal(e, 0), 1, full_exp(e * log(absolute(v))))

@@ -39,9 +39,10 @@ def _weight(mode: str, distance: Expr, a: float = -0.75) -> Expr:
     return where_positive(d - 1, (((far - 5) * far + 8) * far - 4) * a, (d * (a + 2) - (a + 3)) * d * d + 1)
 
 
-def _sources(kind: Coordinates, old: int, new: int, scale: float, roi: tuple[float, float]) -> Array:
+def _sources(kind: Coordinates, old: int, new: int, scale: float, roi: Sequence[float]) -> Array:
     """Where each output position lies in the input. This is in float32, since ties then fall as in ONNX Runtime."""
-    out, factor, (start, end) = positions(new).astype(FLOAT), np.float32(scale), roi
+    out: Array = positions(new).astype(FLOAT)
+    factor, (start, end) = float(np.float32(scale)), roi
     match kind:
         case "asymmetric":
             return out / factor

@@ -48,7 +48,7 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Value:
 @operator("Range")
 def number_range(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Value:
     count = max(0, math.ceil((limit.item() - start.item()) / delta.item()))
-    return (start.item() + positions(count) * delta.item()).astype(start.dtype)
+    return np.asarray(start.item() + positions(count) * delta.item(), start.dtype)
 
 
 @operator("EyeLike")
