@@ -4,8 +4,9 @@ import sys
 import time
 from contextlib import closing
 
+from darkcl.datasets.darknet import listed
+from darkcl.datasets.label_files import boxed
 from darkcl.device.device import open_device
-from darkcl.evaluation import dataset
 from darkcl.formats.data import read_data
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
@@ -14,7 +15,7 @@ from darkcl.training.loaders import DetectorLoader
 
 def main(data_path, cfg, parts="50"):
     data, model, device = read_data(data_path), DarknetModel(read_cfg(cfg)), open_device()
-    truth = dataset.boxed(dataset.listed(data, "train"), data.integer("classes"), print)
+    truth = boxed(listed(data, "train"), data.integer("classes"), print)
     net = model.sections[0]
     shape = model.input_shape._replace(n=net.integer("batch") // net.integer("subdivisions", 1))
     into = device.allocate(4 * shape.size)

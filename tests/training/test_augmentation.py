@@ -9,10 +9,10 @@ import pytest
 from PIL import ExifTags, Image
 from support import conv, net, random_picture, section
 
+from darkcl.datasets.dataset import Sample
 from darkcl.device.device import open_device
 from darkcl.device.target import Family
 from darkcl.errors import DarkclWarning, FormatError, ImageError
-from darkcl.evaluation.dataset import Sample
 from darkcl.formats.labels import NO_LABELS, Labels
 from darkcl.frontends.darknet.cfg import parse_cfg
 from darkcl.frontends.darknet.model import DarknetModel

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from darkcl.datasets.darknet import data_paths, listed, listed_in
+from darkcl.datasets.dataset import Sample, classed
+from darkcl.datasets.label_files import boxed
 from darkcl.errors import FormatError
-from darkcl.evaluation import checking, dataset
-from darkcl.evaluation.dataset import Sample
-from darkcl.evaluation.opening import data_paths, listed_in
+from darkcl.evaluation import checking
 from darkcl.formats.files import StrPath
 from darkcl.formats.labels import Labels
 from darkcl.formats.options import Options
@@ -32,7 +33,7 @@ def checked_pictures(
     data: Options, model: DarknetModel, keys: list[str], on_progress: Callable[[int, int], None], team: Team
 ) -> tuple[list[str], list[Pictures]]:
     """The classes' names, and the pictures of these lists. Any error in them stops the run before it starts."""
-    lists = [dataset.listed(data, key) for key in keys]
+    lists = [listed(data, key) for key in keys]
     findings = checking.check(data.without(set(checking.LISTS).difference(keys)), model, on_progress, team)
     command = f"`darkcl check {data.origin} {model.origin}`"
     if errors := findings.errors:
@@ -42,10 +43,8 @@ def checked_pictures(
     if warnings := findings.problems:
         data.warn(f"{warnings[0]}" + f" ({len(warnings) - 1} more; see {command})" * (len(warnings) > 1))
     if findings.is_classifier:
-        return findings.names, [
-            Pictures({}, dict(dataset.classed(each, findings.names, findings.report))) for each in lists
-        ]
-    return findings.names, [Pictures(dataset.boxed(each, findings.classes, findings.report), {}) for each in lists]
+        return findings.names, [Pictures({}, dict(classed(each, findings.names, findings.report))) for each in lists]
+    return findings.names, [Pictures(boxed(each, findings.classes, findings.report), {}) for each in lists]
 
 
 def files_named_by(data: Options) -> Iterator[StrPath]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from darkcl.evaluation.dataset import Sample
+from darkcl.datasets.dataset import Sample
 from darkcl.formats.labels import Labels
 from darkcl.formats.options import Options
 from darkcl.graph.core import Array, Shape

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from darkcl.datasets.dataset import Sample
 from darkcl.device.device import Buffer, Device, Event
 from darkcl.errors import UsageError
-from darkcl.evaluation.dataset import Sample
 from darkcl.formats.files import file_errors, replacing
 from darkcl.formats.labels import Labels
 from darkcl.frontends.darknet.model import DarknetModel

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
+from darkcl.datasets.darknet import difficult
+from darkcl.datasets.dataset import Sample
 from darkcl.device.device import OutOfMemoryError
 from darkcl.errors import FormatError
-from darkcl.evaluation import batches, dataset, precision
-from darkcl.evaluation.dataset import Sample
+from darkcl.evaluation import batches, precision
 from darkcl.formats.labels import NO_LABELS, Problem
 from darkcl.formats.options import Options
 from darkcl.frontends.darknet.model import DarknetModel
@@ -33,7 +34,7 @@ class Validator:
         self._leaves = data.path("leaves") if "leaves" in data and not pictures.boxes else None
         self._for_scoring(model)  # A fault in leaves= shows before training starts.
         self._top = min(data.integer("top", 1), len(names))
-        self._difficult = dataset.difficult(data, list(pictures.boxes), len(names), _fail) if pictures.boxes else {}
+        self._difficult = difficult(data, list(pictures.boxes), len(names), _fail) if pictures.boxes else {}
         self.name = f"mAP@{iou_thresh:.2f}" if pictures.boxes else f"top {self._top}"
 
     def _for_scoring(self, model: DarknetModel) -> DarknetModel:
