@@ -40,7 +40,7 @@ def seen(name):
     return WeightsFile(saved(name)).header.seen
 
 
-def learner_for(cfg, weights, most_boxes=0, half=False, team=ALONE):
+def trainer_for(cfg, weights, most_boxes=0, half=False, team=ALONE):
     model = DarknetModel(read_cfg(cfg), WeightsFile(weights))
     net = model.sections[0]
     shape = model.input_shape._replace(n=net.integer("batch") // net.integer("subdivisions", 1))

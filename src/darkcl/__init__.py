@@ -19,8 +19,8 @@ if TYPE_CHECKING:  # Most programs only run models, so the other workflows load 
     from darkcl.performance.autotuning import Tuning, tune
     from darkcl.performance.benchmarking import Benchmark, benchmark
     from darkcl.serving.server import serve
-    from darkcl.training.interface import train
-    from darkcl.training.session import TrainingStep
+    from darkcl.training.api import train
+    from darkcl.training.run import TrainingStep
 
 __version__ = "0.1.0"
 
@@ -53,7 +53,7 @@ __all__ = [
 
 # The module of each name that loads at first use. No module may have one of these names, since it would hide the call.
 _LAZY = {
-    **dict.fromkeys(["train", "TrainingStep"], "training.interface"),
+    **dict.fromkeys(["train", "TrainingStep"], "training.api"),
     **dict.fromkeys(["evaluate", "DetectionScores", "ClassificationScores"], "evaluation.interface"),
     **dict.fromkeys(["benchmark", "Benchmark"], "performance.benchmarking"),
     **dict.fromkeys(["tune", "Tuning"], "performance.autotuning"),

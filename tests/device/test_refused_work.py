@@ -9,7 +9,7 @@ import pytest
 from blas_cases import new_queue
 from faults import Driver, copying_job, driver_error, refusing, reopened
 from support import write_model
-from training_support import detector, learner_for
+from training_support import detector, trainer_for
 
 import darkcl
 from darkcl import blas
@@ -99,15 +99,15 @@ class _FirstOfTwo(Team):
 def test_training_does_not_gather_deltas_twice(tmp_path, team, from_the_end, monkeypatch):
     monkeypatch.setattr("darkcl.training.buckets._LEAST_VALUES", 1)
     cfg, weights = write_model(tmp_path, detector(batch=4 * team.size, subdivisions=2 * team.size))
-    learner = learner_for(cfg, weights, most_boxes=1, team=team)
-    shape = learner.model.input_shape._replace(n=2)
-    learner.device.write(learner.input, np.zeros(shape.size, np.float32))
+    trainer = trainer_for(cfg, weights, most_boxes=1, team=team)
+    shape = trainer.model.input_shape._replace(n=2)
+    trainer.device.write(trainer.input, np.zeros(shape.size, np.float32))
 
     def begin():
-        learner.begin(shape, np.zeros((2, 1, 5), np.float32))
+        trainer.begin(shape, np.zeros((2, 1, 5), np.float32))
 
     begin()
-    learner.finish()
+    trainer.finish()
     launches = len(launches_of(begin))
     with (
         refusing(NO_RESOURCES, only(launches - from_the_end)),

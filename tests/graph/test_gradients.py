@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import conv, needs_nvidia, net, section, write_model
-from training_support import learner_for, numbers
+from training_support import numbers, trainer_for
 
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
@@ -152,7 +152,7 @@ _WIDE = (
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-4), (True, 1e-2)])
 def test_a_wide_nets_deltas_on_the_device(half, tolerance, tmp_path):
     files = write_model(tmp_path, _WIDE)
-    oracle, trainer = Oracle(*files, 6, np.float32), learner_for(*files, half=half)
+    oracle, trainer = Oracle(*files, 6, np.float32), trainer_for(*files, half=half)
     trainer.device.write(trainer.input, oracle.x.transpose(0, 3, 1, 2))
     trainer.begin(Shape(*oracle.x.shape), oracle.truth.transpose(0, 3, 1, 2).reshape(6, -1))
     trainer.finish()

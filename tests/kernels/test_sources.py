@@ -91,7 +91,7 @@ def test_a_cpus_kernels_call_no_built_in_that_pocl_may_not_inline():
     hidden = "".join(f"#undef {name}\n#define {name} {name}_is_called\n" for name in names)
     best = [launch for _, offers in offered(TARGETS["avx-512"], nets=False) for launch in offers[0][1]]
     by_kernel = {launch.source.name: launch for launch in best if "_type half" not in launch.source.text}
-    assert {"blocked", "separable", "stem", "resize", "collage", "yolo_loss", "reduction"} <= by_kernel.keys()
+    assert {"blocked", "separable", "stem", "resize", "augment", "yolo_loss", "reduction"} <= by_kernel.keys()
     assert built(device, list(by_kernel.values()), lambda source: hidden + source)
 
 

@@ -10,7 +10,7 @@ from unittest.mock import MagicMock, Mock
 import pytest
 from commands import refusal
 from support import conv, run_command, write_model
-from training_support import TRAIN, detector, learner_for
+from training_support import TRAIN, detector, trainer_for
 
 import darkcl
 from darkcl.device.discovery import Found
@@ -39,7 +39,7 @@ def test_a_ranks_parts_follow_on_from_step_to_step():
 
 def test_buckets_leave_while_the_backward_pass_goes_on(tmp_path):
     body = conv(128, stride=4) + conv(256) + conv(128) + conv(6, 1)
-    trainer = learner_for(*write_model(tmp_path, detector(body, subdivisions=1)), most_boxes=4)
+    trainer = trainer_for(*write_model(tmp_path, detector(body, subdivisions=1)), most_boxes=4)
     prepared, spans = trainer.prepared(trainer.model.input_shape._replace(n=4)), spans_of(trainer._layout.trainable)
     assert [span.stop for span in spans[1:]] == [span.start for span in spans[:-1]]
     ready = [prepared.plan.stages_until_done(prepared.graph.deltas, span) for span in spans]

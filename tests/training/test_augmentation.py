@@ -17,7 +17,7 @@ from darkcl.formats.labels import NO_LABELS, Labels
 from darkcl.frontends.darknet.cfg import parse_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.core import Sampler, Shape
-from darkcl.graph.ops.collage import Collage
+from darkcl.graph.ops.augment import Augment
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
 from darkcl.kernels.registry import variants
 from darkcl.runtime.trial import Trial, sources
@@ -79,7 +79,7 @@ def blocks(tmp_path):
 @pytest.mark.parametrize(("family", "channels"), [(Family.CPU, 3), (Family.GPU, 3), (Family.CPU, 1), (Family.GPU, 4)])
 def test_the_kernel_gives_numpys_answer(family, channels):
     device = open_device()
-    op, arrays = Collage(Shape(1, 1, 1, channels)).sample((), Sampler(32))
+    op, arrays = Augment(Shape(1, 1, 1, channels)).sample((), Sampler(32))
     inputs = tuple(dense(slot, Shape(*array.shape), "int32") for slot, array in enumerate(arrays))
     site = Site(op, inputs, Operand(OUTPUT, op.output, channels, planar=True))
     _, launches = next(variants(site, replace(device.target, family=family)))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import REFERENCE, needs_reference, reference_json
-from training_support import learner_for, numbers, one_update
+from training_support import numbers, one_update, trainer_for
 
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
@@ -26,7 +26,7 @@ def batch_of(name):
 @pytest.mark.parametrize("name", INDEX)
 def test_updates(name):
     (x, truths), expected = batch_of(name), INDEX[name]["alexeyab_corrected"]
-    trainer = learner_for(FOLDER / name / "net.cfg", FOLDER / name / "start.weights", truths.shape[1])
+    trainer = trainer_for(FOLDER / name / "net.cfg", FOLDER / name / "start.weights", truths.shape[1])
     for step in (1, 2, 3):
         assert one_update(trainer, x, truths) == pytest.approx(expected["loss"][step - 1], rel=2e-5)
         assert trainer.hyper.learning_rate(trainer.iteration) == pytest.approx(expected["learning_rate"][step - 1])

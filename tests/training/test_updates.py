@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from support import conv, needs_nvidia, net, random_input, section, write_model
-from training_support import detector, learner_for, numbers, one_update, saved, write_training_set
+from training_support import detector, numbers, one_update, saved, trainer_for, write_training_set
 
 import darkcl
 from darkcl.device.device import open_device
@@ -37,7 +37,7 @@ def classifier(folder, first=None, second=None, half=False, **keys):
         + section("softmax")
     )
     cfg, weights = write_model(folder, net(8, 8, batch=4, **{"max_batches": 9, **keys}) + layers)
-    return learner_for(cfg, weights, half=half), numbers(weights)
+    return trainer_for(cfg, weights, half=half), numbers(weights)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_an_overflow_in_half_precision_skips_the_update(tmp_path):
 @pytest.mark.parametrize("burn_in", [0, 1, 1000])
 def test_only_a_short_burn_in_clips_an_update(tmp_path, burn_in):
     cfg = detector(conv(4), learning_rate=1, burn_in=burn_in, power=0)
-    trainer = learner_for(*(files := write_model(tmp_path, cfg)), most_boxes=1)
+    trainer = trainer_for(*(files := write_model(tmp_path, cfg)), most_boxes=1)
     one_update(trainer, random_input(4, 3, 32, 32), np.zeros((4, 1, 5), np.float32))
     moved = np.linalg.norm(numbers(trainer.weights()) - numbers(files[1]))
     assert moved == pytest.approx(_MAX_EARLY_UPDATE, rel=1e-4) if burn_in == 1 else moved > 100
@@ -177,7 +177,7 @@ def test_a_state_of_format_1_keeps_its_meaning(tmp_path):
     arrays |= {"loss_scale": 1.0, "losses": [[1, 2.5]], "scores": np.zeros((0, 2))}
     with weights.with_suffix(".state").open("wb") as file:
         np.savez(file, format=1, weights=hashlib.sha256(weights.read_bytes()).hexdigest(), **arrays)
-    trainer, state = learner_for(cfg, weights), read_state(weights)
+    trainer, state = trainer_for(cfg, weights), read_state(weights)
     assert trainer.restore(state)
     assert History.restored(state).losses == [(1, 2.5)]
     trainer.optimizer.update(4)

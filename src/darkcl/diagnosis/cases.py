@@ -4,7 +4,7 @@ from darkcl.diagnosis.training_cases import training_cases
 from darkcl.graph.activations import ACTIVATIONS, named
 from darkcl.graph.core import DType, Op, Shape
 from darkcl.graph.expression import Pointwise, operand
-from darkcl.graph.ops.collage import Collage
+from darkcl.graph.ops.augment import Augment
 from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
 from darkcl.graph.ops.decode import BoxCoding, Decode
 from darkcl.graph.ops.movement import Gather, Upsample
@@ -64,7 +64,7 @@ def cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]:
         "separable convolution": site(SeparableConv(depthwise, Conv(Window((1, 1)))), features, *both_layers),
         "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
         "augmentation": site(
-            Collage(picture.shape), *(dense(slot, Shape(1, 1, 1, 1 << 12), "int32") for slot in (0, 1)), planar=True
+            Augment(picture.shape), *(dense(slot, Shape(1, 1, 1, 1 << 12), "int32") for slot in (0, 1)), planar=True
         ),
         "boxes": site(
             Decode((BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3),), 1024),

@@ -7,14 +7,14 @@ from typing import Any
 from darkcl.device.target import Quirk, Target
 from darkcl.graph.core import Op
 from darkcl.graph.expression import Pointwise
-from darkcl.graph.ops.collage import Collage
+from darkcl.graph.ops.augment import Augment
 from darkcl.graph.ops.decode import Decode
 from darkcl.graph.ops.movement import Gather, Upsample
 from darkcl.graph.ops.pool import Pool
 from darkcl.graph.ops.resize import Resize
 from darkcl.graph.ops.softmax import Softmax
 from darkcl.graph.ops.trees import Descend, PathProducts
-from darkcl.kernels import collage, movement, pictures, pointwise, pool, softmax, trees
+from darkcl.kernels import augment, movement, pictures, pointwise, pool, softmax, trees
 from darkcl.kernels.conv.offers import CONV_OFFERS
 from darkcl.kernels.launch import Launch, Offer, Site, Variant
 
@@ -28,7 +28,7 @@ OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     Softmax: (softmax.offer,),
     PathProducts: (trees.offer_paths,),
     Descend: (trees.offer_descent,),
-    Collage: (collage.offer,),
+    Augment: (augment.offer,),
     Resize: (pictures.offer_resize,),
     Decode: (pictures.offer_decode,),
 }

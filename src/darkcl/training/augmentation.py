@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from darkcl.formats.options import Options
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.ops.collage import PIECE, PIECES
+from darkcl.graph.ops.augment import PIECE, PIECES
 
 _UNSUPPORTED = ("blur", "track", "contrastive", "attention", "adversarial_lr", "dynamic_minibatch", "random")
 

@@ -22,7 +22,7 @@ from darkcl.formats.files import file_errors, replacing
 from darkcl.formats.labels import Labels
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.core import Array, Graph, Shape, Tensor
-from darkcl.graph.ops.collage import PIECES, Collage
+from darkcl.graph.ops.augment import PIECES, Augment
 from darkcl.ranks.team import ALONE, Team
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
@@ -154,7 +154,7 @@ class Loader(ABC):
             return self._plan[1:]
         pixels, table = (Tensor(Shape(1, 1, 1, size // 4), "int32") for size in (self.device_bytes, table_bytes))
         graph = Graph(label="augmentation")
-        output = graph.add(Collage(shape), pixels, table, planar=True)
+        output = graph.add(Augment(shape), pixels, table, planar=True)
         given = {pixels: self._cache.pixels, output: into}
         plan = Plan(engine_for(self._device), graph.nodes, [output], Constants(), given=given)
         return plan, plan.buffer(table)

@@ -15,7 +15,7 @@ from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.precision import Precision
 from darkcl.ranks.team import Team
-from darkcl.training.session import MAX_SEED, RunOptions, Session, TrainingStep
+from darkcl.training.run import MAX_SEED, RunOptions, TrainingRun, TrainingStep
 
 _SHOWN_IN = Path("augmented")
 
@@ -78,49 +78,49 @@ def _train(
         **others,
     )
     with progress_callback("Checking pictures") as on_checking:
-        session = Session(data, model, start, options, on_checking, team)
+        training = TrainingRun(data, model, start, options, on_checking, team)
     if team.leads:
-        _Reporter(session).run()
+        _Reporter(training).run()
     else:
-        session.run(lambda step: None)
+        training.run(lambda step: None)
 
 
 class _Reporter:
     """Prints a progress bar on a terminal, and Darknet's log lines anywhere else."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._first, self._started = session.trainer.iteration, time.monotonic()
+    def __init__(self, training: TrainingRun) -> None:
+        self._training = training
+        self._first, self._started = training.trainer.iteration, time.monotonic()
         self._plain = not (sys.stdout.isatty() and sys.stderr.isatty())
 
     def run(self) -> None:
-        trainer = self._session.trainer
+        trainer = self._training.trainer
         span = f"iterations {self._first + 1} to {trainer.hyper.iterations}"
         where = trainer.device.target.name if trainer.team.size == 1 else f"{trainer.team.size} ranks"
-        tell(f"Training on {where}: {len(self._session.pictures)} pictures, {span}.")
+        tell(f"Training on {where}: {len(self._training.pictures)} pictures, {span}.")
         try:
             with progress("Training", trainer.hyper.iterations, self._first) as self._show:
-                final = self._session.run(self._report)
+                final = self._training.run(self._report)
         except KeyboardInterrupt:
-            tell(f"Interrupted. {self._session.checkpointer.resume_hint}")
+            tell(f"Interrupted. {self._training.checkpointer.resume_hint}")
             raise
         tell(f"Saved {final}")
 
     def _report(self, step: TrainingStep) -> None:
-        session, now = self._session, time.monotonic()
-        best = "" if session.history.best is None else f", best {session.history.best:.1%}"
+        training, now = self._training, time.monotonic()
+        best = "" if training.history.best is None else f", best {training.history.best:.1%}"
         self._show(step.iteration, f"Loss {step.average_loss:.4f}{best}")
         if self._plain:
             hours = (now - self._started) / (step.iteration - self._first) * (step.iterations - step.iteration) / 3600
             rest = f"{step.rate:f} rate, {step.seconds:f} seconds, {step.images} images, {hours:f} hours left"
-            if session.pictures.boxes:
+            if training.pictures.boxes:
                 print(f" {step.iteration}: {step.loss:f}, {step.average_loss:f} avg loss, {rest}")
             else:
-                epochs = step.images / len(session.pictures)
+                epochs = step.images / len(training.pictures)
                 print(f"{step.iteration}, {epochs:.3f}: {step.loss:f}, {step.average_loss:f} avg, {rest}")
-        if session.validator and step.score is not None:
-            name = session.validator.name
-            print(f" {f'mean_average_precision ({name})' if session.pictures.boxes else name} = {step.score:f} ")
+        if training.validator and step.score is not None:
+            name = training.validator.name
+            print(f" {f'mean_average_precision ({name})' if training.pictures.boxes else name} = {step.score:f} ")
         for path in step.saved if self._plain else ():
             print(f"Saving weights to {printable(path)}", file=sys.stderr)
         sys.stdout.flush()

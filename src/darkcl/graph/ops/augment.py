@@ -8,7 +8,7 @@ from darkcl.graph.core import Array, Op, Sampler, Shape
 
 PIECES = 4  # Of one picture.
 
-# collage.cl reads the same fields, in this order.
+# augment.cl reads the same fields, in this order.
 PIECE = np.dtype(
     [
         ("area", "<i4", 4),  # The output's pixels that it covers: left and top, then right and bottom, excluded.
@@ -29,7 +29,7 @@ _BYTE_SUM_MEAN, _BYTE_SUM_DEVIATION = 510, 147.8  # Of four random bytes, whose 
 
 
 @dataclass(frozen=True)
-class Collage(Op):
+class Augment(Op):
     """Lays each picture's PIECEs on black, one over another, with bilinear sampling. Values are from 0 to 1.
 
     The inputs are two runs of int32: the sources' pixels, with a byte for each channel, and the PIECEs.
@@ -68,7 +68,7 @@ class Collage(Op):
         pieces["saturation"], pieces["exposure"] = rng.uniform(0.5, 1.5, (2, 2, PIECES))
         pixels = rng.integers(0, 256, (150, 4), np.uint8)
         pixels[::5], pixels[::7] = 0, 200
-        return Collage(Shape(2, 9, 19, self.output.c)), [
+        return Augment(Shape(2, 9, 19, self.output.c)), [
             each.view("<i4").reshape(1, 1, 1, -1) for each in (pixels, pieces)
         ]
 

@@ -1,5 +1,5 @@
 // Augmentation: makes training pictures, as planar floats in 0..1. The host describes every crop, flip, rotation and
-// mosaic in a table of pieces; see PIECE in graph/ops/collage.py. A vector's lanes are neighbouring columns.
+// mosaic in a table of pieces; see PIECE in graph/ops/augment.py. A vector's lanes are neighbouring columns.
 //
 // Macros:
 //   CHANNELS  The channels of a picture, from 1 to 4.
@@ -74,7 +74,7 @@ HELPER floatv noise_at(const intv place, const uint seed) {
     return (BYTE(hash, 0) + BYTE(hash, 1) + BYTE(hash, 2) + BYTE(hash, 3) - 510.0f) * (1.0f / 147.8f);
 }
 
-kernel void collage(global const int *restrict pixels, global const int *restrict pieces, WRITES_Y, const int rows,
+kernel void augment(global const int *restrict pixels, global const int *restrict pieces, WRITES_Y, const int rows,
                     const int h, const int w) {
     FOR_EACH(row, rows, once, 1, first, w, WIDTH) {
         const int n = row / h, in_row = row - n * h;

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
-from darkcl.graph.ops.collage import PIECES, Collage
+from darkcl.graph.ops.augment import PIECES, Augment
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, grid_items, launch, vector_widths
 
 
 @dataclass(frozen=True)
-class PastePieces(Variant[Collage]):
+class PastePieces(Variant[Augment]):
     width: int
 
-    def launches(self, site: Site[Collage], target: Target) -> list[Launch]:
+    def launches(self, site: Site[Augment], target: Target) -> list[Launch]:
         n, h, w, c = site.output.shape
         arguments: dict[str, Argument] = {
             **{"pixels": Pointer(site.inputs[0]), "pieces": Pointer(site.inputs[1]), "y": site.output},
@@ -23,8 +23,8 @@ class PastePieces(Variant[Collage]):
             "PIECES": PIECES,
             "LANES": ", ".join(map(str, range(self.width))),
         }
-        return [launch("collage", target, arguments, grid_items(target, n * h, 1, w), self.width, defines)]
+        return [launch("augment", target, arguments, grid_items(target, n * h, 1, w), self.width, defines)]
 
 
-def offer(site: Site[Collage], target: Target) -> Iterator[Variant[Collage]]:
+def offer(site: Site[Augment], target: Target) -> Iterator[Variant[Augment]]:
     yield from map(PastePieces, vector_widths(target, site.output.shape.w) if target.family == Family.CPU else [1])

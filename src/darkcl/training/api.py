@@ -10,7 +10,7 @@ from darkcl.formats.files import StrPath
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.precision import Precision, PrecisionName
-from darkcl.training.session import MAX_SEED, RunOptions, Session, TrainingStep
+from darkcl.training.run import MAX_SEED, RunOptions, TrainingRun, TrainingStep
 
 
 def train(
@@ -63,4 +63,4 @@ def train(
     options = RunOptions(
         clear, seed, device, Precision.named(precision), exif, validate, iou_thresh, validate_every, chart, augmented
     )
-    return Session(data, DarknetModel(read_cfg(cfg)), weights, options).run(on_step or (lambda step: None))
+    return TrainingRun(data, DarknetModel(read_cfg(cfg)), weights, options).run(on_step or (lambda step: None))

@@ -79,7 +79,7 @@ class RunOptions:
     default_charts: tuple[str, ...] = ()  # Unlike `chart`, one of these is only skipped if it is an input.
 
 
-class Session:
+class TrainingRun:
     """Making one checks all that can be checked, and locks the backup folder. `run` must follow, and unlocks it."""
 
     def __init__(
