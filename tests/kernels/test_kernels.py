@@ -42,7 +42,8 @@ def check_variants(site, target):
         print(variant)  # Shown if it fails.
         trial = Trial(device, site, arrays)
         programs = {digest: device.build(text) for digest, text in sources(launches).items()}
-        calls = trial.calls(launches, programs, parts=2)
+        # A CPU's kernels have no bounds check, so a GPU must not pad their launch to whole work-groups.
+        calls = trial.calls(launches, programs, single_items=target.family == Family.CPU, parts=2)
         np.testing.assert_array_equal(trial.verify(calls), site.op.comparable(trial.output(calls)))
         small_case(site, variant, target)
 

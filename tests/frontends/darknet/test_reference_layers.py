@@ -9,7 +9,6 @@ from support import REFERENCE, assert_close, assert_same_boxes, darknet_rows, ne
 
 import darkcl
 from darkcl.cli.main import main
-from darkcl.inference.detection import DetectionPass
 
 pytestmark = needs_reference
 
@@ -32,6 +31,12 @@ def check_case(name, fork, dialect):
         # That fork's bit-packed path stops after the first picture of a batch, and leaves the others as biases.
         assert np.ptp(expected[0][1:], axis=(2, 3)).max() == 0
         x, expected = x[:1], [expected[0][:1]]
+    if name == "act_silu_unknown_name":
+        # Darknet does not know the name, and runs relu. The answer here is SiLU of the same 1x1 convolution.
+        bias, filters = np.split(np.fromfile(folder / "net.weights", "<f4", offset=20), [4])
+        sums = np.einsum("fc,nchw->nfhw", filters.reshape(4, 3), x) + bias[:, None, None]
+        assert_close([sums.clip(0)], expected)
+        expected = [sums / (1 + np.exp(-sums))]
     calls = np.split(x, len(x)) if INDEX[name]["rows"] == "time steps" else [x]
     assert_close([np.concatenate(outputs) for outputs in zip(*map(net.forward, calls), strict=True)], expected)
 
@@ -55,7 +60,7 @@ def test_heads_decode_and_suppress(name, fork, monkeypatch):
     # The case's input is not a picture, so it takes the place of the resized one.
     x = np.load(folder / "input.npy")
     monkeypatch.setattr("darkcl.inference.upload.Uploader.send", lambda self, *_: self._device.write(self.into, x))
-    net._predictor.runner.prepared(DetectionPass, net._shape)
+    net._predictor.detection().prepare()
     expected = json.loads((folder / answer["boxes"]).read_text())
     blank = np.zeros((100, 200, 3), np.uint8)
     checks = [("before_nms", 0, False), ("after_nms", 0.45, False), ("after_nms_letterboxed_200x100", 0.45, True)]
