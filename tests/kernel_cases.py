@@ -150,10 +150,13 @@ CASES = {
         (dense(0, Shape(1, 1, 1, 679), "uint8"),),
         dense(OUTPUT, Shape(2, 5, 7, 3)),
     ),
-    "decode rows": site(
+    "decode rows": Site(
         Decode(_ROW_CODINGS, 540),
-        dense(0, Shape(1, 1, 1, 1)),
-        *(view(slot, (2, 3, 5, coding.channels)) for slot, coding in enumerate(_ROW_CODINGS, 1)),
+        (
+            dense(0, Shape(1, 1, 1, 1)),
+            *(view(slot, (2, 3, 5, coding.channels)) for slot, coding in enumerate(_ROW_CODINGS, 1)),
+        ),
+        dense(OUTPUT, Shape(1, 1, 541, 10)),
     ),
     "decode": site(
         Decode(_CODINGS, 540),

@@ -8,6 +8,7 @@ import pytest
 from support import REFERENCE, needs_reference, reference_json
 
 import darkcl
+from darkcl.vision.nms import overlap
 
 pytestmark = needs_reference
 
@@ -32,9 +33,9 @@ def test_other_families_find_the_dog_bicycle_and_truck(name):
     found = darkcl.load(REFERENCE / "onnx" / f"{name}.onnx").detect(REFERENCE / "images" / "dog.jpg")
     # YOLOv5n itself takes the truck for a car.
     truck = "car" if name.startswith("yolov5n") else "truck"
-    for label, centre in (("dog", (220, 380)), ("bicycle", (350, 280)), (truck, (580, 122))):
-        best = found[found.names.index(label)]
-        np.testing.assert_allclose(best.xyxy.reshape(2, 2).mean(axis=0), centre, atol=45)
+    boxes = {"dog": (0.29, 0.66, 0.23, 0.56), "bicycle": (0.46, 0.49, 0.56, 0.49), truck: (0.76, 0.21, 0.29, 0.16)}
+    for label, box in boxes.items():
+        assert overlap(found.relative, np.float32(box))[found.names.index(label)] > 0.5
 
 
 @pytest.mark.parametrize("name", ["yunet-n-dynamic", "ultraface-rfb-320"])
