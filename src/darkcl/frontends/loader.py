@@ -68,8 +68,8 @@ def open_model(files: ModelFiles, dialect: Dialect = "alexeyab", layout: str | N
     if not is_onnx(files.model):
         if layout is not None:
             raise UsageError(f"a layout describes an ONNX file, which {files.model} is not")
-        weights = None if files.weights is None else WeightsFile(files.weights)
-        return DarknetModel(read_cfg(files.model), weights, dialect)
+        sections = read_cfg(files.model)
+        return DarknetModel(sections, None if files.weights is None else WeightsFile(files.weights), dialect)
     if files.weights is not None:
         raise UsageError(f"{files.model} holds its own weights, so it does not take {files.weights}")
     from darkcl.frontends.onnx.model import OnnxModel  # Darknet models start sooner without it.
