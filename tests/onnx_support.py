@@ -172,15 +172,21 @@ def relative_errors(got, expected):
 def check_reference_model(name, precision="fp32"):
     model = reference_model(name)
     inputs = photo_inputs(model)
-    got, expected = on_device(model, inputs, precision), by_onnxruntime(model, inputs)
-    if name in ("yolo26n", "yolo26n-dynint8", "deimv2-atto"):
-        # These sort their boxes by score. Further down, scores are so close that rounding decides the order.
-        count = 100 if name == "deimv2-atto" and precision == "fp32" else 3
-        got, expected = ([each[:, :count] for each in side] for side in (got, expected))
-    errors = np.concatenate([relative_errors(a, b).ravel() for a, b in zip(got, expected, strict=True)])
+    expected = by_onnxruntime(model, inputs)
+
+    def errors_of(outputs):
+        # Two models sort their boxes by score. Further down, scores are so close that rounding decides the order.
+        rows = {"yolo26n": 3, "yolo26n-dynint8": 3, "deimv2-atto": 100}.get(name)
+        pairs = zip(outputs, expected, strict=True)
+        return np.concatenate([relative_errors(a[:, :rows], b[:, :rows]).ravel() for a, b in pairs])
+
+    errors = errors_of(on_device(model, inputs, precision))
     if name in INTEGER_MODELS:
-        # Each layer rounds to 256 levels, so a last bit's difference grows into rounding noise of that size.
-        assert errors.mean() < 5e-3
+        # Each layer rounds to 256 levels, which turns a difference in the last bit into a whole level. So the bound
+        # is the file's own rounding noise: how far it lies from the float model with the same weights. Two
+        # independent roundings would differ by the root of 2 times that.
+        unquantised = by_onnxruntime(reference_model(name.removesuffix("-dynint8")), inputs)
+        assert errors.mean() < 2**0.5 * errors_of(unquantised).mean()
     else:
         # ONNX Runtime rounds a half-precision file's values to 11 bits in places, and FP16 here does at every layer.
         assert errors.max() < (5e-2 if precision == "fp16" else 4e-3 if name == HALF_MODEL else 1e-4)

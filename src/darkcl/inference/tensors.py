@@ -19,7 +19,7 @@ from darkcl.model import Model
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.flags import flagged_error
 from darkcl.runtime.plan import Plan
-from darkcl.runtime.tuning import stored_choices
+from darkcl.runtime.tuning import stored_choices, stored_name
 
 _MOST_LATER_STAGES = 32  # For each first stage. There is one for each number of detections that is met, say.
 
@@ -44,7 +44,8 @@ class TensorRunner(Runner):
 
         def preferred(site: Site[Any]) -> str | None:
             offers = engine.offers(site) if self._programs and isinstance(site.op, Conv) else ()
-            return tuned(site) or next((repr(job.variant) for job, _ in offers if job.key in self._programs), None)
+            in_use = (stored_name(job.variant) for job, _ in offers if job.key in self._programs)
+            return tuned(site) or next(in_use, None)
 
         plan = Plan(engine, graph.nodes, outputs, self._constants, self.precision, given, preferred)
         self._programs.update(each.choice.job.key for each in plan.stages if isinstance(each.step.site.op, Conv))
