@@ -119,6 +119,24 @@ def test_a_folder_for_each_class(tmp_path):
     assert not picture.exists()
 
 
+@pytest.mark.parametrize(
+    ("folders", "names", "split"),
+    [
+        (["bus", "train"], ["bus", "train"], "all"),
+        (["invalid", "valid"], ["invalid", "valid"], "all"),
+        (["test1", "train"], None, "train"),
+    ],
+)
+def test_a_class_may_have_the_name_of_a_split(folders, names, split, tmp_path):
+    with open_dataset(written(tmp_path, {f"{folder}/1.png": 1 for folder in folders}), is_classifier=True) as dataset:
+        assert (dataset.names, list(dataset.splits)) == (names, [split])
+
+
+def test_two_folders_for_one_split_are_refused(tmp_path):
+    with pytest.raises(darkcl.FormatError, match=r"has both .*val and .*valid, so"):
+        contents(written(tmp_path, {"val/dog/1.png": 1, "valid/dog/2.png": 2}))
+
+
 def test_yaml_is_never_run_and_its_names_stay_text(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "val: images/valid\nnames: [no, 007, null]\ndownload: !!python/object/apply:os.mkdir [ran]\n"
