@@ -61,7 +61,7 @@ def test_going_back_to_an_old_checkpoint_keeps_the_later_ones(folder):
     train()
     later = {name: content for name, content in contents("backup").items() if "_4." not in name}
     write_files(folder, {"obj.cfg": detector(learning_rate=0.0001)})
-    with pytest.warns(darkcl.DarkclWarning, match="later ones have moved"):
+    with pytest.warns(darkcl.DarkclWarning, match="have moved to backup.obj_run1"):
         train(saved(4))
     assert contents("backup/obj_run1") == later
     assert seen(4) == 16
@@ -73,6 +73,73 @@ def test_a_finished_run_is_extended_in_place_and_keeps_its_final_weights(folder,
     write_files(folder, {"obj.cfg": detector(max_batches=9)})
     train(start)
     assert (seen(4), saved(6).read_bytes(), seen("final")) == (16, first, 36)
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_a_run_that_is_extended_with_a_larger_batch_replaces_no_checkpoint(folder, every):
+    """It counts iterations again from a lower number, so its names are those of earlier checkpoints."""
+    (folder / "obj.data").write_text((folder / "obj.data").read_text().replace("weights = 4", f"weights = {every}"))
+    train()
+    earlier = {path.read_bytes() for path in Path("backup").iterdir()}
+    write_files(folder, {"obj.cfg": detector(batch=8, subdivisions=4, max_batches=5)})
+    with pytest.warns(darkcl.DarkclWarning, match="have moved"):
+        train(saved("last"))
+    assert earlier <= {path.read_bytes() for path in Path("backup").rglob("*.*")}
+
+
+def test_final_weights_are_kept_when_their_iterations_name_is_taken(folder):
+    first = train().read_bytes()
+    shutil.copy(saved(4), saved(6))
+    write_files(folder, {"obj.cfg": detector(max_batches=7)})
+    with pytest.warns(darkcl.DarkclWarning, match="have moved"):
+        train(saved("last"))
+    assert contents("backup/obj_run1")["obj_final.weights"] == first
+
+
+def test_resuming_from_the_average_keeps_the_last_weights(folder):
+    write_files(folder, {"obj.cfg": detector(ema_alpha=0.9)})
+    train().unlink()
+    last = saved("last").read_bytes()
+    write_files(folder, {"obj.cfg": detector(ema_alpha=0.9, max_batches=7)})
+    with pytest.warns(darkcl.DarkclWarning, match="have moved"):
+        train(saved("ema"))
+    assert contents("backup/obj_run1")["obj_last.weights"] == last
+
+
+def test_another_networks_best_weights_are_kept(folder):
+    train()
+    saved("best").write_bytes(other := saved(4).read_bytes() + bytes(400))
+    with pytest.warns(darkcl.DarkclWarning, match="have moved"):
+        train(saved(4), validate=True)
+    assert contents("backup/obj_run1")["obj_best.weights"] == other
+
+
+def test_an_error_in_the_last_validation_still_leaves_the_final_weights(folder):
+    """Such a run cannot be resumed, since it has no iteration left."""
+    with pytest.raises(darkcl.DarkclError, match=r"5\.png"):
+        train(validate=True, on_step=lambda step: Path("pictures/5.png").unlink(missing_ok=True))
+    assert seen("final") == 24
+
+
+def test_a_checkpoint_that_cannot_be_moved_is_not_overwritten(folder, monkeypatch):
+    """Windows cannot move a file that another program has open."""
+    train()
+    earlier, replace, refusals = contents("backup"), Path.replace, [PermissionError("in use")]
+
+    def refuse_once(path, target):
+        if path.name == "obj_last.weights" and refusals:
+            raise refusals.pop()
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", refuse_once)
+    with pytest.warns(darkcl.DarkclWarning, match="move to"), pytest.raises(darkcl.FormatError, match="in use"):
+        train(seed=1)
+    assert contents("backup/obj_run1") == earlier
+
+
+def test_later_checkpoints_may_be_deleted_while_a_run_goes_on(folder):
+    final = train().read_bytes()
+    assert train(saved(4), on_step=lambda step: saved("last").unlink(missing_ok=True)).read_bytes() == final
 
 
 def test_two_runs_at_once_need_different_names(folder):

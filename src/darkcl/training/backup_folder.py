@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -86,29 +87,40 @@ class BackupFolder:
         """Sort the existing checkpoints into this run's and others. A run that starts at iteration 0 gives None."""
         with file_errors("read the backup folder", self.folder):
             existing = self.existing()
-            filecmp.clear_cache()
-            self.is_resumed = bool(checkpoint and any(filecmp.cmp(checkpoint, each, False) for each in existing))
-            if not (checkpoint and self.is_resumed):
+            self.is_resumed = bool(checkpoint and any(_same_bytes(checkpoint, each) for each in existing))
+            if checkpoint and self.is_resumed:
+                self._foreign = [each for each in existing if self._is_foreign(each, checkpoint, batch)]
+                if (final := self.path("final")) in existing and final not in self._foreign:
+                    self._earlier_final = self.path(_seen(final) // batch)
+            elif existing:
                 self._foreign = existing
-                if existing:
-                    warnings.warn(
-                        f"this new run will replace {existing[-1]}, so at its first save the earlier run's checkpoints "
-                        f"move to {self._free_subfolder()}. To resume that run instead, give one of them as WEIGHTS.",
-                        DarkclWarning,
-                        2,
-                    )
-                return
-            best, final = self.path("best"), self.path("final")
-            # The best weights stay, because only better ones replace them.
-            self._foreign = [each for each in existing if each != best and _seen(each) > _seen(checkpoint)]
-            if final in existing and final not in self._foreign:
-                self._earlier_final = self.path(_seen(final) // batch)
+                warnings.warn(
+                    f"this new run will replace {existing[-1]}, so at its first save the earlier run's checkpoints "
+                    f"move to {self._subfolder}. To resume that run instead, give one of them as WEIGHTS.",
+                    DarkclWarning,
+                    2,
+                )
+
+    def _is_foreign(self, path: Path, checkpoint: Path, batch: int) -> bool:
+        """Whether a run that resumes from `checkpoint` must move this file away before it writes that name."""
+        suffix, start = path.stem.rpartition("_")[2], _seen(checkpoint)
+        if suffix == "best":  # Only a better score replaces it, but another network's weights cannot be scored.
+            return path.stat().st_size != checkpoint.stat().st_size
+        if suffix == "last":
+            return not _same_bytes(path, checkpoint)
+        if _seen(path) > start:
+            return True
+        if suffix == "final":  # It will be renamed for its iteration, unless other weights have that name.
+            renamed = self.path(_seen(path) // batch)
+            return renamed.exists() and not _same_bytes(path, renamed)
+        # With a larger batch= than before, the run counts again through iterations that already have checkpoints.
+        return suffix.isdecimal() and int(suffix) > start // batch
 
     def save(self, suffix: object, weights: bytes, state: Mapping[str, Array] | None = None) -> Path:
         path = self.path(suffix)
         with file_errors("write", path):
             # A run that is resumed from an old checkpoint may just write the later ones again, byte for byte.
-            if path in self._foreign and self.is_resumed and path.read_bytes() == weights:
+            if path in self._foreign and self.is_resumed and (not path.exists() or path.read_bytes() == weights):
                 self._foreign.remove(path)
             elif self._foreign and (path in self._foreign or not self.is_resumed):
                 self._move_foreign_checkpoints()
@@ -118,15 +130,18 @@ class BackupFolder:
         return path
 
     def _move_foreign_checkpoints(self) -> None:
-        (subfolder := self._free_subfolder()).mkdir()
-        moved, self._foreign = self._foreign, []
-        for path in moved:
-            _move(path, subfolder / path.name)
+        self._subfolder.mkdir(exist_ok=True)
+        for path in self._foreign:
+            _move(path, self._subfolder / path.name)
+        self._foreign = []  # Only now, because a save follows any error above.
         if self.is_resumed:
-            message = f"this run was resumed from an old checkpoint, so the later ones have moved to {subfolder}"
-            warnings.warn(message, DarkclWarning, 2)
+            warnings.warn(
+                f"checkpoints that this run could overwrite have moved to {self._subfolder}", DarkclWarning, 2
+            )
 
-    def _free_subfolder(self) -> Path:
+    @cached_property
+    def _subfolder(self) -> Path:
+        """Where the foreign checkpoints go."""
         return next(path for n in count(1) if not (path := self.folder / f"{self._stem}_run{n}").exists())
 
     def _require_room(self) -> None:
@@ -141,6 +156,11 @@ class BackupFolder:
             )
         if in_the_way := [path for path in map(self.path, ("last", "final", "best")) if path.is_dir()]:
             raise FormatError(f"cannot write {in_the_way[0]}: it is a folder")
+
+
+def _same_bytes(a: Path, b: Path) -> bool:
+    filecmp.clear_cache()  # It would trust a file whose size and time are unchanged.
+    return filecmp.cmp(a, b, shallow=False)
 
 
 def _seen(weights: Path) -> int:

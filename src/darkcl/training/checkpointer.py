@@ -50,7 +50,7 @@ class Checkpointer:
         """Save the iterations since the last checkpoint, if the device and the disk still allow it."""
         if self._trainer.can_save and self._trainer.iteration > self._saved_at:
             with suppress(Exception):  # The error that ended the run is the one to report.
-                self.save(["last"])
+                self.save(self._backups.due(self._trainer.iteration, stopping=True))
 
     def validate(self, validator: Validator) -> tuple[float, list[Path]]:
         """The weights' score, and the best weights' file if they have just become the best."""
