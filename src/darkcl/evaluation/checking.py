@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from darkcl.datasets.darknet import LISTS as LISTS
-from darkcl.datasets.darknet import listed_in, names_key
+from darkcl.datasets.darknet import LISTS, listed_in, names_key
 from darkcl.datasets.dataset import UNSPLIT, Dataset, Sample, Split, present
 from darkcl.datasets.label_files import LabelFileSplit
 from darkcl.datasets.opening import data_file_of, open_dataset

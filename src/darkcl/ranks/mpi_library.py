@@ -15,7 +15,7 @@ INSTALL_MPI = "Install one with `pip install mpich`, or load your cluster's."
 def load_mpi() -> Any:
     """The module `mpi4py.MPI`, not yet initialized."""
     require("mpi4py", "work on several devices", "darkcl[mpi]")
-    # Else MPI's look at the machine starts the OpenCL drivers, before we have told them how many cores to take.
+    # MPI's hardware discovery would start the OpenCL drivers, before we have told them how many cores to use.
     os.environ.setdefault("HWLOC_COMPONENTS", "-opencl")
     # It must not finalize at exit: after a failure, that would wait for ranks that are waiting for this one.
     import_module("mpi4py").rc(initialize=False, finalize=False)

@@ -23,7 +23,7 @@ class Watchdog:
     """Each rank's thread listens for the previous rank's heartbeat. Failures go to rank 0, so each is reported once."""
 
     def __init__(self, team: Team, comm: Any, timeout: float, complain: Callable[[str], None]) -> None:
-        self._team, self._comm, self._patience, self._complain = team, comm, timeout, complain
+        self._team, self._comm, self._timeout, self._complain = team, comm, timeout, complain
         self._before, self._after = (team.rank - 1) % team.size, (team.rank + 1) % team.size
         self.pending: RankError | None = None  # This rank's own failure, until the others know of it.
         self.fatal: RankError | None = None  # The one that the job is being aborted for.
@@ -64,7 +64,7 @@ class Watchdog:
                 time.sleep(_TICK)
 
     def _listen(self) -> RankError | None:
-        """Returns a failure, or None once closed. The last heartbeat says so, so that no message is left unread."""
+        """Returns a failure, or None once closed. A rank marks its last heartbeat, so that none is left unread."""
         comm, sending = self._comm, None
         ticks = silent = failing = 0
         said_last = heard_last = False
@@ -81,9 +81,9 @@ class Watchdog:
                 return failure
             if (pending := self.pending) and failing * _TICK > _SECONDS_TO_MEET:
                 return pending
-            if silent * _TICK > self._patience:
+            if silent * _TICK > self._timeout:
                 return RankError(
-                    f"{self._team.title(self._before)} has not been heard from for {self._patience:g} seconds: "
+                    f"{self._team.title(self._before)} has not been heard from for {self._timeout:g} seconds: "
                     "it has died, or is stopped or cut off"
                 )
             ticks, silent, failing = ticks + 1, silent + (not heard_last), failing + bool(pending)

@@ -28,7 +28,7 @@ _STATE_TO_WEIGHTS = 3  # A state file is at most this many times as large: momen
 class BackupFolder:
     """A run's checkpoints are named after its cfg, so runs of cfgs with different names can share a folder.
 
-    Checkpoints that the run does not continue from are never overwritten. They are moved to a subfolder first.
+    Checkpoints that the run does not continue from are "foreign". They are moved to a subfolder, never overwritten.
     """
 
     def __init__(self, data: Options, model: DarknetModel, iterations: int) -> None:

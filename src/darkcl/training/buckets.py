@@ -11,7 +11,7 @@ from darkcl.runtime.plan import Plan
 from darkcl.training.layout import FlatBuffer
 
 _MOST_BUCKETS = 16
-_LEAST_VALUES = 1 << 18  # A smaller message costs little less.
+_LEAST_VALUES = 1 << 18  # In a bucket. A smaller message takes almost as long to send.
 
 
 def spans_of(trainable: FlatBuffer) -> list[range]:

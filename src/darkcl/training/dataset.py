@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from darkcl.datasets.darknet import data_paths, listed, listed_in
+from darkcl.datasets.darknet import LISTS, data_paths, listed, listed_in
 from darkcl.datasets.dataset import Sample, classed
 from darkcl.datasets.label_files import boxed
 from darkcl.errors import FormatError
@@ -34,7 +34,7 @@ def checked_pictures(
 ) -> tuple[list[str], list[Pictures]]:
     """The classes' names, and the pictures of these lists. Any error in them stops the run before it starts."""
     lists = [listed(data, key) for key in keys]
-    findings = checking.check(data.without(set(checking.LISTS).difference(keys)), model, on_progress, team)
+    findings = checking.check(data.without(set(LISTS).difference(keys)), model, on_progress, team)
     command = f"`darkcl check {data.origin} {model.origin}`"
     if errors := findings.errors:
         count = f"{len(errors)} error{'s' * (len(errors) > 1)}"
@@ -50,6 +50,6 @@ def checked_pictures(
 def files_named_by(data: Options) -> Iterator[StrPath]:
     """The file itself, and its lists, pictures, labels and names, whether this run uses them or not."""
     yield from data_paths(data)
-    for key in checking.LISTS:
+    for key in LISTS:
         with suppress(FormatError):  # If the run needs this list, checking it reports the fault.
             yield from listed_in(data, key).paths()

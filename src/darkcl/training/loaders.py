@@ -74,7 +74,8 @@ class Loader(ABC):
         self._cache = ImageCache(device, pictures, self._native.c, exif, min_side, in_a_part, team.sharing_device)
         self._picks = lru_cache(2 * _PARTS_AHEAD)(self._draw_picks)
         self._plan: tuple[tuple[Shape, Buffer], Plan, Buffer] | None = None
-        self._uploads: deque[list[Event]] = deque(maxlen=_PARTS_IN_FLIGHT)  # Dropping an event waits for it.
+        # An upload's event blocks when it is freed, so the latest are kept.
+        self._uploads: deque[list[Event]] = deque(maxlen=_PARTS_IN_FLIGHT)
 
     @property
     def device_bytes(self) -> int:

@@ -153,7 +153,7 @@ class TrainingRun:
 
     def run(self, on_step: Callable[[TrainingStep], object]) -> Path:
         """Train to the end, and return the final weights' path. Ctrl-C or an error is raised after a save."""
-        # A rank gets one Ctrl-C several times over, so it is mpiexec that obeys a second.
+        # One Ctrl-C reaches a rank several times, so ranks ignore repeats. mpiexec itself acts on a second one.
         with self._resources, held_interruptions(for_good=self._team.size > 1) as interrupted:
             try:
                 while self.trainer.iteration < self.trainer.hyper.iterations:

@@ -39,7 +39,7 @@ class Transposed:
 
 def transposed(window: Window, x: Shape) -> Transposed:
     out = window.output(x)
-    # A window that never moves may as well have any stride. This one leaves a single tap.
+    # With one output pixel, the stride makes no difference. A stride of the input's size gives 1x1 filters.
     stride = (x.h, x.w) if out.h * out.w == 1 else window.stride
     (rows, down), (columns, across) = (
         _axis(window.size[axis], stride[axis], window.lead[axis], window.dilation, x[1 + axis], out[1 + axis])
