@@ -30,7 +30,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Constant:
-    """Values that are made only when a device wants them. Equal keys mean equal values."""
+    """Values that are loaded only when they are uploaded. Equal keys mean equal values."""
 
     key: Hashable
     load: Callable[[], Array]
@@ -38,7 +38,7 @@ class Constant:
 
 @dataclass(eq=False)
 class Tensor:
-    """Indexed NHWC. A planar tensor is stored NCHW, as Darknet has its inputs and outputs."""
+    """Always indexed NHWC. A planar tensor is stored NCHW, as a network's input and outputs usually are."""
 
     shape: Shape
     dtype: DType = "float32"
@@ -59,7 +59,7 @@ def literal(values: Array, dtype: DType = "float32") -> Tensor:
 
 
 class Sampler:
-    """Makes small, random, repeatable cases. Channel counts keep their remainder by `period`."""
+    """Makes small, seeded test cases. A shrunk channel count keeps its remainder modulo `period`."""
 
     def __init__(self, period: int) -> None:
         self.period, self.rng = period, np.random.default_rng(0)
@@ -83,10 +83,10 @@ class Op(ABC):
 
     @abstractmethod
     def evaluate(self, *inputs: Array) -> Array:
-        """The definition that every kernel is judged by, on NHWC arrays."""
+        """The NumPy definition that every kernel is checked against, on NHWC arrays."""
 
     def operations(self, *inputs: Shape) -> int:
-        """Roughly how much arithmetic it is."""
+        """A rough count of its arithmetic operations."""
         return self.shape(*inputs).size
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple["Op", list[Array]]:
@@ -94,7 +94,7 @@ class Op(ABC):
         return self, [sampler.noise(sampler.shrunk(shape)) for shape in inputs]
 
     def comparable(self, output: Array) -> Array:
-        """The part of an output that is defined, in a defined order."""
+        """What to compare when a kernel is checked. It leaves out undefined values, and sorts unordered ones."""
         return output
 
 
@@ -128,7 +128,7 @@ def needed(nodes: Iterable[Node], outputs: Iterable[Tensor]) -> list[Node]:
 
 
 def evaluate(nodes: Iterable[Node], inputs: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
-    """Every tensor's value by the NumPy definitions: the oracle, never a back end."""
+    """Every tensor's value by the NumPy definitions. This is for tests; networks never run this way."""
     values = dict(inputs)
     for node in nodes:
         arrays = [tensor.constant.load() if tensor.constant else values[tensor] for tensor in node.inputs]

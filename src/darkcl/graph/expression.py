@@ -48,7 +48,7 @@ class Expr:
 
     @cached_property
     def _hash(self) -> int:
-        # Kept, since planning hashes each convolution's epilogue many times. A str's hash would not survive pickling.
+        # Cached, since planning hashes each epilogue many times. crc32 is used because hash(str) differs by process.
         return hash((zlib.crc32(self.name.encode()), self.terms, self.value))
 
     @cached_property
@@ -121,7 +121,7 @@ def needs_positive_inputs(expr: Expr) -> bool:
 
 
 def _divides_by_input(expr: Expr) -> bool:
-    """Whether some divisor could be near zero: any but a constant or one built on exp, as in the activations."""
+    """Whether a divisor could be near zero. Constants are safe, and so are the activations' divisors with exp."""
     if expr.name in ("divide", "full_divide") and expr.terms[1].uses("input") and not expr.terms[1].uses("exp"):
         return True
     return any(_divides_by_input(term) for term in expr.terms)

@@ -1,4 +1,4 @@
-"""What a kernel variant is given, and what it hands back. Nothing here needs a device."""
+"""Sites, which a kernel variant is given, and the launches that it returns. Nothing here needs a device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -79,7 +79,7 @@ def dense(slot: int | str, shape: Shape, dtype: DType = "float32") -> Operand:
 
 @dataclass(frozen=True)
 class Table:
-    """Small int32 values that a variant works out itself."""
+    """A small array of int32 that a variant computes, passed as a buffer."""
 
     values: tuple[int, ...]
 
@@ -93,7 +93,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Scalar:
-    """A number of its own type. Whoever replays the launch may change it by name."""
+    """A number with an explicit type. It can be changed by name between runs of the launch."""
 
     name: str
     value: np.generic
@@ -110,7 +110,7 @@ Argument = Operand | Pointer | Table | Scalar | OverflowFlag | int | float
 
 @dataclass(frozen=True)
 class Site(Generic[OpT]):
-    """One op at one place in a plan."""
+    """One op in a plan, with the layout and type of its inputs and output."""
 
     op: OpT
     inputs: tuple[Operand, ...]
@@ -128,7 +128,7 @@ class Launch:
     items: int
     group: int = 0  # The work-group size that the kernel needs; 0 if it is right at any.
     local_bytes: int = 0
-    turns: int = 1  # At most this many loop turns in one work-item.
+    turns: int = 1  # The most loop iterations that one work-item runs.
     whole: bool = False  # Its work-groups wait for one another, so it is never split into several launches.
 
     @property
@@ -175,7 +175,7 @@ def launch(
         ordered.append(value)
         if isinstance(value, Operand):
             element = "half" if value.half else "float"
-            # On a GPU only a provably aligned vector is one access. A CPU does not care.
+            # A GPU moves a vector in one access only if its type says that it is aligned. A CPU always does.
             aligned = width > 1 and target.family == Family.GPU and value.aligned(width)
             preamble |= {f"{name}_type": element, f"{name}_access": f"aligned_{element}" if aligned else element}
             if name == "y" and value.half:

@@ -1,4 +1,4 @@
-"""Which variants can run a site, best first."""
+"""The kernel variants that can run each op, best first."""
 
 from collections.abc import Iterator
 from pkgutil import resolve_name
@@ -58,7 +58,7 @@ def variants(site: Site[Any], target: Target) -> Iterator[tuple[Variant[Any], li
 
 
 def _fits(launch: Launch, target: Target) -> bool:
-    # What a variant adds must fit in a buffer. The tensors themselves are the planner's concern.
+    # A variant's scratch and packed weights must each fit in a buffer. The plan checks the tensors themselves.
     added = [each for each in launch.operands if isinstance(each.slot, str) or each.packing]
     return (
         launch.group <= target.largest_group

@@ -35,7 +35,7 @@ _PRIMITIVES = {
 
 @dataclass(frozen=True)
 class Source:
-    name: str  # The kernel's, which is also its file's.
+    name: str  # Of the kernel function, and of its file.
     digest: str
     text: str = field(compare=False, repr=False)
 

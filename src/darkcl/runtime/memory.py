@@ -1,4 +1,4 @@
-"""Share buffers among tensors whose lives do not overlap."""
+"""Share buffers among tensors whose lifetimes do not overlap."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Pool:
-    """One buffer, and who uses it from which step to which."""
+    """One buffer, with the first and last step of each of its users."""
 
     size: int
     lives: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
@@ -16,7 +16,7 @@ class Pool:
 
 
 def share(uses: Iterable[tuple[Hashable, int, int]]) -> list[Pool]:
-    """Pools for `(user, bytes, step)` uses, given in step order. The largest users choose first."""
+    """Pools for `(user, bytes, step)` uses, given in step order. The largest are placed first."""
     sizes: dict[Hashable, int] = {}
     lives: dict[Hashable, tuple[int, int]] = {}
     for user, size, step in uses:

@@ -21,7 +21,7 @@ from darkcl.runtime.merging import merge
 from darkcl.runtime.placement import Step, place
 from darkcl.runtime.tuning import Tuned
 
-# A model's constants on the device, by value and layout. Each lives while some plan uses it.
+# A model's uploaded constants, by value and layout. Each is freed when no plan uses it any more.
 Constants = WeakValueDictionary[Hashable, Buffer]
 
 MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with 32-bit ints, and look a little past their last element.
@@ -37,7 +37,7 @@ class Stage:
 
 
 def footprint(steps: Sequence[Step]) -> tuple[int, int]:
-    """The bytes of all the activations that are alive at once, and of the largest."""
+    """The total bytes of the activations' shared buffers, and the bytes of the largest buffer."""
     uses = [
         (step.homes[operand.slot], operand.bytes, index)
         for index, step in enumerate(steps)
@@ -49,7 +49,7 @@ def footprint(steps: Sequence[Step]) -> tuple[int, int]:
 
 
 class Plan:
-    """Inputs and outputs have buffers of their own, or the ones in `given`. Everything between shares a few."""
+    """Inputs and outputs have their own buffers, or those in `given`. Intermediate tensors share a few buffers."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Plan:
         tuned: Tuned = lambda site: None,
         workspace: list[Buffer] | None = None,
     ) -> None:
-        """Plans that never run at once may share a `workspace`. Each adds to it what it finds missing."""
+        """Plans that never run at once may share the buffers in `workspace`. A plan appends any more that it needs."""
         self._device, self._constants = engine.device, constants
         steps = place(fuse(nodes, outputs), outputs, precision)
         self._require_indexable(steps)
@@ -113,7 +113,7 @@ class Plan:
                     )
 
     def _require_possible(self, steps: Sequence[Step], precision: Precision) -> None:
-        """Refuse before compiling, which takes a Raspberry Pi minutes, what no choice of kernels could fit."""
+        """Refuse a network that cannot fit with any kernels, before compiling, which takes a Raspberry Pi minutes."""
         constants = {home.constant.key: home for step in steps for home in step.homes.values() if home.constant}
         activations, weights = (
             footprint(steps)[0],
@@ -179,7 +179,7 @@ class Plan:
     def _buffer_of(self, index: int, step: Step, operand: Operand) -> Buffer:
         user = _user(index, step, operand)
         if user not in self._buffers:
-            # Weights go up one layer at a time, so the host never holds the whole model.
+            # Weights are uploaded one layer at a time, so the host never holds the whole model.
             constant = step.homes[operand.slot].constant
             assert constant
             self._buffers[user] = self._constants[user] = self._device.upload(operand.pack(constant.load()))
@@ -187,7 +187,7 @@ class Plan:
 
 
 def _choose(engine: Engine, steps: list[Step], tuned: Tuned) -> tuple[list[Step], dict[Site[Any], Choice]]:
-    """A merged step that cannot run gives way to its parts."""
+    """A kernel for each step. A merged step that has no working kernel is replaced by its parts."""
     choices: dict[Site[Any], Choice] = {}
     while missing := [step for step in steps if step.site not in choices]:
         optional = {step.site for step in missing if step.parts}
@@ -204,7 +204,7 @@ def _operands(steps: Sequence[Step], choices: Mapping[Site[Any], Choice]) -> Ite
 
 
 def _user(index: int, step: Step, operand: Operand) -> Hashable:
-    """What needs a buffer for this operand: a step's scratch, one layout of a constant, or a tensor."""
+    """The key of this operand's buffer: a step's scratch, one layout of a constant, or a tensor."""
     if isinstance(operand.slot, str):
         return index, operand.slot
     home = step.homes[operand.slot]

@@ -75,7 +75,7 @@ class ExactConv(Conv):
 
 @dataclass(frozen=True)
 class PooledConv(Conv):
-    """A convolution, then the largest of each whole 2x2 square. Its activation is a rectifier, which keeps order."""
+    """A convolution, then a 2x2 max pool. Its activation is a rectifier, so the pool may be applied first."""
 
     pool: ClassVar[int] = 2
 
@@ -89,7 +89,7 @@ class PooledConv(Conv):
 
 @dataclass(frozen=True)
 class SeparableConv(Op):
-    """One convolution after another. The inputs are the first's three, then the rest of the second's."""
+    """A depthwise, then a 1x1 convolution. The inputs are x, each one's weights and bias, and perhaps a residual."""
 
     depthwise: Conv  # Its activation is a rectifier.
     pointwise: Conv

@@ -52,10 +52,11 @@ class PathProducts(Op):
 
 @dataclass(frozen=True)
 class Descend(Op):
-    """Leaves each box one class, by going to the likeliest child while its whole probability is over `threshold`.
+    """Picks one class for each box, descending to the likeliest child while its probability is over `threshold`.
 
-    That class holds its whole probability and the others zero. With `compound`, which is pjreddie's rule, it is the
-    product of the whole probabilities on the way that must be over; a root is always reached; and the class holds 1.
+    Probabilities are absolute, not relative to the parent. The chosen class keeps its own, and the others become zero.
+    `compound` is pjreddie's rule: the product of the probabilities along the path is compared with the threshold, a
+    root is always chosen at least, and the chosen class gets 1.
     """
 
     parents: tuple[int, ...]

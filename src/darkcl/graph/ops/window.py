@@ -14,7 +14,7 @@ Pair = tuple[int, int]  # Vertical, then horizontal.
 class Window:
     size: Pair
     stride: Pair = (1, 1)
-    padding: Pair = (0, 0)  # Both sides together; the odd one goes below and to the right.
+    padding: Pair = (0, 0)  # The sum of both sides. If it is odd, the bottom or the right gets one more.
     dilation: int = 1
 
     @property
@@ -38,7 +38,7 @@ class Window:
         return x._replace(h=h, w=w)
 
     def views(self, x: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
-        """For each tap, what it sees from every output position."""
+        """For each position in the window, the input value there for every output position."""
         out = self.output(Shape(*x.shape))
         sides = [(lead, both - lead) for lead, both in zip(self.lead, self.padding, strict=True)]
         padded = np.pad(x, [(0, 0), *sides, (0, 0)], constant_values=fill)

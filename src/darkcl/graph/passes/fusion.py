@@ -12,7 +12,7 @@ from darkcl.graph.ops.movement import Upsample
 from darkcl.graph.ops.pool import Pool
 from darkcl.graph.ops.window import Window
 
-# A convolution on so few channels reads the network's planar input as it is.
+# A first convolution with at most this many channels reads the NCHW input directly, with no conversion.
 MOST_PLANAR_CHANNELS = 4
 
 _LARGEST_EPILOGUE = 200  # Terms. Composing functions that repeat their argument doubles the size each time.
@@ -25,9 +25,9 @@ def fuse(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list[Node]:
     makers: dict[Tensor, Node] = {}
     pools: dict[Tensor, Node] = {}
     for node in nodes:
-        node = _cascade(_read_planar(node, makers), pools)
+        node = _reuse_smaller_pool(_read_planar(node, makers), pools)
         for index, tensor in enumerate(node.inputs):
-            if readers[tensor] == 1 and tensor in makers and (merged := _absorb(makers[tensor], node, index)):
+            if readers[tensor] == 1 and tensor in makers and (merged := _as_epilogue(makers[tensor], node, index)):
                 node = merged
                 break
         makers[node.output] = node
@@ -58,7 +58,7 @@ def _compose_functions(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list
 
 
 def _can_be_epilogue(expr: Expr) -> bool:
-    """A kernel is checked on sums of either sign, which differ from NumPy's by rounding. So no poles, and no jumps."""
+    """It must have no poles or jumps, since the kernel is checked on random sums that round unlike NumPy's."""
     if expr in NAME_OF:
         return True
     return not (expr.size > _LARGEST_EPILOGUE or needs_positive_inputs(expr) or expr.uses("floor", "where_positive"))
@@ -78,7 +78,7 @@ def _read_planar(node: Node, makers: dict[Tensor, Node]) -> Node:
     return node
 
 
-def _absorb(maker: Node, node: Node, index: int) -> Node | None:
+def _as_epilogue(maker: Node, node: Node, index: int) -> Node | None:
     """`node` as the epilogue of the convolution that makes its input `index`, if it can be one."""
     conv = maker.op
     if not isinstance(conv, Conv) or conv.upsample != 1 or node.output.planar:
@@ -113,7 +113,7 @@ def _centred(size: int) -> Pool:
     return Pool(Window((size, size), padding=(size - 1, size - 1)))
 
 
-def _cascade(node: Node, pools: dict[Tensor, Node]) -> Node:
+def _reuse_smaller_pool(node: Node, pools: dict[Tensor, Node]) -> Node:
     """In a spatial pyramid, the maximum over 9x9 is the 5x5 maximum of the 5x5 one."""
     if not isinstance(node.op, Pool) or (size := node.op.window.size[0]) % 2 == 0 or node.op != _centred(size):
         return node

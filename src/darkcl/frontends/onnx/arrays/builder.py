@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -37,8 +38,21 @@ def as_rows(dims: Sequence[int]) -> Shape:
     return Shape(1, math.prod(dims) // channels, 1, channels)
 
 
+@dataclass(frozen=True)
+class _Address:
+    """A place in a file's weights. It keeps them alive, so that no other values can come to lie there."""
+
+    address: int
+    owner: bytes = field(compare=False, repr=False)
+
+
 def content_key(values: Array) -> Hashable:
-    """Equal only for equal arrays. A transposed array is hashed as it lies in memory, without a copy."""
+    """Equal only for equal arrays. A file's own weights are known by their place, which is quicker than hashing."""
+    owner: object = values
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, bytes):
+        return values.dtype.str, values.shape, values.strides, _Address(values.ctypes.data, owner)
     order = tuple(np.argsort(values.strides)[::-1].tolist())
     digest = hashlib.sha256(np.ascontiguousarray(values.transpose(order)).data).digest()
     return values.dtype.str, values.shape, order, digest
