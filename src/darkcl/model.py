@@ -1,6 +1,6 @@
 """What darkcl needs of a model, whatever its file format. Each package in `frontends` supplies one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -89,7 +89,7 @@ class TensorSignature(Protocol):
     def shape(self) -> tuple[int | str | None, ...] | None: ...
 
 
-class NamedTensors(Protocol):
+class NamedTensors(Hashable, Protocol):
     """A model as a function of named arrays of any rank and type."""
 
     @property

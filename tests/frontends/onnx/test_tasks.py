@@ -45,7 +45,7 @@ def corners(boxes):
 
 
 FINAL = np.hstack([corners(BOXES[::2]), [[0.9, 0], [0.6, 1]]])
-STRETCHED = [[16, 28, 48, 36], [104, 24, 128, 40]]
+STRETCHED = [[16, 28, 48, 36], [104, 24, 136, 40]]  # A DETR's boxes are not clipped.
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,8 @@ _LOGITS = replace(_BEST, scores="every", raw_scores=True)
 
 _YOLOV8 = Layout("detect", _ULTRALYTICS, "columns", _BEST, letterbox=True, needs_nms=True)
 _END_TO_END = Layout("detect", _ULTRALYTICS, "rows", _LABELLED, letterbox=True)
-_RT_DETR = Layout("detect", Preprocessing(_PLAIN), "queries", _LOGITS, in_pixels=False)
-_ULTRALYTICS_DETR = Layout("detect", _ULTRALYTICS, "rows", _BEST, in_pixels=False)
+_RT_DETR = Layout("detect", Preprocessing(_PLAIN), "queries", _LOGITS, in_pixels=False, clipped=False)
+_ULTRALYTICS_DETR = Layout("detect", _ULTRALYTICS, "rows", _BEST, in_pixels=False, clipped=False)
 
 LAYOUTS: dict[str, Layout] = {
     "yolov5": replace(_YOLOV8, form="rows", coding=_GATED),
@@ -65,8 +65,8 @@ LAYOUTS: dict[str, Layout] = {
     "rt-detr-ultralytics": _ULTRALYTICS_DETR,
     "rt-detr-ultralytics-topk": replace(_ULTRALYTICS_DETR, coding=replace(_LABELLED, boxes="centre")),
     # Also D-FINE, and RT-DETR from its authors.
-    "deim": Layout("detect", Preprocessing(_PLAIN), "ranked", _LABELLED),
-    "deim-dinov3": Layout("detect", Preprocessing(IMAGENET), "ranked", _LABELLED),
+    "deim": Layout("detect", Preprocessing(_PLAIN), "ranked", _LABELLED, clipped=False),
+    "deim-dinov3": Layout("detect", Preprocessing(IMAGENET), "ranked", _LABELLED, clipped=False),
     "imagenet": Layout("classify", Preprocessing(IMAGENET, crop=0.875), "scores", softmax=True),
     "imagenet-tf": Layout(
         "classify", Preprocessing(PixelCoding("pillow", (127.5,), (127.5,)), crop=0.875), "scores", softmax=True

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -157,7 +157,7 @@ class OnnxModel:
                 f"{self.origin} was exported for the size {own_size}, so it cannot take {shape.w}x{shape.h}"
             )
         outputs, shape = self._outputs, shape._replace(n=self._batch or shape.n)
-        finish = outputs and (lambda values: outputs.gathered(values, shape))
+        finish = partial(outputs.gathered, picture=shape) if outputs else None
         stage = self._stage(shape, outputs.names if outputs else None, finish)
         assert self._input
         if not stage.rest and (stage.constants if outputs else not stage.outputs):
