@@ -53,15 +53,16 @@ def stand_ins(tmp_path_factory):
     cfg = detector(BODY + section("route", layers=-1) * 26, max_batches=2, mosaic=0)
     for name in ("obj", "yolov4-tiny"):
         write_model(folder, cfg, name)
+    write_files(folder, {"backup/obj_last.weights": (folder / "obj.weights").read_bytes()})
     darkcl.export(
         darkcl.load(folder / "obj.cfg", folder / "obj.weights", folder / "obj.names"), folder / "yolo11n.onnx"
     )
     return folder
 
 
-@pytest.fixture
-def scratch(stand_ins, tmp_path, monkeypatch):
-    """A copy of the stand-ins as the working folder. They also replace the downloads of published models."""
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch):
+    """A published model's name stands for the files of that name in the working folder."""
     resolved = zoo.resolved
 
     def without_download(model, weights, names):
@@ -70,8 +71,6 @@ def scratch(stand_ins, tmp_path, monkeypatch):
         return f"{model}.cfg", weights or f"{model}.weights", "coco.names" if names is None else names
 
     monkeypatch.setattr(zoo, "resolved", without_download)
-    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
-    return Path.cwd()
 
 
 def parse(words):
@@ -82,12 +81,14 @@ def parse(words):
     command.make_context(command.name, words)
 
 
-# The training guide makes one run after another in the same folder.
+# The stand-ins hold a checkpoint to resume, so a new run warns of it.
 @pytest.mark.filterwarnings("ignore:this new run will replace")
 @pytest.mark.parametrize("page", [name for name in PAGES if examples(name)])
-def test_examples(page, scratch):
+def test_examples(page, stand_ins, tmp_path, monkeypatch):
+    """Each block has a fresh copy of the stand-ins. A page's Python blocks share their variables."""
     variables = {}
-    for language, text, runs in examples(page):
+    for index, (language, text, runs) in enumerate(examples(page)):
+        monkeypatch.chdir(scratch := shutil.copytree(stand_ins, tmp_path / str(index)))
         if language == "python":
             code = compile(text, page, "exec")
             if runs:
@@ -107,7 +108,7 @@ def test_a_wrong_line_does_not_parse():
         parse(["detector", "map", "obj.data", "obj.cfg", "obj.weights", "-tresh", "0.5"])
 
 
-def test_the_services_command_line_parses(scratch):
+def test_the_services_command_line_parses():
     parse(shlex.split(re.search(r"ExecStart=\S+ (.+)", text_of("serving.md"))[1]))
 
 
