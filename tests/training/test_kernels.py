@@ -76,7 +76,9 @@ def check(case, offers, target):
     for variant, launches in offers:
         print(variant)  # Shown if it fails.
         trial = Trial(open_device(), case, inputs_for(case))
-        calls = trial.calls(launches, {each.source.digest: built(each.source) for each in launches}, parts=2)
+        programs = {each.source.digest: built(each.source) for each in launches}
+        # A CPU's kernels have no bounds check, so a GPU must not pad their launch to whole work-groups.
+        calls = trial.calls(launches, programs, single_items=target.family == Family.CPU, parts=2)
         np.testing.assert_array_equal(trial.verify(calls), trial.output(calls))
         small_case(case, variant, target)
 
