@@ -8,6 +8,8 @@ from commands import refusal, succeeds, write_files
 from onnx_models import BOXES, PICTURE, answering, padded, segmenter
 from PIL import Image
 
+import darkcl
+
 
 @pytest.fixture
 def folder(tmp_path):
@@ -81,3 +83,24 @@ def test_darknets_own_commands_refuse_it(folder, line):
 def test_a_pytorch_file_is_named_as_one(folder):
     write_files(folder, {"best.pt": b"PK\x03\x04" + bytes(99)})
     assert "PyTorch" in refusal("detect", "best.pt", "photo.png", cwd=folder)
+
+
+def test_a_video_is_saved_with_its_masks(folder):
+    pytest.importorskip("av")
+    from videos import read_video, write_video
+
+    write_video(folder / "clip.mp4", count=4, size=(128, 64))
+    succeeds("detect", "model.onnx", "clip.mp4", "-track", "-save", "drawn", "-out", "r.json", cwd=folder)
+    assert {"mask", "track_id"} <= json.loads((folder / "r.json").read_text())[3]["objects"][0].keys()
+    frame = read_video(folder / "drawn" / "clip.mp4")[2][3].astype(int)
+    redness = frame[..., 0] - frame[..., 1]
+    assert redness[28, 32] > redness[35, 32] + 40  # The ant's mask fills the upper half of its box.
+
+
+def test_the_server_answers_with_masks(folder):
+    pytest.importorskip("uvicorn")
+    from servers import serving
+
+    with serving({"model": darkcl.load(folder)}) as server:
+        _, answer = server.request("POST", "/v1/detect", (folder / "photo.png").read_bytes())
+    assert [sum(each["mask"]["counts"][1::2]) for each in answer["detections"]] == [32 * 8, 24 * 32]

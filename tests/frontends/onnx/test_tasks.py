@@ -2,6 +2,9 @@
 
 import json
 import pickle
+import random
+import warnings
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -321,3 +324,44 @@ def test_metadata_is_never_evaluated(path, names):
     answering(path, {"output0": padded(BOXES).T}, **ultralytics("detect", names=names, imgsz=names, args=names))
     with pytest.warns(DarkclWarning, match="class names"):
         assert darkcl.load(path).names == ["0", "1"]
+
+
+def test_mangled_metadata_gives_a_model_or_a_clear_error(path):
+    rng = random.Random(0)
+    texts = [
+        "",
+        "0",
+        "-1",
+        "1e999",
+        "True",
+        "None",
+        "[]",
+        "{}",
+        "[0, 0]",
+        "[1, 9]",
+        "[2, 3]",
+        "[99999, 1]",
+        "'\\d'",
+        "\0",
+    ]
+    texts += ["pose", "obb", "segment", "classify", "{'nms': True}", "{0: 'a'}", "[['a']]", "9" * 5000]
+    keys = ["task", "names", "imgsz", "kpt_shape", "args", "batch", "end2end", "head", "letterbox", "format_version"]
+    opened = 0
+    for _ in range(150):
+        metadata = ultralytics("detect") | {key: rng.choice(texts) for key in rng.sample(keys, 4)}
+        answering(path, {"output0": np.zeros((12, 84))}, ("n", 3, "h", "w"), **metadata)
+        with warnings.catch_warnings(action="ignore", category=DarkclWarning), suppress(FormatError):
+            model = OnnxModel(path)
+            assert bool(model.lower(model.input_shape).heads) == (model.task is not None)
+            opened += 1
+    assert opened > 100
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_each_picture_of_a_gpus_batch_has_its_own_prototypes(path, gpu, precision):
+    nodes = [node("Sub", ["float", "grey"], ["brightness"]), node("Mul", ["brightness", "ones"], ["output1"])]
+    outputs = [value("output0", ["n", 8, 84]), value("output1", ["n", 2, 16, 16])]
+    then = nodes, {"grey": np.float32(0.5), "ones": np.ones((1, 2, 16, 16), np.float32)}, outputs
+    answering(path, {"output0": padded([[32, 32, 8, 8, 0.9, 0, 1, 1]]).T}, ("n", 3, 64, 64), then=then)
+    results = darkcl.load(path, precision=precision).detect([np.full((64, 64, 3), v, np.uint8) for v in (0, 255, 0)])
+    assert [found.masks.sum() for found in results] == [0, 64, 0]
