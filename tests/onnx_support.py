@@ -187,9 +187,14 @@ def check_reference_model(name, precision="fp32"):
         # independent roundings would differ by the root of 2 times that.
         unquantised = by_onnxruntime(reference_model(name.removesuffix("-dynint8")), inputs)
         assert errors.mean() < 2**0.5 * errors_of(unquantised).mean()
+    elif precision == "fp16":
+        # On average, no more than one rounding to 11 bits. The worst value is far off with any FP16 engine: NumPy,
+        # rounding each layer of YOLOX-nano to half, has one that is 4.5e-2 off.
+        assert errors.mean() < 2**-11
+        assert errors.max() < 0.1
     else:
-        # ONNX Runtime rounds a half-precision file's values to 11 bits in places, and FP16 here does at every layer.
-        assert errors.max() < (5e-2 if precision == "fp16" else 4e-3 if name == HALF_MODEL else 1e-4)
+        # A half-precision file is computed in float32 here, and ONNX Runtime rounds it to 11 bits in a few places.
+        assert errors.max() < (8 * 2**-11 if name == HALF_MODEL else 1e-4)
     return errors
 
 

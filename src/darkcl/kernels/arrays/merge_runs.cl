@@ -7,9 +7,9 @@
 kernel void merge_runs(global const int *restrict keys, global const int *restrict channels, const int length,
                        const int runs, const int all_runs, WRITES_Y, const int count) {
     FOR_EACH(run, all_runs, own, RUN, once, 1, 1) {
-        const int pixel = run / runs, own_run = run - pixel * runs + once, place = own_run * RUN + own;
-        const int at = pixel * length + MIN(place, length - 1), key = keys[at];
-        int rank = place < length ? own : count;
+        const int pixel = run / runs, own_run = run - pixel * runs + once, position = own_run * RUN + own;
+        const int at = pixel * length + MIN(position, length - 1), key = keys[at];
+        int rank = position < length ? own : count;
         for (int other = 0; other < runs && rank < count; other++) {
             int low = 0, high = other == own_run ? 0 : MIN(RUN, length - other * RUN);
             while (low < high) {

@@ -15,11 +15,11 @@ kernel void sort_runs(READS(x), global int *restrict keys, global int *restrict 
             places[j] = own + j;
             own_keys[j] = as_int(x[start + MIN(own + j, count - 1)]);
         }
-        const intv key = load_vector(int, own_keys), place = load_vector(int, places);
+        const intv key = load_vector(int, own_keys), position = load_vector(int, places);
         intv rank = (intv)(0);
         for (int i = 0; i < count; i++) {
             const int rival = as_int(x[start + i]);
-            rank += (rival > key) | ((rival == key) & (i < place)) ? (intv)(1) : (intv)(0);
+            rank += ((rival > key) | ((rival == key) & (i < position))) ? (intv)(1) : (intv)(0);
         }
         float ranks[WIDTH];
         store_float(as_floatv(rank), ranks);

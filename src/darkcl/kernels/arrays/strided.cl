@@ -11,8 +11,20 @@
 //
 // Each entry of the table has a number for each input, one for y, three that count positions, and a length. The
 // entries are named below. Those from FIRST_LOOP on are the axes that work-items are spread over, from the fastest.
-enum { Y = INPUTS, FIRST_COLUMN, FIRST_ROW, FIRST_DEPTH, LENGTH, FIELDS };
-enum { START, COLUMN_STEP, ROW_STEP, DEPTH_STEP, INDEX_LIMIT, INDEX_STEP, FIRST_LOOP };
+#define Y INPUTS
+#define FIRST_COLUMN (INPUTS + 1)
+#define FIRST_ROW (INPUTS + 2)
+#define FIRST_DEPTH (INPUTS + 3)
+#define LENGTH (INPUTS + 4)
+#define FIELDS (INPUTS + 5)
+
+#define START 0
+#define COLUMN_STEP 1
+#define ROW_STEP 2
+#define DEPTH_STEP 3
+#define INDEX_LIMIT 4
+#define INDEX_STEP 5
+#define FIRST_LOOP 6
 
 #define TABLE(entry, field) table[(entry) * FIELDS + (field)]
 #define PLACE(i, t) (t##_offset + at[i] + row * row_step[i] + column * column_step[i] + k * depth_step[i])
@@ -34,7 +46,7 @@ enum { START, COLUMN_STEP, ROW_STEP, DEPTH_STEP, INDEX_LIMIT, INDEX_STEP, FIRST_
     {                                                                                             \
         const int shift = (i) == 0 ? first_shift : 0;                                             \
         if (WIDTH == 1 || LANE_STEP(i) == 0) values[i] = SPLAT(LOAD_ONE(t, PLACE(i, t) + shift)); \
-        else if (LANE_STEP(i) == 1 && count == WIDTH) values[i] = LOAD(t, PLACE(i, t) + shift);   \
+        else if ((LANE_STEP(i) == 1) & (count == WIDTH)) values[i] = LOAD(t, PLACE(i, t) + shift); \
         else FETCH_LANES(i, t, shift)                                                             \
     }
 
@@ -72,7 +84,7 @@ kernel void strided(EACH_INPUT(PARAMETER) WRITES_Y, global int *out_of_range, gl
 #if ACROSS
     int numbers[WIDTH];
     UNROLL for (int j = 0; j < WIDTH; j++) numbers[j] = j;
-    const intv lane = load_vector(int, numbers);
+    const intv lane_number = load_vector(int, numbers);
 #endif
 
     // A last vector that would not be full starts earlier, and overlaps the one before.
@@ -96,7 +108,7 @@ kernel void strided(EACH_INPUT(PARAMETER) WRITES_Y, global int *out_of_range, gl
                 if (scattered) FETCH_LANES(0, x0, 0 EACH_INDEX(SHIFT))
 #endif
 #if ACROSS
-                values[Y] = (lane >= done - k) & (lane < count) ? formula(values) : values[Y];
+                values[Y] = ((lane_number >= done - k) & (lane_number < count)) ? formula(values) : values[Y];
 #else
                 values[Y] = formula(values);
 #endif
@@ -108,7 +120,7 @@ kernel void strided(EACH_INPUT(PARAMETER) WRITES_Y, global int *out_of_range, gl
                 total = COMBINE((floatv)(total.even, total.even), (floatv)(total.odd, total.odd));
             STORE_LANES(total, place, 1, 0)
 #else
-            if (WIDTH == 1 || (column_step[Y] == 1 && count == WIDTH)) STORE(values[Y], place)
+            if ((WIDTH == 1) | ((column_step[Y] == 1) & (count == WIDTH))) STORE(values[Y], place)
             else STORE_LANES(values[Y], place, count, column_step[Y])
 #endif
 #if CHECKED
