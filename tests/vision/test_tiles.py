@@ -60,6 +60,7 @@ def test_each_object_comes_out_once(seed, seen_in_whole):
         ([[20, 20, 40, 40], [20, 20, 40, 40]], [0, 1], [0, 1], [0, 1]),  # Another class.
         ([[21, 20, 42, 40], [20, 20, 40, 40]], [0, 0], [0, 1], [1]),  # The tile's box is the more exact.
         ([[10, 10, 190, 90], [10, 10, 90, 90]], [0, 0], [0, 1], [0]),  # A part that stops short of the seam.
+        ([[2, 10, 112, 90], [2, 10, 85, 90]], [0, 0], [0, 1], [0]),  # A large object keeps its surer box.
         ([], [], [], []),
     ],
 )

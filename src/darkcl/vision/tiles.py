@@ -17,6 +17,7 @@ OVERLAP = 0.2  # Neighbouring tiles share at least this much of a side.
 _NEAR_EDGE = 0.01  # Of a tile's side. A box that ends this close to a seam may have been cut by it.
 _SAME_OBJECT_IOU = 0.5
 _MOSTLY_SEEN = 0.8
+_SMALL = 0.5  # Of a tile's side.
 _PAIRS_AT_ONCE = 1 << 18
 
 
@@ -42,7 +43,7 @@ def merge(
     """The indices of the boxes to keep, best first, and their corners. Only boxes of one group are merged.
 
     Boxes are left, top, right and bottom in the picture, and have been suppressed within their own view. Of the boxes
-    of one object, an uncut one is kept, from a tile if possible. If seams cut them all, their union is kept.
+    of one object, an uncut one is kept, from a tile if it is small. If seams cut them all, their union is kept.
     """
     seen = views[view_of_box].astype(np.float32)
     is_cut, is_redundant = _cut_by_seams(boxes, seen, views)
@@ -60,7 +61,9 @@ def merge(
         outside = areas < _MOSTLY_SEEN * _area(_intersection(boxes[pair], views[0].astype(np.float32)))
         is_cut[pair[::-1][outside & same]] = True
         pairs.append(pair[:, same])
-    rank = np.lexsort((-scores, view_of_box == 0, is_cut)).argsort()
+    # A tile places a small object more exactly. The whole picture shows a large one as well, so the score decides.
+    is_small = (boxes[:, 2:] - boxes[:, :2] < _SMALL * (views[-1, 2:] - views[-1, :2])).all(axis=1)
+    rank = np.lexsort((-scores, (view_of_box == 0) & is_small, is_cut)).argsort()
     leaders = _leaders(np.hstack(pairs), rank, is_cut)
     merged, joined = boxes.copy(), is_cut[leaders]
     np.minimum.at(merged[:, :2], leaders[joined], boxes[joined, :2])
