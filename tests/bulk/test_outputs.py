@@ -159,3 +159,9 @@ def test_tiles(flags, tile, detect, detector, tmp_path):
     tiled, plain = (darkcl.load(*detector).detect(tmp_path / "a/1.png", 0.6, tile=each) for each in (tile, False))
     lefts = [float(row["left"]) for row in rows_in(tmp_path / "r.csv")]
     assert lefts == tiled.xyxy[:, 0].tolist() != plain.xyxy[:, 0].tolist()
+
+
+def test_a_missing_folder_for_the_results_is_refused_before_any_work(detect, tmp_path):
+    assert "there is no folder new" in refusal(*detect, "a", "-save", "drawn", "-out", "new/r.csv", cwd=tmp_path)
+    assert not list((tmp_path / "drawn").iterdir())
+    succeeds(*detect, "a", "-save", "new", "-out", "new/r.csv", cwd=tmp_path)

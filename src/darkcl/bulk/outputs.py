@@ -75,6 +75,9 @@ class OutputFiles:
         if folder := self._outputs.folder:
             with file_errors("make the folder", folder):
                 Path(folder).mkdir(parents=True, exist_ok=True)
+        # The file is opened at the first result, which may be a long compilation away.
+        if (path := self._outputs.results) and not os.path.isdir(parent := Path(path).parent):  # noqa: PTH112
+            raise FormatError(f"cannot write {path}: there is no folder {parent}")
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
