@@ -1,5 +1,5 @@
-// Each output is the product of the inputs on the path from one node of a tree up to its root. A start of -1 gives
-// zero.
+// Each output is the product of the inputs on the path from one node of a tree up to its root. `starts` holds that node
+// for each output channel, or -1 where the output is zero.
 //
 // Macros: none of its own.
 

@@ -1,5 +1,5 @@
-// c = alpha * x + beta * c, where x is the sum of `layers` matrices that lie `layer_size` apart. With no layers, x is
-// not read. A work-item takes `run` columns of a row.
+// c = alpha * x + beta * c, where x is the sum of `layers` matrices that lie `layer_size` apart. If that count is 0, x
+// is not read. A work-item takes `run` columns of a row.
 //
 // It serves axpy, scal and copy. It also repacks a product's operands, and adds up its partial sums.
 //

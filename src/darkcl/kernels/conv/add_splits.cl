@@ -1,5 +1,5 @@
-// Finishes a convolution whose depth was split. It adds the `splits` layers of partial sums in a fixed order, and
-// applies the epilogue.
+// Finishes a convolution whose depth (the terms of each output's sum) was split among work-items. It adds the `splits`
+// partial sums of each output in a fixed order, and applies the epilogue.
 //
 // Macros: none of its own.
 #include "epilogue.h"

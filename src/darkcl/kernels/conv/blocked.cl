@@ -1,5 +1,5 @@
-// Convolution for CPUs, reading the input where it lies. A work-item computes one panel of filters over `run`
-// consecutive pixels, whose input fits in cache.
+// Convolution for CPUs, with no im2col copy of the input. A work-item computes one panel of filters (see
+// register_block.h) over `run` consecutive pixels, whose input fits in cache.
 //
 // Macros:
 //   POINTWISE  1 for a 1x1 window with no stride or padding. Otherwise a tap outside the picture reads `zeros`.

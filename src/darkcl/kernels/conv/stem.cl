@@ -1,4 +1,4 @@
-// A network's first convolution (its stem), read straight from the planar input. So few channels are not worth tiling,
+// A network's first convolution (its stem), read straight from the planar input. It has too few channels for tiling,
 // so a work-item slides along a row with its sums in registers. With POOL 2 it computes two rows, and keeps the maximum
 // of each 2x2 square.
 //

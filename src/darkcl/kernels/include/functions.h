@@ -1,4 +1,5 @@
-// The extra primitives of graph/primitives.py, from multiplies and adds, since drivers' built-ins may be wrong or slow.
+// The functions that graph/primitives.py offers to formulas, beyond those in maths.h. They are built from multiplies
+// and adds, since drivers' built-ins may be wrong or slow.
 
 typedef VECTOR_OF(uint) uintv;
 #define as_uintv VECTOR_OF(as_uint)
