@@ -47,7 +47,7 @@ def _sources(kind: Coordinates, old: int, new: int, scale: float, roi: Sequence[
         case "asymmetric":
             return out / factor
         case "align_corners":
-            return out * (old - 1) / max(1, new - 1)
+            return np.asarray(out * (old - 1) / max(1, new - 1))
         case "tf_half_pixel_for_nn":
             return (out + 0.5) / factor
         case "tf_crop_and_resize":
