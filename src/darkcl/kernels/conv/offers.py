@@ -8,6 +8,7 @@ from darkcl.kernels.conv import (
     blocked,
     plain,
     separable,
+    sliced,
     sliding,
     tensor_cores,
     tensor_stem,
@@ -18,7 +19,7 @@ from darkcl.kernels.conv import (
 from darkcl.kernels.launch import Offer
 
 _FIRST = (tensor_stem.offer, sliding.offer)
-_DIRECT = (blocked.offer, tiled.offer, videocore.offer)
+_DIRECT = (blocked.offer, sliced.offer_faster, tiled.offer, sliced.offer_slower, videocore.offer)
 
 # Only Conv has a baseline. Where a merged op has no variant that works, its parts run one by one.
 CONV_OFFERS: dict[type[Op], tuple[Offer, ...]] = {
