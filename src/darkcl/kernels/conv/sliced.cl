@@ -4,13 +4,13 @@
 //
 // Macros:
 //   SLICES     How many slices the depth is cut into.
-//   ITEM_M     The pixels that one work-item sums, for four filters each.
 //   POINTWISE  1 for a 1x1 window with no stride or padding.
 #include "epilogue.h"
 #include "window.h"
 
 #define COLUMNS 8  // Work-items across a tile's filters.
 #define ROWS 4     // Work-items down its pixels.
+#define ITEM_M 2   // The pixels that one work-item sums, for four filters each. Four were slower on an H200.
 #define TILE_M (ROWS * ITEM_M)
 #define THREADS (SLICES * ROWS * COLUMNS)
 

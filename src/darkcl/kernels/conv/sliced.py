@@ -10,7 +10,7 @@ from darkcl.kernels.conv.costs import smooth_max, with_launches
 from darkcl.kernels.conv.tiled import tilings
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div
 
-_TILE_N = 32
+_TILE_M, _TILE_N = 8, 32
 _SLICE_THREADS = 32
 
 
@@ -19,11 +19,10 @@ class Sliced(Variant[Conv]):
     stored_as = "sliced"
 
     slices: int
-    item_m: int  # At most `slices`, so that the group has a work-item for each vector of the tile.
 
     def _tiles(self, site: Site[Conv]) -> int:
         out = convolved(site)
-        return ceil_div(out.pixels, 4 * self.item_m) * ceil_div(out.c, _TILE_N)
+        return ceil_div(out.pixels, _TILE_M) * ceil_div(out.c, _TILE_N)
 
     def _chunks_per_slice(self, site: Site[Conv]) -> int:
         weights = site.inputs[1].shape
@@ -36,18 +35,18 @@ class Sliced(Variant[Conv]):
             **window_arguments(site),
             **{"panels": packed.shape.h, "chunks_per_slice": chunks},
         }
-        defines = {"SLICES": self.slices, "ITEM_M": self.item_m, "POINTWISE": site.op.window == POINTWISE}
+        defines = {"SLICES": self.slices, "POINTWISE": site.op.window == POINTWISE}
         threads = self.slices * _SLICE_THREADS
-        needs = {"group": threads, "local_bytes": threads * self.item_m * 16, "turns": chunks}
+        needs = {"group": threads, "local_bytes": 4 * self.slices * _TILE_M * _TILE_N, "turns": chunks}
         return [conv_launch("sliced", site, target, arguments, self._tiles(site) * threads, 4, defines, **needs)]
 
     def total_cycles(self, site: Site[Conv], target: Target) -> float:
         chunks, groups = self._chunks_per_slice(site), ceil_div(self._tiles(site), target.compute_units)
-        busy, waiting = groups * self.slices * (chunks + 2) * (14 + 6 * self.item_m), 500 * chunks
+        busy, waiting = groups * self.slices * (chunks + 2) * 34, 580 * chunks
         return with_launches(smooth_max(busy, waiting), 1)
 
 
-SHAPES = (Sliced(4, 4), Sliced(8, 4), Sliced(16, 4), Sliced(8, 2), Sliced(16, 2), Sliced(16, 1))
+_VARIANTS = (Sliced(8), Sliced(16))
 
 
 def _ranked(site: Site[Conv], target: Target) -> list[tuple[bool, Sliced]]:
@@ -56,8 +55,8 @@ def _ranked(site: Site[Conv], target: Target) -> list[tuple[bool, Sliced]]:
     if target.family != Family.GPU or site.op.groups > 1 or x.half or not x.aligned(4) or channels % 4:
         return []
     tiled = next((each.total_cycles(site, target) for each in tilings(site, target)), 0)
-    estimates = sorted((each.total_cycles(site, target), index) for index, each in enumerate(SHAPES))
-    return [(cycles < tiled, SHAPES[index]) for cycles, index in estimates]
+    ranked = sorted(_VARIANTS, key=lambda each: each.total_cycles(site, target))
+    return [(each.total_cycles(site, target) < tiled, each) for each in ranked]
 
 
 def offer_faster(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
