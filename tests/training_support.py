@@ -12,7 +12,7 @@ from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Shape
 from darkcl.graph.precision import Precision
-from darkcl.ranks.team import ALONE
+from darkcl.ranks.group import SINGLE_PROCESS
 from darkcl.training.trainer import Trainer
 
 BODY = conv(4, stride=2, batch_normalize=1) + section("maxpool", size=2, stride=2) + conv(6, batch_normalize=1)
@@ -40,11 +40,13 @@ def seen(name):
     return WeightsFile(saved(name)).header.seen
 
 
-def trainer_for(cfg, weights, most_boxes=0, half=False, team=ALONE):
+def trainer_for(cfg, weights, most_boxes=0, half=False, process_group=SINGLE_PROCESS):
     model = DarknetModel(read_cfg(cfg), WeightsFile(weights))
     net = model.sections[0]
     shape = model.input_shape._replace(n=net.integer("batch") // net.integer("subdivisions", 1))
-    return Trainer(model, open_device(), shape, most_boxes, Precision.FP16 if half else Precision.FP32, team=team)
+    return Trainer(
+        model, open_device(), shape, most_boxes, Precision.FP16 if half else Precision.FP32, process_group=process_group
+    )
 
 
 def one_update(trainer, x, truths):

@@ -20,15 +20,15 @@ def on_interruption(handler: Callable[[int], object]) -> ExitStack:
 
 
 @contextmanager
-def held_interruptions(for_good: bool = False) -> Iterator[threading.Event]:
+def deferred_interruptions(ignore_repeats: bool = False) -> Iterator[threading.Event]:
     """Put off Ctrl-C and SIGTERM until the work can stop without loss.
 
-    The first only sets the event. A second raises KeyboardInterrupt, unless they are held `for_good`.
+    The first only sets the event. A second raises KeyboardInterrupt, unless they are held `ignore_repeats`.
     """
     interrupted = threading.Event()
 
     def hold(_: int) -> None:
-        if interrupted.is_set() and not for_good:
+        if interrupted.is_set() and not ignore_repeats:
             raise KeyboardInterrupt
         interrupted.set()
 

@@ -14,7 +14,7 @@ from training_support import detector, trainer_for
 import darkcl
 from darkcl import blas
 from darkcl.device.device import OutOfMemoryError, open_device
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 from darkcl.runtime import verdicts
 from darkcl.runtime.engine import Engine
 
@@ -91,15 +91,17 @@ def test_blas_does_not_add_twice(driver, refused, monkeypatch, step_downs):
                 add()
 
 
-class _FirstOfTwo(Team):
+class _FirstOfTwo(ProcessGroup):
     hosts = "a", "a"
 
 
-@pytest.mark.parametrize(("team", "from_the_end"), [(Team(), 1), (_FirstOfTwo(), 1), (_FirstOfTwo(), 2)])
-def test_training_does_not_gather_deltas_twice(tmp_path, team, from_the_end, monkeypatch):
+@pytest.mark.parametrize(
+    ("process_group", "from_the_end"), [(ProcessGroup(), 1), (_FirstOfTwo(), 1), (_FirstOfTwo(), 2)]
+)
+def test_training_does_not_gather_deltas_twice(tmp_path, process_group, from_the_end, monkeypatch):
     monkeypatch.setattr("darkcl.training.buckets._LEAST_VALUES", 1)
-    cfg, weights = write_model(tmp_path, detector(batch=4 * team.size, subdivisions=2 * team.size))
-    trainer = trainer_for(cfg, weights, most_boxes=1, team=team)
+    cfg, weights = write_model(tmp_path, detector(batch=4 * process_group.size, subdivisions=2 * process_group.size))
+    trainer = trainer_for(cfg, weights, most_boxes=1, process_group=process_group)
     shape = trainer.model.input_shape._replace(n=2)
     trainer.device.write(trainer.input, np.zeros(shape.size, np.float32))
 

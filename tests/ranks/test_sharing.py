@@ -16,8 +16,8 @@ import darkcl
 from darkcl.device.discovery import Found
 from darkcl.device.target import Target
 from darkcl.ranks import device_assignment, launcher
+from darkcl.ranks.group import ProcessGroup
 from darkcl.ranks.mpi_library import load_mpi
-from darkcl.ranks.team import Team
 from darkcl.training.buckets import spans_of
 from darkcl.training.shards import shard_of
 
@@ -46,12 +46,12 @@ def test_buckets_leave_while_the_backward_pass_goes_on(tmp_path):
     assert ready[0] < ready[1] < ready[2] == len(prepared.plan.stages)
 
 
-class _Third(Team):
+class _Third(ProcessGroup):
     """Rank 4, which is the third of its host."""
 
     rank, hosts = 4, ("a", "b", "a", "b", "a", "b")
 
-    def from_all(self, value):
+    def all_gather(self, value):
         return [value] * self.size
 
 

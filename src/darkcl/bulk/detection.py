@@ -13,7 +13,7 @@ from darkcl.errors import FormatError, ImageError, UsageError
 from darkcl.formats.files import StrPath
 from darkcl.inference.executor import Done
 from darkcl.inference.predictor import Predictor
-from darkcl.ranks.team import ALONE, Team
+from darkcl.ranks.group import SINGLE_PROCESS, ProcessGroup
 from darkcl.vision.images import Picture, Pixels, to_pixels
 from darkcl.vision.results import Detections
 
@@ -28,7 +28,7 @@ class BulkDetection:
     on_progress: OnProgress = lambda done, total: None
     on_resume: Callable[[int, int], object] = lambda kept, left: None
     exif: bool = True
-    team: Team = ALONE
+    process_group: ProcessGroup = SINGLE_PROCESS
     options: dict[str, Any] = field(default_factory=dict)  # The other options of `Network.detect`.
     tracked: Counter[str] = field(default_factory=Counter)  # How many objects of each class the videos have had.
 
@@ -38,10 +38,10 @@ class BulkDetection:
         Returns the path of the last picture, unless there is none or a stream has already saved it.
         """
         self.net.detection(**self.options)  # Refuses wrong options before any file is touched.
-        if not self.team.leads:
+        if not self.process_group.is_root:
             list(self._results([], sources))
             return None
-        if self.team.size > 1 and sources.has_video:
+        if self.process_group.size > 1 and sources.has_video:
             raise UsageError("ranks cannot share a video; run it in one process")
         if outputs.track_ids and (sources.stream or not all(isinstance(each, Video) for each in sources.items)):
             raise UsageError("-track follows objects through a video, camera or stream, so it takes no pictures")
@@ -95,7 +95,7 @@ class BulkDetection:
         self, pictures: Sequence[str] | Iterator[str], sources: Sources
     ) -> Iterator[Done[Picture, Detections]]:
         make_job = partial(self.net.detection, exif=self.exif, **self.options)
-        return run_pictures(self.net, make_job, pictures, sources.batched, self.team)
+        return run_pictures(self.net, make_job, pictures, sources.batched, self.process_group)
 
     def _picture(self, done: Done[Picture, Detections], files: OutputFiles) -> None:
         def pixels() -> Pixels:

@@ -11,7 +11,7 @@ from darkcl.formats.data import read_list
 from darkcl.formats.files import StrPath, same_file
 from darkcl.inference.executor import Done, Job, execute_shared, execute_stream
 from darkcl.inference.predictor import Predictor
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 from darkcl.video.addresses import as_video, display_name, input_files
 from darkcl.vision.images import Picture, pictures_in
 
@@ -86,10 +86,14 @@ def _expand(word: str, skip: str | None) -> Sequence[str | Video]:
 
 
 def run_pictures(
-    net: Predictor, make_job: Callable[..., Job[T]], pictures: Sequence[str] | Iterator[str], batched: bool, team: Team
+    net: Predictor,
+    make_job: Callable[..., Job[T]],
+    pictures: Sequence[str] | Iterator[str],
+    batched: bool,
+    process_group: ProcessGroup,
 ) -> Iterator[Done[Picture, T]]:
     """Each picture's result, in order. All ranks call this. Rank 0 supplies the pictures and gets the results."""
-    job = make_job(batch=team.from_leader(lambda: net.batch_size() if batched else 1))
+    job = make_job(batch=process_group.broadcast(lambda: net.batch_size() if batched else 1))
     if isinstance(pictures, Iterator):
         return execute_stream(job, pictures)
-    return execute_shared(job, team.from_leader(lambda: pictures), team)
+    return execute_shared(job, process_group.broadcast(lambda: pictures), process_group)

@@ -19,15 +19,15 @@ from darkcl.cli.terminal import complain, driver_warnings, tell
 from darkcl.errors import DarkclError
 from darkcl.interruptions import on_interruption
 from darkcl.ranks.device_assignment import Assignment, assign_devices
+from darkcl.ranks.group import SINGLE_PROCESS, ProcessGroup, RankError, StoppedTogether
 from darkcl.ranks.launcher import Launch, become_launcher, launched, take_saved_stdin
 from darkcl.ranks.supervisor import continue_in_child
-from darkcl.ranks.team import ALONE, RankError, StoppedTogether, Team
 
-_TEAM = "darkcl.team"
+_GROUP = "darkcl.process_group"
 
 
-class TeamCommand(Command):
-    """A command that ranks can share. It adds -gpus, and gives its function a `team` and this rank's `device`."""
+class MpiCommand(Command):
+    """A command that ranks can share. It adds -gpus, and passes `process_group` and this rank's `device`."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -37,23 +37,23 @@ class TeamCommand(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # From here on, whatever stops one rank must stop the others.
         launch, invocation = launched(), ctx.ensure_object(Invocation)
-        ctx.meta[_TEAM] = invocation.lasting.enter_context(_joined(launch)) if launch else ALONE
+        ctx.meta[_GROUP] = invocation.lasting.enter_context(_joined(launch)) if launch else SINGLE_PROCESS
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        options, team = ctx.params, ctx.meta[_TEAM]
+        options, process_group = ctx.params, ctx.meta[_GROUP]
         listed = options.pop("gpus")
         if listed and options["nogpu"]:
             raise click.UsageError("-gpus and -nogpu cannot both be given", ctx)
-        if team.size > 1:
-            assignments = assign_devices(team, options["device"], listed, options["nogpu"])
+        if process_group.size > 1:
+            assignments = assign_devices(process_group, options["device"], listed, options["nogpu"])
             _announce(assignments)
-            options |= {"device": assignments[team.rank].device, "nogpu": False}
+            options |= {"device": assignments[process_group.rank].device, "nogpu": False}
         elif len(listed) > 1:
             become_launcher(len(listed), ctx.obj.arguments, reads_stdin=options.get("images") == ())
         elif listed:
             options["device"] = listed[0]
-        options["team"] = team
+        options["process_group"] = process_group
         return super().invoke(ctx)
 
 
@@ -75,8 +75,8 @@ def _announce(assignments: list[Assignment]) -> None:
 
 
 @contextmanager
-def _joined(launch: Launch) -> Iterator[Team]:
-    from darkcl.ranks.mpi import MpiTeam, read_timeout
+def _joined(launch: Launch) -> Iterator[ProcessGroup]:
+    from darkcl.ranks.mpi import MpiGroup, read_timeout
     from darkcl.ranks.mpi_library import load_mpi
 
     title, stderr = f"rank {launch.rank} on {socket.gethostname()}", sys.stderr
@@ -94,22 +94,22 @@ def _joined(launch: Launch) -> Iterator[Team]:
     if launch.rank == 0:
         take_saved_stdin()
     with ExitStack() as undo:
-        team = MpiTeam(launch, timeout, report)
+        process_group = MpiGroup(launch, timeout, report)
         # A KeyboardInterrupt could leave the other ranks waiting in the middle of an exchange.
-        on_interruption(lambda _: team.fail(RankError(f"{title} was interrupted", INTERRUPTED)))
-        if not team.leads:
+        on_interruption(lambda _: process_group.fail(RankError(f"{title} was interrupted", INTERRUPTED)))
+        if not process_group.is_root:
             nowhere = undo.enter_context(Path(os.devnull).open("w", errors="replace"))
             undo.enter_context(redirect_stdout(nowhere))
             undo.enter_context(redirect_stderr(nowhere))
             undo.enter_context(driver_warnings(f"{title}: ", stderr))  # Rank 0 prints every other kind of warning.
         status: int | None = 0
         try:
-            yield team
+            yield process_group
         except BaseException as error:
             if (status := _orderly_status(error)) is None:
-                team.fail(_failure(error, title))
-        failure = team.leave()
-    if not team.leads:  # A launcher may kill rank 0 at once if another rank ends badly.
+                process_group.fail(_failure(error, title))
+        failure = process_group.leave()
+    if not process_group.is_root:  # A launcher may kill rank 0 at once if another rank ends badly.
         return
     if failure:
         report(str(failure))

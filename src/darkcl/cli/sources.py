@@ -10,15 +10,15 @@ from darkcl.bulk.sources import Sources, find_sources
 from darkcl.cli.terminal import complain, progress_callback
 from darkcl.errors import DarkclError, FormatError, UsageError
 from darkcl.formats.text import MIB, decode_lines, unquoted
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 
 _PROMPT = "Enter Image Path: "
 _LONGEST_LIST = 512 * MIB
 
 
-def sources_of(words: Sequence[str], team: Team, skip: str | None = None) -> Sources:
+def sources_of(words: Sequence[str], process_group: ProcessGroup, skip: str | None = None) -> Sources:
     """With no words, pictures' paths are read from stdin. Only rank 0 looks for them."""
-    if not team.leads:
+    if not process_group.is_root:
         return Sources()
     if words:
         return find_sources(words, skip)
@@ -26,7 +26,7 @@ def sources_of(words: Sequence[str], team: Team, skip: str | None = None) -> Sou
         raise UsageError("name a picture or a folder, or give paths on stdin")
     sources = Sources(stream=_names_on_stdin(), lists=["/dev/stdin"])
     # The paths in a redirected file are all known at once, so they can be checked before anything is written.
-    if team.size > 1 or stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode):
+    if process_group.size > 1 or stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode):
         sources.read_stream()
     return sources
 

@@ -18,7 +18,7 @@ from darkcl.formats.files import StrPath
 from darkcl.formats.labels import Problem, label_path
 from darkcl.formats.options import Options
 from darkcl.model import Model
-from darkcl.ranks.team import ALONE, Team
+from darkcl.ranks.group import SINGLE_PROCESS, ProcessGroup
 from darkcl.threads import map_ahead
 from darkcl.vision.images import hidden_damage, is_rotated, to_pixels
 
@@ -75,7 +75,7 @@ def check(
     data: Options,
     model: Model | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-    team: Team = ALONE,
+    process_group: ProcessGroup = SINGLE_PROCESS,
 ) -> Findings:
     """Without a model, a `.data` file that has `labels=` is taken for a classifier's.
 
@@ -89,7 +89,7 @@ def check(
     for key in filter(data.__contains__, LISTS):
         with findings.catching(data.where(key)):
             lists[key] = _List(replace(listed_in(data, key), has_difficult=False), f"{key}=", data.where(key))
-    _check_lists(lists, findings, on_progress, team)
+    _check_lists(lists, findings, on_progress, process_group)
     return findings
 
 
@@ -107,7 +107,7 @@ def check_dataset(
     dataset: Dataset,
     model: Model | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-    team: Team = ALONE,
+    process_group: ProcessGroup = SINGLE_PROCESS,
 ) -> Findings:
     names, where = dataset.names or [], str(dataset.origin)
     classes = len(names) or (model.classes if model else MOST_CLASSES)
@@ -122,7 +122,7 @@ def check_dataset(
         key: _List(split, "the data set" if key == UNSPLIT else f"the {key} split", str(split.origin))
         for key, split in dataset.splits.items()
     }
-    _check_lists(lists, findings, on_progress, team)
+    _check_lists(lists, findings, on_progress, process_group)
     return findings
 
 
@@ -157,7 +157,7 @@ def _check_names(where: str, findings: Findings) -> None:
 
 
 def _check_lists(
-    lists: dict[str, _List], findings: Findings, on_progress: Callable[[int, int], None], team: Team
+    lists: dict[str, _List], findings: Findings, on_progress: Callable[[int, int], None], process_group: ProcessGroup
 ) -> None:
     missing: set[str] = set()
 
@@ -175,7 +175,7 @@ def _check_lists(
     # A picture that is listed more than once is examined and reported only at its first line.
     first = _first_mentions(lists, usable, findings)
     unique = list(dict.fromkeys(first.values()))
-    _check_pictures(unique, findings, on_progress, team)
+    _check_pictures(unique, findings, on_progress, process_group)
     has_label_files = all(isinstance(each.split, LabelFileSplit) for each in lists.values())
     for key, samples in usable.items():
         with findings.catching(lists[key].where):
@@ -208,13 +208,13 @@ def _first_mentions(
 
 
 def _check_pictures(
-    samples: Sequence[Sample], findings: Findings, on_progress: Callable[[int, int], None], team: Team
+    samples: Sequence[Sample], findings: Findings, on_progress: Callable[[int, int], None], process_group: ProcessGroup
 ) -> None:
     def examine_all(own: Sequence[Sample]) -> Iterator[tuple[list[Problem], bool]]:
         return map_ahead(_examine, own, _DECODED_AHEAD)
 
-    team.require_same("the number of pictures", len(samples))
-    for done, (problems, rotated) in enumerate(team.spread(samples, examine_all, _CHECKED_AT_ONCE), 1):
+    process_group.require_same("the number of pictures", len(samples))
+    for done, (problems, rotated) in enumerate(process_group.scatter_map(samples, examine_all, _CHECKED_AT_ONCE), 1):
         findings.rotated += rotated
         for problem in problems:
             findings.report(problem)

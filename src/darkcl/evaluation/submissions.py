@@ -40,7 +40,7 @@ def write_submission(
     """Detect in a data set, and write the files of one kind in STEMS. `start` is their folder and name prefix."""
     paths = _paths(kind, start, run.net.names)
     found = run.detections(*THRESHOLDS[dialect])
-    if not run.team.leads:
+    if not run.process_group.is_root:
         list(found)
         return []
     refuse_overwriting(paths, chain(other_inputs, run.dataset.paths()))

@@ -10,7 +10,7 @@ from darkcl.errors import FormatError
 from darkcl.evaluation import batches
 from darkcl.inference.executor import Job
 from darkcl.inference.predictor import Predictor
-from darkcl.ranks.team import ALONE, Team
+from darkcl.ranks.group import SINGLE_PROCESS, ProcessGroup
 from darkcl.vision.results import Detections
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Validation:
     on_progress: Callable[[int, int], object] = lambda done, total: None
     letterbox: bool | None = None
     exif: bool = True
-    team: Team = ALONE
+    process_group: ProcessGroup = SINGLE_PROCESS
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -40,12 +40,12 @@ class Validation:
         return truth
 
     def results(self, make_job: Callable[..., Job[T]], samples: Sequence[Sample]) -> Iterator[tuple[Sample, T]]:
-        job = make_job(exif=self.exif, batch=self.team.from_leader(self.net.batch_size))
+        job = make_job(exif=self.exif, batch=self.process_group.broadcast(self.net.batch_size))
         done = 0
-        for done, result in enumerate(batches.results(job, samples, self.report, self.team), 1):
+        for done, result in enumerate(batches.results(job, samples, self.report, self.process_group), 1):
             yield result
             self.on_progress(done, len(samples))
-        if self.team.leads and not done:
+        if self.process_group.is_root and not done:
             raise FormatError(f"no picture of {self.dataset.origin} could be used")
         if 0 < done < len(samples):
             self.on_progress(len(samples), len(samples))

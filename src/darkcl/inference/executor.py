@@ -14,7 +14,7 @@ from darkcl.errors import ImageError, UsageError
 from darkcl.formats.text import StrPath
 from darkcl.graph.core import Shape
 from darkcl.inference.runner import Runner
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 from darkcl.threads import Items, map_ahead, prefetch, submit
 from darkcl.vision.geometry import Fit, Mode, Size, fit
 from darkcl.vision.images import Picture, Pixels, to_pixels
@@ -132,16 +132,16 @@ def execute_stream(job: Job[T], paths: Iterable[StrPath]) -> Items[Done[Picture,
         yield from execute(job, (future.result() for future in futures), live=True)
 
 
-def execute_shared(job: Job[T], paths: Sequence[StrPath], team: Team) -> Iterator[Done[Picture, T]]:
+def execute_shared(job: Job[T], paths: Sequence[StrPath], process_group: ProcessGroup) -> Iterator[Done[Picture, T]]:
     """A list that all ranks hold. Rank 0 gets every result, and the others get none."""
-    if team.size == 1:
+    if process_group.size == 1:
         return execute_list(job, paths)
     model = job.runner.model
     if model.recurrent:
         raise UsageError(f"{model.origin} remembers earlier pictures, so ranks cannot share a list of them")
-    team.require_same("the number of pictures", len(paths))
-    team.require_same(f"the checksum of {model.origin} and its weights", model.checksum())
-    team.require_same("the batch size", job.shape.n)
+    process_group.require_same("the number of pictures", len(paths))
+    process_group.require_same(f"the checksum of {model.origin} and its weights", model.checksum())
+    process_group.require_same("the batch size", job.shape.n)
 
     def work(batches: Sequence[Sequence[StrPath]]) -> Iterator[list[Done[Picture, T]]]:
         results = execute_list(job, list(chain.from_iterable(batches)))
@@ -150,4 +150,4 @@ def execute_shared(job: Job[T], paths: Sequence[StrPath], team: Team) -> Iterato
 
     # The batch size can change a result's last bits, so ranks take the same batches as one process would.
     batches = [paths[first : first + job.shape.n] for first in range(0, len(paths), job.shape.n)]
-    return chain.from_iterable(team.spread(batches, work, max(2, _GATHERED_AT_ONCE // job.shape.n)))
+    return chain.from_iterable(process_group.scatter_map(batches, work, max(2, _GATHERED_AT_ONCE // job.shape.n)))

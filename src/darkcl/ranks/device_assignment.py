@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from darkcl.device.discovery import find_devices, first_cpu, limit_cpu_threads, matching, pick, usable_cores
 from darkcl.device.target import Target
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 
 
 class Assignment(NamedTuple):
@@ -15,11 +15,13 @@ class Assignment(NamedTuple):
     kind: str
 
 
-def assign_devices(team: Team, wanted: int | str | None, listed: Sequence[str], on_cpu: bool) -> list[Assignment]:
+def assign_devices(
+    process_group: ProcessGroup, wanted: int | str | None, listed: Sequence[str], on_cpu: bool
+) -> list[Assignment]:
     """Every rank's device. A host's ranks take the `listed` devices in turn, or else those like the `wanted` one."""
-    host, cores = team.hosts[team.rank], usable_cores()
-    everyones_cores = team.from_all(cores)
-    neighbours = [rank for rank in range(team.size) if team.hosts[rank] == host]
+    host, cores = process_group.hosts[process_group.rank], usable_cores()
+    everyones_cores = process_group.all_gather(cores)
+    neighbours = [rank for rank in range(process_group.size) if process_group.hosts[rank] == host]
     sharing_cores = [rank for rank in neighbours if everyones_cores[rank] & cores]
     limit_cpu_threads(max(1, len(cores) // len(sharing_cores)))
     devices = find_devices()
@@ -29,9 +31,11 @@ def assign_devices(team: Team, wanted: int | str | None, listed: Sequence[str], 
         choices = matching(devices, first_cpu() if on_cpu else wanted)
         best = devices[choices[0]].target
         choices = [each for each in choices if _alike(devices[each].target, best)]
-    index = choices[neighbours.index(team.rank) % len(choices)]
-    assignments = team.from_all(Assignment(host, index, devices[index].target.name, devices[index].target.kind))
-    team.sharing_device = assignments.count(assignments[team.rank])
+    index = choices[neighbours.index(process_group.rank) % len(choices)]
+    assignments = process_group.all_gather(
+        Assignment(host, index, devices[index].target.name, devices[index].target.kind)
+    )
+    process_group.sharing_device = assignments.count(assignments[process_group.rank])
     return assignments
 
 

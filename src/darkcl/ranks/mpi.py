@@ -1,4 +1,4 @@
-"""A `Team` over MPI."""
+"""A `ProcessGroup` over MPI."""
 
 import os
 import socket
@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkcl.errors import DarkclError, UsageError
+from darkcl.ranks.group import ProcessGroup, RankError
 from darkcl.ranks.launcher import Launch
 from darkcl.ranks.mpi_library import load_mpi
 from darkcl.ranks.supervisor import startup_timeout
-from darkcl.ranks.team import RankError, Team
 from darkcl.ranks.watchdog import Watchdog
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def read_timeout() -> int:
     return int(timeout)
 
 
-class MpiTeam(Team):
+class MpiGroup(ProcessGroup):
     def __init__(self, launch: Launch, timeout: int, complain: Callable[[str], None]) -> None:
         self._mpi = load_mpi()
         with startup_timeout(_STARTUP_TIMEOUT_FACTOR * timeout):
@@ -64,21 +64,21 @@ class MpiTeam(Team):
         self._mpi.Finalize()
         return self._agreed
 
-    def from_leader(self, make: Callable[[], T]) -> T:
-        value = make() if self.leads else None
+    def broadcast(self, make: Callable[[], T]) -> T:
+        value = make() if self.is_root else None
         self._barrier()
         given: T = self._comm.bcast(value)
         return given
 
-    def from_all(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         self._barrier()
         return list(self._comm.allgather(value))
 
-    def to_leader(self, value: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         self._barrier()
         return list(self._comm.gather(value) or [])
 
-    def add_up(self, values: NDArray[Any]) -> None:
+    def all_reduce(self, values: NDArray[Any]) -> None:
         self._barrier()
         self._comm.Allreduce(self._mpi.IN_PLACE, values)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from darkcl.ranks.team import RankError, Team
+from darkcl.ranks.group import ProcessGroup, RankError
 
 _TICK = 0.1  # Seconds. Time is counted in ticks, so that a job that is suspended as a whole can go on.
 _TICKS_PER_HEARTBEAT = 5
@@ -22,9 +22,12 @@ _HEARTBEAT, _FAILURE = 1, 2
 class Watchdog:
     """Each rank's thread listens for the previous rank's heartbeat. Failures go to rank 0, so each is reported once."""
 
-    def __init__(self, team: Team, comm: Any, timeout: float, complain: Callable[[str], None]) -> None:
-        self._team, self._comm, self._timeout, self._complain = team, comm, timeout, complain
-        self._before, self._after = (team.rank - 1) % team.size, (team.rank + 1) % team.size
+    def __init__(self, process_group: ProcessGroup, comm: Any, timeout: float, complain: Callable[[str], None]) -> None:
+        self._process_group, self._comm, self._timeout, self._complain = process_group, comm, timeout, complain
+        self._before, self._after = (
+            (process_group.rank - 1) % process_group.size,
+            (process_group.rank + 1) % process_group.size,
+        )
         self.pending: RankError | None = None  # This rank's own failure, until the others know of it.
         self.fatal: RankError | None = None  # The one that the job is being aborted for.
         self._closing = threading.Event()
@@ -40,11 +43,13 @@ class Watchdog:
         try:
             self.fatal = self._listen()
         except RuntimeError as error:  # As MPI's errors are.
-            self.fatal = RankError(f"{self._team.title(self._team.rank)} lost touch with the others: {error}")
+            self.fatal = RankError(
+                f"{self._process_group.title(self._process_group.rank)} lost touch with the others: {error}"
+            )
         if not self.fatal:
             return
-        grace = _SECONDS_TO_CLOSE + self._team.seconds_to_save
-        if self._team.leads:
+        grace = _SECONDS_TO_CLOSE + self._process_group.seconds_to_save
+        if self._process_group.is_root:
             self._closing.wait(grace)
         else:
             self._tell_leader(self.fatal, grace + 1)
@@ -83,7 +88,7 @@ class Watchdog:
                 return pending
             if silent * _TICK > self._timeout:
                 return RankError(
-                    f"{self._team.title(self._before)} has not been heard from for {self._timeout:g} seconds: "
+                    f"{self._process_group.title(self._before)} has not been heard from for {self._timeout:g} seconds: "
                     "it has died, or is stopped or cut off"
                 )
             ticks, silent, failing = ticks + 1, silent + (not heard_last), failing + bool(pending)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from darkcl.errors import DeviceError, UsageError
 from darkcl.extras import require
-from darkcl.interruptions import held_interruptions
+from darkcl.interruptions import deferred_interruptions
 from darkcl.network import Network, predictor_of
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def serve(
 
             frigate = stack.enter_context(closing(FrigateServer(zmq, served, scheduler, metrics)))
         http = HttpServer(Routes(served, scheduler, metrics, key).application())
-        interrupted = stack.enter_context(held_interruptions())
+        interrupted = stack.enter_context(deferred_interruptions())
         address, port = listener.getsockname()[:2]
         on_ready(
             f"http://{f'[{address}]' if ':' in address else address}:{port}", frigate.endpoint if frigate else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from darkcl.device.device import Buffer, Device, Event
 from darkcl.graph.core import Array, Tensor
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 from darkcl.runtime.plan import Plan
 from darkcl.training.layout import FlatBuffer
 
@@ -26,8 +26,8 @@ def spans_of(trainable: FlatBuffer) -> list[range]:
 
 
 class Buckets:
-    def __init__(self, team: Team, device: Device, spans: list[range], deltas: Buffer) -> None:
-        self._team, self._device, self._spans, self._deltas = team, device, spans, deltas
+    def __init__(self, process_group: ProcessGroup, device: Device, spans: list[range], deltas: Buffer) -> None:
+        self._process_group, self._device, self._spans, self._deltas = process_group, device, spans, deltas
         self._host = device.staging(deltas.size).view(np.float32)
         self._reads: list[Event] = []
         self._writes: list[Event] = []
@@ -47,12 +47,12 @@ class Buckets:
     def all_reduce(self) -> None:
         """Sum each bucket over the ranks, and enqueue the sums' upload."""
         # On a shared CPU, MPI and the kernels would compete for the same cores, so let the kernels finish first.
-        if self._device.target.kind == "CPU" and self._team.sharing_device > 1:
+        if self._device.target.kind == "CPU" and self._process_group.sharing_device > 1:
             self._device.wait(self._reads[-1])
         self._writes = []
         for span, read in zip(self._spans, self._reads, strict=True):
             self._device.wait(read)
-            self._team.add_up(values := self._values(span))
+            self._process_group.all_reduce(values := self._values(span))
             self._writes.append(self._device.write(self._deltas, values, wait=False, offset=4 * span.start))
             self._device.flush()
 

@@ -34,7 +34,7 @@ class Checkpointer:
 
     def save(self, suffixes: Sequence[object]) -> list[Path]:
         saved: list[Path] = []
-        if not suffixes or not self._trainer.team.leads:
+        if not suffixes or not self._trainer.process_group.is_root:
             return saved
         weights, state = self._finite_weights(), self._trainer.state() | self._history.state()
         for suffix in suffixes:
@@ -55,16 +55,16 @@ class Checkpointer:
     def validate(self, validator: Validator) -> tuple[float, list[Path]]:
         """The weights' score, and the best weights' file if they have just become the best."""
         trainer = self._trainer
-        weights = trainer.team.from_leader(self._finite_weights)
+        weights = trainer.process_group.broadcast(self._finite_weights)
         score = validator.score(weights, trainer)
         if self._best is None:  # The history may not know the best weights: they may be newer, or Darknet's.
-            earlier = trainer.team.from_leader(self._earlier_best)
+            earlier = trainer.process_group.broadcast(self._earlier_best)
             self._best = validator.score(earlier, trainer) if earlier else 0.0
         self._history.scores.append((trainer.iteration, score))
         if score < self._best:
             return score, []
         self._best = score
-        return score, [self._backups.save("best", weights)] if trainer.team.leads else []
+        return score, [self._backups.save("best", weights)] if trainer.process_group.is_root else []
 
     def _earlier_best(self) -> bytes | None:
         if self._backups.is_resumed:

@@ -13,7 +13,7 @@ from darkcl.formats.files import StrPath
 from darkcl.formats.labels import Labels
 from darkcl.formats.options import Options
 from darkcl.frontends.darknet.model import DarknetModel
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 
 _MOST_PROBLEMS_SHOWN = 20
 
@@ -30,11 +30,15 @@ class Pictures:
 
 
 def checked_pictures(
-    data: Options, model: DarknetModel, keys: list[str], on_progress: Callable[[int, int], None], team: Team
+    data: Options,
+    model: DarknetModel,
+    keys: list[str],
+    on_progress: Callable[[int, int], None],
+    process_group: ProcessGroup,
 ) -> tuple[list[str], list[Pictures]]:
     """The classes' names, and the pictures of these lists. Any error in them stops the run before it starts."""
     lists = [listed(data, key) for key in keys]
-    findings = checking.check(data.without(set(LISTS).difference(keys)), model, on_progress, team)
+    findings = checking.check(data.without(set(LISTS).difference(keys)), model, on_progress, process_group)
     command = f"`darkcl check {data.origin} {model.origin}`"
     if errors := findings.errors:
         count = f"{len(errors)} error{'s' * (len(errors) > 1)}"

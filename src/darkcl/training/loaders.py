@@ -23,7 +23,7 @@ from darkcl.formats.labels import Labels
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.core import Array, Graph, Shape, Tensor
 from darkcl.graph.ops.augment import PIECES, Augment
-from darkcl.ranks.team import ALONE, Team
+from darkcl.ranks.group import SINGLE_PROCESS, ProcessGroup
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
 from darkcl.training.augmentation import Augmentation, random_factors, used, within
@@ -59,7 +59,7 @@ class Loader(ABC):
         exif: bool,
         common: Augmentation,
         min_side: int,
-        team: Team,
+        process_group: ProcessGroup,
     ) -> None:
         net = model.sections[0]
         if not samples:
@@ -69,9 +69,11 @@ class Loader(ABC):
         self._parts = net.integer("subdivisions", 1)
         self._mini_batch = max(1, net.integer("batch", 1) // self._parts)
         pictures = [sample.picture for sample in samples]
-        self._shard = shard_of(self._parts, self._mini_batch, team.rank, team.size)
+        self._shard = shard_of(self._parts, self._mini_batch, process_group.rank, process_group.size)
         in_a_part = self._mini_batch * common.most_pieces
-        self._cache = ImageCache(device, pictures, self._native.c, exif, min_side, in_a_part, team.sharing_device)
+        self._cache = ImageCache(
+            device, pictures, self._native.c, exif, min_side, in_a_part, process_group.sharing_device
+        )
         self._picks = lru_cache(2 * _PARTS_AHEAD)(self._draw_picks)
         self._plan: tuple[tuple[Shape, Buffer], Plan, Buffer] | None = None
         # An upload's event blocks when it is freed, so the latest are kept.
@@ -171,7 +173,7 @@ class DetectorLoader(Loader):
         truth: Mapping[Sample, Labels],
         seed: int,
         exif: bool = True,
-        team: Team = ALONE,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         heads = [layer.section for layer in model.native.layers if layer.head and layer.section]
         if not heads:
@@ -183,7 +185,7 @@ class DetectorLoader(Loader):
         self._max_scale = 1.4 if max_scale == 1 else max_scale and max(max_scale, 1 / max(max_scale, 1 / 8))
         self._size_step, self._steps = net.integer("resize_step", 32), net.integer("max_batches", 0, least=0)
         min_side = round(_SPARE_DETAIL * max(self.sizes()[-1]))
-        super().__init__(device, model, list(truth), seed, exif, self._jitter.common, min_side, team)
+        super().__init__(device, model, list(truth), seed, exif, self._jitter.common, min_side, process_group)
         self._boxes = Boxes(list(truth.values()))
 
     def size(self, step: int) -> tuple[int, int]:
@@ -228,12 +230,12 @@ class ClassifierLoader(Loader):
         seed: int,
         classes: int,
         exif: bool = True,
-        team: Team = ALONE,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self._crops = Crops.of(model.sections[0], model.input_shape.w)
         self._class_ids, self._classes = np.array(list(truth.values())), classes
         min_side = max(self._crops.sides[1], model.input_shape.w, model.input_shape.h)
-        super().__init__(device, model, list(truth), seed, exif, self._crops.common, min_side, team)
+        super().__init__(device, model, list(truth), seed, exif, self._crops.common, min_side, process_group)
 
     def _draw(self, rng: Generator, mixes: Array, picks: Array, sources: Array, shape: Shape) -> tuple[Array, Array]:
         pieces = self._crops.draw(rng, mixes, sources, shape)

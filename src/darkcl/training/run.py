@@ -17,8 +17,8 @@ from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Array, Shape
 from darkcl.graph.precision import Precision
-from darkcl.interruptions import held_interruptions
-from darkcl.ranks.team import ALONE, StoppedTogether, Team
+from darkcl.interruptions import deferred_interruptions
+from darkcl.ranks.group import SINGLE_PROCESS, ProcessGroup, StoppedTogether
 from darkcl.training.backup_folder import BackupFolder
 from darkcl.training.chart import Charts
 from darkcl.training.checkpointer import Checkpointer
@@ -89,14 +89,14 @@ class TrainingRun:
         weights: StrPath | None,
         options: RunOptions,
         on_checking: Callable[[int, int], None] = lambda done, total: None,
-        team: Team = ALONE,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        data, self._options, self._team = read_data(data_file), options, team
+        data, self._options, self._process_group = read_data(data_file), options, process_group
         hyper, _ = Hyperparameters(model.sections[0]), Layout(model)  # The quick checks come first.
-        self._shard = shard_of(hyper.subdivisions, hyper.mini_batch, team.rank, team.size)
-        team.require_same(f"the checksum of {model.origin}", model.checksum())
-        _warn_if_uneven(hyper, team.size)
-        start, state, seed = team.from_leader(lambda: _starting_point(model, weights, options))
+        self._shard = shard_of(hyper.subdivisions, hyper.mini_batch, process_group.rank, process_group.size)
+        process_group.require_same(f"the checksum of {model.origin}", model.checksum())
+        _warn_if_uneven(hyper, process_group.size)
+        start, state, seed = process_group.broadcast(lambda: _starting_point(model, weights, options))
         model = DarknetModel(model.sections, WeightsFile(start))
         _require_unfinished(model, hyper, weights)
         device = open_device(options.device)
@@ -106,29 +106,33 @@ class TrainingRun:
             self._charts = Charts()
             self._shown_in: Path | None = None
             self._shown, self._warned_of_clipping = 0, False
-            if team.leads:
+            if process_group.is_root:
                 resources.enter_context(self._backups.locked())
                 self._prepare_outputs(data, model, weights)
             lists = ["train", "valid"] if options.validate else ["train"]
-            self._names, (self.pictures, *valid) = checked_pictures(data, model, lists, on_checking, team)
+            self._names, (self.pictures, *valid) = checked_pictures(data, model, lists, on_checking, process_group)
             self.validator = (
                 Validator(data, model, valid[0], self._names, options.iou_thresh, options.exif) if valid else None
             )
             self._loader: Loader = (
-                DetectorLoader(device, model, self.pictures.boxes, seed, options.exif, team)
+                DetectorLoader(device, model, self.pictures.boxes, seed, options.exif, process_group)
                 if model.native.heads
-                else ClassifierLoader(device, model, self.pictures.classes, seed, len(self._names), options.exif, team)
+                else ClassifierLoader(
+                    device, model, self.pictures.classes, seed, len(self._names), options.exif, process_group
+                )
             )
             resources.enter_context(closing(self._loader))
             shapes = [self._shape(model, size) for size in self._loader.sizes()]
             for shape in shapes:
                 model.lower_layers(shape)
-            self.trainer = Trainer(model, device, shapes[-1], self._loader.max_boxes, options.precision, seed, team)
+            self.trainer = Trainer(
+                model, device, shapes[-1], self._loader.max_boxes, options.precision, seed, process_group
+            )
 
             if state and not self.trainer.restore(state):
                 _warn(f"{model.origin} has other layers or another optimizer than {weights}; momentum starts from zero")
             resumed_from = Path(weights) if weights is not None and self.trainer.seen else None
-            if team.leads:
+            if process_group.is_root:
                 self._backups.start_from(resumed_from, hyper.batch)
             self.history = History.restored(state) if state else History()
             self.checkpointer = Checkpointer(self.trainer, self._backups, self.history, resumed_from)
@@ -154,7 +158,7 @@ class TrainingRun:
     def run(self, on_step: Callable[[TrainingStep], object]) -> Path:
         """Train to the end, and return the final weights' path. Ctrl-C or an error is raised after a save."""
         # One Ctrl-C reaches a rank several times, so ranks ignore repeats. mpiexec itself acts on a second one.
-        with self._resources, held_interruptions(for_good=self._team.size > 1) as interrupted:
+        with self._resources, deferred_interruptions(ignore_repeats=self._process_group.size > 1) as interrupted:
             try:
                 while self.trainer.iteration < self.trainer.hyper.iterations:
                     with suppress(RepeatBatchError):
@@ -162,7 +166,7 @@ class TrainingRun:
             except BaseException as error:
                 self.checkpointer.save_after_error()
                 hint = self.checkpointer.resume_hint
-                if isinstance(error, DarkclError) and self._team.leads and hint not in str(error):
+                if isinstance(error, DarkclError) and self._process_group.is_root and hint not in str(error):
                     error.args = (f"{str(error).rstrip('.')}. {hint}",)
                 raise
             finally:
@@ -187,10 +191,12 @@ class TrainingRun:
             average = self.history.add_loss(trainer.iteration, loss)
             trainer.update()
             seconds = time.perf_counter() - started
-            self._team.seconds_to_save = 2 * seconds + self._backups.checkpoint_bytes / _SLOW_DISK_BYTES_PER_SECOND
+            self._process_group.seconds_to_save = (
+                2 * seconds + self._backups.checkpoint_bytes / _SLOW_DISK_BYTES_PER_SECOND
+            )
             on_step(self._end_iteration(loss, average, seconds, stopping))
             if stopping:
-                raise KeyboardInterrupt if self._team.size == 1 else StoppedTogether
+                raise KeyboardInterrupt if self._process_group.size == 1 else StoppedTogether
 
     def _load(self, step: int, part: int) -> tuple[Shape, Array]:
         trainer = self.trainer

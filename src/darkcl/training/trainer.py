@@ -16,7 +16,7 @@ from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import Header
 from darkcl.graph.core import Array, Shape, Tensor
 from darkcl.graph.precision import Precision
-from darkcl.ranks.team import ALONE, Team
+from darkcl.ranks.group import SINGLE_PROCESS, ProcessGroup
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
 from darkcl.runtime.retry import with_retries
@@ -58,11 +58,14 @@ class Trainer:
         max_boxes: int = 0,
         precision: Precision = Precision.FP32,
         seed: int = 0,
-        team: Team = ALONE,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         assert model.weights
         self.model, self.device, self.hyper = model, device, Hyperparameters(model.sections[0], seed)
-        self.team, self.shard = team, shard_of(self.hyper.subdivisions, self.hyper.mini_batch, team.rank, team.size)
+        self.process_group, self.shard = (
+            process_group,
+            shard_of(self.hyper.subdivisions, self.hyper.mini_batch, process_group.rank, process_group.size),
+        )
         self.precision = precision if device.target.family == Family.GPU else Precision.FP32
         if self.precision is not precision:
             warnings.warn(f"FP16 gains nothing on {device.target.name}, so this trains in FP32", DarkclWarning, 2)
@@ -80,9 +83,9 @@ class Trainer:
         try:
             self.input = device.allocate(4 * largest.size)
             accumulates = self._scales_loss or len(self.shard.parts) > 1
-            spans = spans_of(self._layout.trainable) if team.size > 1 else []
+            spans = spans_of(self._layout.trainable) if process_group.size > 1 else []
             self.optimizer = Optimizer(self._engine, self._layout, self.hyper, self._stored, accumulates, spans)
-            self._buckets = Buckets(team, device, spans, self.optimizer.deltas) if spans else None
+            self._buckets = Buckets(process_group, device, spans, self.optimizer.deltas) if spans else None
             self._prepared[largest] = self._plan(graph)
         except OutOfMemoryError as error:
             size = f"{largest.n} pictures of {largest.w}x{largest.h} at once"
@@ -189,7 +192,7 @@ class Trainer:
         # A lower loss scale cures an overflow in the backward pass, but not one in the forward pass.
         needs_fp32 = self._scales_loss and (self.loss_scale < _MIN_LOSS_SCALE or not np.isfinite(totals).all())
         flags = np.array([self._overflowed, needs_fp32, stop_requested], float)
-        if self.team.size > 1:
+        if self.process_group.size > 1:
             totals, flags = self._reduce_over_ranks(totals, flags)
         self._overflowed, needs_fp32, stopping = (flags > 0).tolist()
         if needs_fp32:
@@ -215,7 +218,7 @@ class Trainer:
         """Sum both over the ranks. The same message averages batch norm's rolling statistics."""
         statistics = self.optimizer.read(self.optimizer.statistics).astype(np.float64)
         message = np.concatenate([totals.ravel(), flags, statistics * (self.shard.size / self.hyper.batch)])
-        self.team.add_up(message)
+        self.process_group.all_reduce(message)
         sums, flags, statistics = np.split(message, [totals.size, totals.size + flags.size])
         self.device.write(self.optimizer.statistics, statistics.astype(np.float32))
         return sums.reshape(totals.shape), flags
@@ -231,9 +234,9 @@ class Trainer:
         self.optimizer.update_average(self.iteration)
         self.optimizer.commit_statistics()
         self._parts_done, self._overflowed, self.can_save = 0, False, True
-        if self.team.size > 1 and self.iteration % _SYNC_INTERVAL == 0:
+        if self.process_group.size > 1 and self.iteration % _SYNC_INTERVAL == 0:
             trainable = self.optimizer.trainable
-            self.device.write(trainable, self.team.from_leader(lambda: self.optimizer.read(trainable)))
+            self.device.write(trainable, self.process_group.broadcast(lambda: self.optimizer.read(trainable)))
 
     def weights(self, averaged: bool = False) -> bytes:
         """A whole weights file, as of the last update."""

@@ -50,19 +50,19 @@ class Validator:
             score = self._precision(net, trainer) if self._pictures.boxes else self._accuracy(net, trainer)
         finally:
             runner.release()
-        return trainer.team.from_leader(lambda: score)
+        return trainer.process_group.broadcast(lambda: score)
 
     def _precision(self, net: Predictor, trainer: Trainer) -> float:
         boxes, tally = self._pictures.boxes, precision.Tally(len(self._names), self._iou_thresh)
         limits = precision.LOWEST_SCORE, precision.SUPPRESSION
-        job = net.detection(*limits, exif=self._exif, batch=trainer.team.from_leader(net.batch_size))
+        job = net.detection(*limits, exif=self._exif, batch=trainer.process_group.broadcast(net.batch_size))
         for sample, found in _results(job, list(boxes), trainer):
             tally.add(found, boxes[sample], self._difficult.get(sample, NO_LABELS))
         return tally.score().mean_average_precision
 
     def _accuracy(self, net: Predictor, trainer: Trainer) -> float:
         classes = self._pictures.classes
-        job = net.classification(self._top, exif=self._exif, batch=trainer.team.from_leader(net.batch_size))
+        job = net.classification(self._top, exif=self._exif, batch=trainer.process_group.broadcast(net.batch_size))
         ranked = _results(job, list(classes), trainer)
         return sum(classes[sample] in best.class_id for sample, best in ranked) / len(classes)
 
@@ -72,4 +72,4 @@ def _results(job: Job[T], samples: list[Sample], trainer: Trainer) -> Iterator[t
         job.prepare()
     except OutOfMemoryError:
         trainer.release()
-    return batches.results(job, samples, _fail, trainer.team)
+    return batches.results(job, samples, _fail, trainer.process_group)

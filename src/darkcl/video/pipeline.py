@@ -15,7 +15,7 @@ from PIL import Image
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.files import StrPath, file_errors, refuse_overwriting, same_file
 from darkcl.inference.predictor import Predictor
-from darkcl.interruptions import held_interruptions
+from darkcl.interruptions import deferred_interruptions
 from darkcl.threads import Items, prefetch
 from darkcl.video.addresses import display_name, input_files, local_path, matching_files
 from darkcl.video.detection import detect_frames, open_video, with_tracker
@@ -69,7 +69,7 @@ def process_video(
     video, job = open_video(source, predictor, options)
     with ExitStack() as stack:
         job.prepare()  # Compiling must not count towards the frame rate or the time limit.
-        interrupted = stack.enter_context(held_interruptions())
+        interrupted = stack.enter_context(deferred_interruptions())
         writer = None
         if out_video:
             from darkcl.video.writer import VideoWriter

@@ -9,12 +9,12 @@ from darkcl.bulk.classification import classify_all
 from darkcl.cli.darknet_lines import class_lines, timing_line
 from darkcl.cli.grammar import flags, picture_flags, runs_model
 from darkcl.cli.model_argument import ModelArgument
-from darkcl.cli.mpi import TeamCommand
+from darkcl.cli.mpi import MpiCommand
 from darkcl.cli.sources import reporting_failures, showing_progress, sources_of
 from darkcl.formats.data import read_data
 from darkcl.frontends.loader import Dialect
 from darkcl.network import Network, predictor_of
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 from darkcl.vision.results import Classification
 
 _shared = flags(
@@ -25,7 +25,7 @@ _shared = flags(
 )
 
 
-@click.command(cls=TeamCommand)
+@click.command(cls=MpiCommand)
 @click.argument("data")
 @_shared
 def predict(data: str, model: ModelArgument, top: int, **options: Any) -> None:
@@ -33,7 +33,7 @@ def predict(data: str, model: ModelArgument, top: int, **options: Any) -> None:
     _classify(model.load_with_data(data), model.dialect, top or read_data(data).integer("top", 1), **options)
 
 
-@click.command(cls=TeamCommand)
+@click.command(cls=MpiCommand)
 @click.option("-names", metavar="FILE", help="Class names. The default is CFG's .names file, else ImageNet's.")
 @_shared
 def classify(model: ModelArgument, names: str | None, top: int, **options: Any) -> None:
@@ -42,9 +42,15 @@ def classify(model: ModelArgument, names: str | None, top: int, **options: Any) 
 
 
 def _classify(
-    network: Network, dialect: Dialect, top: int, images: tuple[str, ...], letter_box: bool, no_exif: bool, team: Team
+    network: Network,
+    dialect: Dialect,
+    top: int,
+    images: tuple[str, ...],
+    letter_box: bool,
+    no_exif: bool,
+    process_group: ProcessGroup,
 ) -> None:
-    net, sources = predictor_of(network), sources_of(images, team)
+    net, sources = predictor_of(network), sources_of(images, process_group)
 
     def show(name: str, best: Classification, seconds: float) -> None:
         print(timing_line(name, seconds, dialect), file=sys.stderr if dialect == "pjreddie" else sys.stdout)
@@ -52,4 +58,6 @@ def _classify(
 
     with reporting_failures() as on_error, showing_progress(on_stdin=not images) as on_progress:
         letterbox = letter_box or None
-        classify_all(net, sources, show, on_error, on_progress, team, top=top, letterbox=letterbox, exif=not no_exif)
+        classify_all(
+            net, sources, show, on_error, on_progress, process_group, top=top, letterbox=letterbox, exif=not no_exif
+        )

@@ -14,13 +14,13 @@ from darkcl.bulk.outputs import Detected, Outputs
 from darkcl.cli.darknet_lines import detection_lines, timing_line
 from darkcl.cli.grammar import Fraction, flags, picture_flags, runs_model, tile_flags
 from darkcl.cli.model_argument import ModelArgument
-from darkcl.cli.mpi import TeamCommand
+from darkcl.cli.mpi import MpiCommand
 from darkcl.cli.sources import reporting_failures, showing_progress, sources_of
 from darkcl.cli.terminal import counted, printable, tell
 from darkcl.errors import UsageError
 from darkcl.frontends.loader import Dialect
 from darkcl.network import Network, predictor_of
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 from darkcl.video import addresses
 from darkcl.vision.images import SUFFIXES
 
@@ -58,7 +58,7 @@ def _thresh_flag(usual: float) -> Callable[[Callable[..., None]], Callable[..., 
     return click.option("-thresh", type=Fraction(), callback=by_dialect, help=about)
 
 
-@click.command("test", cls=TeamCommand)
+@click.command("test", cls=MpiCommand)
 @click.argument("data")
 @_thresh_flag(0.25)
 @_shared
@@ -67,7 +67,7 @@ def test(data: str, model: ModelArgument, **options: Any) -> None:
     _detect(model.load_with_data(data), model, **options)
 
 
-@click.command(cls=TeamCommand)
+@click.command(cls=MpiCommand)
 @_thresh_flag(0.24)
 @click.option("-names", metavar="FILE", help="Class names. The default is CFG's .names file, else cfg/coco.data's.")
 @_shared
@@ -101,7 +101,7 @@ def _detect(
     track: bool,
     letter_box: bool,
     no_exif: bool,
-    team: Team,
+    process_group: ProcessGroup,
     **options: Any,
 ) -> None:
     if network.task in ("classify", None):
@@ -110,7 +110,7 @@ def _detect(
     results, last_picture = _read_out_flag(out, model.dialect)
     if not save_labels:  # The sample picture's labels would be saved inside the package.
         images = tuple(map(zoo.picture, images))
-    sources = sources_of(images, team, skip=last_picture)
+    sources = sources_of(images, process_group, skip=last_picture)
     if sources.has_video and Path(results or "").suffix.lower() in addresses.SUFFIXES:
         raise UsageError(f"-out names a JSON or CSV file, not {out}; -save FOLDER keeps the video with its boxes")
     outputs = Outputs(results, resume, save, None if save else last_picture, save_labels, overwrite_labels, track)
@@ -131,7 +131,7 @@ def _detect(
     with reporting_failures() as on_error:
         with showing_progress(on_stdin=not images) as on_progress:
             net = predictor_of(network)
-            detection = BulkDetection(net, show, on_error, on_progress, on_resume, not no_exif, team, options)
+            detection = BulkDetection(net, show, on_error, on_progress, on_resume, not no_exif, process_group, options)
             try:
                 saved = detection.run(sources, outputs, model.inputs)
             except KeyboardInterrupt:  # This is how a camera's run ends.

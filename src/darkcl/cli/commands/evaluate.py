@@ -8,7 +8,7 @@ import click
 
 from darkcl.cli.grammar import Fraction, json_flag, picture_flags, runs_model, tile_flags
 from darkcl.cli.model_argument import ModelArgument
-from darkcl.cli.mpi import TeamCommand
+from darkcl.cli.mpi import MpiCommand
 from darkcl.cli.problems import Problems
 from darkcl.cli.terminal import progress_callback, tell
 from darkcl.datasets.opening import open_dataset
@@ -19,10 +19,10 @@ from darkcl.evaluation.precision import LOWEST_SCORE, SUPPRESSION
 from darkcl.evaluation.validation import Validation
 from darkcl.formats.files import refuse_overwriting
 from darkcl.network import predictor_of
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 
 
-@click.command(cls=TeamCommand, context_settings={"show_default": True})
+@click.command(cls=MpiCommand, context_settings={"show_default": True})
 @json_flag
 @click.option("-plots", metavar="FOLDER", help="Draw precision against recall, F1 and the confusion matrix there.")
 @click.option("-thresh", type=Fraction(), help="Where to count precision and recall. The default gives the best F1.")
@@ -43,7 +43,7 @@ def evaluate(
     names: str | None,
     letter_box: bool,
     no_exif: bool,
-    team: Team,
+    process_group: ProcessGroup,
     **options: Any,
 ) -> None:
     """Score a detector by COCO's mAP, or a classifier by its accuracy.
@@ -53,14 +53,14 @@ def evaluate(
     """
     net, problems = predictor_of(model.load(names)), Problems(f"darkcl check {data}")
     with open_dataset(data, for_scoring=True, is_classifier=net.model.task == "classify") as dataset:
-        if plots and team.leads:
+        if plots and process_group.is_root:
             paths = charts.prepare_folder(plots, is_detector=net.model.task != "classify")
             refuse_overwriting(paths, chain(model.inputs, [data], dataset.validation.paths()))
         with progress_callback("Pictures") as show:
             report = dataset.reporting(problems.report)
-            run = Validation(net, dataset.validation, report, show, letter_box or None, not no_exif, team)
+            run = Validation(net, dataset.validation, report, show, letter_box or None, not no_exif, process_group)
             scores = score(run, dataset, **options)
-    if not team.leads:
+    if not process_group.is_root:
         return
     print(json.dumps(scores.to_dict()) if as_json else scores.summary(), flush=True)
     for path in scores.plot(plots) if plots else ():

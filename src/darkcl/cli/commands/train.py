@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from darkcl.cli.grammar import Fraction, device_flags, dont_show_flag, flags
-from darkcl.cli.mpi import TeamCommand
+from darkcl.cli.mpi import MpiCommand
 from darkcl.cli.terminal import printable, progress, progress_callback, tell
 from darkcl.errors import UsageError
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.graph.precision import Precision
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 from darkcl.training.run import MAX_SEED, RunOptions, TrainingRun, TrainingStep
 
 _SHOWN_IN = Path("augmented")
@@ -34,7 +34,7 @@ _shared = flags(
 )
 
 
-@click.command("train", cls=TeamCommand)
+@click.command("train", cls=MpiCommand)
 @click.option("-map", "validate", is_flag=True, help="Measure mAP on valid= now and then, and keep the best weights.")
 @click.option("-mAP_epochs", "validate_every", type=click.IntRange(1), default=4, help="How often to measure.")
 @click.option("-iou_thresh", type=Fraction(), default=0.5, show_default=True, help="The overlap that makes a match.")
@@ -45,7 +45,7 @@ def detector(**options: Any) -> None:
     _train(True, **options)
 
 
-@click.command("train", cls=TeamCommand)
+@click.command("train", cls=MpiCommand)
 @click.option("-topk", "validate", is_flag=True, help="Measure accuracy on valid= now and then, and keep the best.")
 @_shared
 def classifier(**options: Any) -> None:
@@ -62,7 +62,7 @@ def _train(
     show_imgs: bool,
     no_exif: bool,
     fp16: bool,
-    team: Team,
+    process_group: ProcessGroup,
     **others: Any,
 ) -> None:
     model = DarknetModel(read_cfg(cfg))
@@ -78,8 +78,8 @@ def _train(
         **others,
     )
     with progress_callback("Checking pictures") as on_checking:
-        training = TrainingRun(data, model, start, options, on_checking, team)
-    if team.leads:
+        training = TrainingRun(data, model, start, options, on_checking, process_group)
+    if process_group.is_root:
         _Reporter(training).run()
     else:
         training.run(lambda step: None)
@@ -96,7 +96,7 @@ class _Reporter:
     def run(self) -> None:
         trainer = self._training.trainer
         span = f"iterations {self._first + 1} to {trainer.hyper.iterations}"
-        where = trainer.device.target.name if trainer.team.size == 1 else f"{trainer.team.size} ranks"
+        where = trainer.device.target.name if trainer.process_group.size == 1 else f"{trainer.process_group.size} ranks"
         tell(f"Training on {where}: {len(self._training.pictures)} pictures, {span}.")
         try:
             with progress("Training", trainer.hyper.iterations, self._first) as self._show:

@@ -6,13 +6,13 @@ import click
 
 from darkcl.cli.commands.darknet.validation import validation, validation_arguments
 from darkcl.cli.model_argument import ModelArgument
-from darkcl.cli.mpi import TeamCommand
+from darkcl.cli.mpi import MpiCommand
 from darkcl.cli.terminal import printable
 from darkcl.evaluation.accuracy import AccuracyTally, rank_classes
 from darkcl.frontends.darknet.model import as_darknet
 
 
-@click.command("valid", cls=TeamCommand)
+@click.command("valid", cls=MpiCommand)
 @click.option(
     "-t", "-top", "top", type=click.IntRange(0), default=0, help="The k of top-k. The default is DATA's top=."
 )

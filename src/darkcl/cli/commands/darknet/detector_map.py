@@ -9,14 +9,14 @@ import click
 from darkcl.cli.commands.darknet.validation import validation, validation_arguments
 from darkcl.cli.grammar import Fraction
 from darkcl.cli.model_argument import ModelArgument
-from darkcl.cli.mpi import TeamCommand
+from darkcl.cli.mpi import MpiCommand
 from darkcl.cli.terminal import printable, tell
 from darkcl.evaluation import charts, precision
 from darkcl.evaluation.precision import Score
 from darkcl.formats.files import refuse_overwriting
 
 
-@click.command("map", cls=TeamCommand)
+@click.command("map", cls=MpiCommand)
 @click.option("-iou_thresh", type=Fraction(), default=0.5, show_default=True, help="The overlap that makes a match.")
 @click.option("-thresh", type=Fraction(), default=0.25, show_default=True, help="For the counts; AP does not use it.")
 @click.option(
@@ -36,7 +36,7 @@ def detector_map(
         refuse_overwriting([chart], chain(model.inputs, run.dataset.paths()))
         score = precision.measure(run, iou_thresh, thresh, points)
         print("\n".join(_lines(score, run.net.names, thresh, iou_thresh, points)), flush=True)
-        if chart and run.team.leads:
+        if chart and run.process_group.is_root:
             title = f"mAP@{iou_thresh:.2f} = {score.mean_average_precision:.2%}"
             charts.plot_precision_recall(list(score.curves(run.net.names)), title, chart)
             tell(f"Saved {chart}")

@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 from darkcl.cli.commands.darknet.validation import validation, validation_arguments
-from darkcl.cli.mpi import TeamCommand
+from darkcl.cli.mpi import MpiCommand
 from darkcl.evaluation import recall
 from darkcl.frontends.darknet.model import as_darknet
 
 
-@click.command("recall", cls=TeamCommand)
+@click.command("recall", cls=MpiCommand)
 @validation_arguments
 def detector_recall(**options: Any) -> None:
     """Measure how many labelled objects get a box of any class."""

@@ -7,13 +7,13 @@ import click
 
 from darkcl.cli.commands.darknet.validation import validation, validation_arguments
 from darkcl.cli.model_argument import ModelArgument
-from darkcl.cli.mpi import TeamCommand
+from darkcl.cli.mpi import MpiCommand
 from darkcl.cli.terminal import tell
 from darkcl.evaluation.submissions import STEMS, write_submission
 from darkcl.frontends.darknet.model import as_darknet
 
 
-@click.command("valid", cls=TeamCommand)
+@click.command("valid", cls=MpiCommand)
 @click.option("-out", metavar="NAME", help="The start of the files' names.")
 @validation_arguments
 def detector_valid(model: ModelArgument, out: str | None, **options: Any) -> None:

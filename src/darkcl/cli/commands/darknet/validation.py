@@ -15,14 +15,14 @@ from darkcl.evaluation.validation import Validation
 from darkcl.formats.data import read_data
 from darkcl.formats.options import Options
 from darkcl.network import predictor_of
-from darkcl.ranks.team import Team
+from darkcl.ranks.group import ProcessGroup
 
 validation_arguments = flags(click.argument("data"), picture_flags, runs_model())
 
 
 @contextmanager
 def validation(
-    is_detector: bool, model: ModelArgument, data: str, letter_box: bool, no_exif: bool, team: Team
+    is_detector: bool, model: ModelArgument, data: str, letter_box: bool, no_exif: bool, process_group: ProcessGroup
 ) -> Iterator[tuple[Validation, Options]]:
     """Yields the run and the .data file. Faults in the data set are printed as they are met, and fail it at the end."""
     options = read_data(data)
@@ -37,6 +37,6 @@ def validation(
         options.warn(f"classes={options.integer('classes')}, but {model.file} has {len(net.names)}", "classes")
     problems = Problems(f"darkcl check {data}")
     with progress_callback("Pictures") as show:
-        yield Validation(net, dataset, problems.report, show, letter_box or None, not no_exif, team), options
-    if team.leads:
+        yield Validation(net, dataset, problems.report, show, letter_box or None, not no_exif, process_group), options
+    if process_group.is_root:
         problems.finish()

@@ -26,7 +26,7 @@ class StoppedTogether(KeyboardInterrupt):
     """Every rank raises it at the same place, so none is left waiting."""
 
 
-class Team:
+class ProcessGroup:
     """The ranks of a job. This base class is a single process, which needs no MPI."""
 
     rank = 0
@@ -39,39 +39,39 @@ class Team:
         return len(self.hosts)
 
     @property
-    def leads(self) -> bool:
+    def is_root(self) -> bool:
         return self.rank == 0
 
     def title(self, rank: int) -> str:
         return f"rank {rank} on {self.hosts[rank]}"
 
-    def from_leader(self, make: Callable[[], T]) -> T:
-        """Broadcast: only rank 0 calls `make`, and every rank gets the result."""
+    def broadcast(self, make: Callable[[], T]) -> T:
+        """Only rank 0 calls `make`, and every rank gets the result."""
         return make()
 
-    def from_all(self, value: T) -> list[T]:
-        """All-gather: every rank gets the values of all, by rank."""
+    def all_gather(self, value: T) -> list[T]:
+        """Every rank gets the values of all, by rank."""
         return [value]
 
-    def to_leader(self, value: T) -> list[T]:
-        """Gather: rank 0 gets the values of all, and the other ranks get an empty list."""
+    def gather(self, value: T) -> list[T]:
+        """Rank 0 gets the values of all, and the other ranks get an empty list."""
         return [value]
 
-    def add_up(self, values: NDArray[Any]) -> None:
-        """All-reduce: every rank's array becomes the sum of them all."""
+    def all_reduce(self, values: NDArray[Any]) -> None:
+        """Every rank's array becomes the sum of them all."""
 
     def require_no_failure(self) -> None:
         """Raises any RankError that this rank knows of. Long work between two exchanges calls it."""
 
     def require_same(self, what: str, value: object) -> None:
-        for rank, other in enumerate(values := self.from_all(value)):
+        for rank, other in enumerate(values := self.all_gather(value)):
             if other != values[0]:
                 raise UsageError(
                     f"the ranks disagree on {what}: {self.title(0)} has {values[0]}, and {self.title(rank)} has "
                     f"{other}. Every host needs the same files at the same paths."
                 )
 
-    def spread(self, items: Sequence[T], work: Callable[[Sequence[T]], Iterator[R]], at_once: int) -> Iterator[R]:
+    def scatter_map(self, items: Sequence[T], work: Callable[[Sequence[T]], Iterator[R]], at_once: int) -> Iterator[R]:
         """The ranks take items in turn, and rank 0 gets all the results in order. The others get none.
 
         `work` gives one result for each item. Ranks hand in `at_once` results at a time.
@@ -85,8 +85,8 @@ class Team:
             for result in islice(results, at_once):
                 self.require_no_failure()
                 own.append(result)
-            in_order = chain.from_iterable(zip_longest(*self.to_leader(own), fillvalue=_NOTHING))
+            in_order = chain.from_iterable(zip_longest(*self.gather(own), fillvalue=_NOTHING))
             yield from (result for result in in_order if result is not _NOTHING)
 
 
-ALONE = Team()
+SINGLE_PROCESS = ProcessGroup()
