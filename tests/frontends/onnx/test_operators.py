@@ -44,6 +44,9 @@ def levels(*shape, dtype=np.uint8):
 X, W, ROWS, BYTES = noise(1, 4, 6, 7), noise(8, 4, 3, 3), noise(5, 4), levels(1, 4, 6, 7)
 QUANTA = {"s": np.float32(0.0213), "z": np.uint8(120), "t": np.float32(0.0371)}
 VECTORS = {"w": noise(4), "b": noise(4, seed=1)}
+STATISTICS = {"a": noise(4, seed=2), "v": abs(noise(4))}
+SHARES = QUANTA | {"p": np.float32(1 / 255)}
+DENSE = QUANTA | {"w": levels(4, 3), "b": noise(3)}
 
 # What the node cases leave out: ONNX Runtime's own operators, and older opsets.
 OTHER_CASES = [
@@ -68,6 +71,15 @@ OTHER_CASES = [
     (node("com.microsoft.QLinearGlobalAveragePool", "x s z t z", "y"), BYTES, 13, QUANTA),
     (node("com.microsoft.QLinearConcat", "t z x s z x t z", "y", axis=1), BYTES, 13, QUANTA),
     (node("com.microsoft.QGemm", "x s z w s z _ t z", "y"), levels(5, 4), 13, QUANTA | {"w": levels(4, 3)}),
+    (node("com.microsoft.QLinearAveragePool", "x s z t z", "y", kernel_shape=[3, 3], pads=[1] * 4), BYTES, 13, QUANTA),
+    (node("com.microsoft.QLinearSoftmax", "x s z p z", "y", axis=1, opset=13), BYTES, 11, SHARES),
+    (node("com.microsoft.QLinearSoftmax", "x s z p z", "y", axis=2, opset=11), BYTES, 13, SHARES),
+    (node("com.microsoft.QLinearWhere", "c x s z x t z t z", "y"), BYTES, 13, QUANTA | {"c": X > 0}),
+    (node("com.microsoft.MatMulIntegerToFloat", "x w s t z z b", "y"), levels(2, 5, 4), 13, DENSE),
+    (node("com.microsoft.DynamicQuantizeMatMul", "x w s z b", "y"), ROWS, 13, DENSE),
+    (node("Resize", "x _ s", "y", mode="linear"), BYTES, 13, {"s": np.float32([1, 1, 2, 4])}),
+    (node("BatchNormalization", "x w b a v", "y m n o p"), X, 11, VECTORS | STATISTICS),
+    (node("BatchNormalization", "x w w w w", "y", spatial=0), X, 7, {"w": abs(X[0])}),
     (node("Upsample", "x", "y", scales=[1.0, 1, 2, 3]), X, 7, {}),
     (node("Upsample", "x s", "y", mode="linear"), X, 9, {"s": np.float32([1, 1, 2, 1.5])}),
     (node("Resize", "x s", "y"), X, 10, {"s": np.float32([1, 1, 0.6, 1.7])}),
@@ -88,6 +100,25 @@ OTHER_CASES = [
 def test_other_operators_and_opsets(only, x, opset, constants):
     model = model_of([only], {"x": x}, opset=opset, **constants)
     assert_matches(by_numpy(model, {"x": x}), by_onnxruntime(model, {"x": x}))
+
+
+@pytest.mark.parametrize("scales", [(2,), (2, 12)], ids=["per-tensor", "per-channel"])
+def test_a_quantised_lstm_is_within_the_rounding_of_its_inputs(scales):
+    inputs = {"x": noise(5, 1, 4)}
+    only = node(
+        "com.microsoft.DynamicQuantizeLSTM", "x w r b _ _ _ _ s z s z", "y", hidden_size=3, direction="bidirectional"
+    )
+    weights = {"w": levels(2, 4, 12), "r": levels(2, 3, 12), "b": noise(2, 24)}
+    model = model_of([only], inputs, s=abs(noise(*scales)) / 200, z=np.full(scales, 128, np.uint8), **weights)
+    assert_matches(by_numpy(model, inputs), by_onnxruntime(model, inputs), tolerance=2 / 255)
+
+
+def test_attention_over_thousands_of_tokens_is_not_too_large():
+    """The products' terms are over the limit for an array, but are never stored."""
+    tokens = {"x": noise(12, 1370, 64)}
+    nodes = [node("Transpose", "x", "t", perm=[0, 2, 1]), node("MatMul", "x t", "y")]
+    model = model_of(nodes, tokens)
+    assert_matches(on_device(model, tokens), by_onnxruntime(model, tokens))
 
 
 def test_a_branch_is_chosen_by_computed_values():

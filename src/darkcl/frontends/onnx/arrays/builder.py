@@ -18,6 +18,7 @@ from darkcl.graph.stage import held_as, to_held
 
 MOST_VALUES = 1 << 30  # In one array.
 MOST_FOLDED_VALUES = 1 << 27  # In one that the host computes.
+MOST_TERMS = 1 << 37  # In a formula that is summed and never stored, such as the terms of a matrix product.
 
 
 def require_size(shape: Sequence[int], most: int = MOST_VALUES) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from darkcl.frontends.onnx.arrays.builder import View, constant, content_key
+from darkcl.frontends.onnx.arrays.builder import MOST_FOLDED_VALUES, View, constant, content_key, require_size
 from darkcl.frontends.onnx.arrays.formulas import INFINITY, INT32, arithmetic, cast, formula
 from darkcl.frontends.onnx.arrays.reductions import lookup, reduce
 from darkcl.frontends.onnx.arrays.values import (
@@ -65,6 +65,13 @@ class Sliding:
 
     def with_second_axis(self) -> "Sliding":
         return Sliding([*self.sizes, 1], [*self.strides, 1], [*self.dilations, 1], [*self.pads, (0, 0)])
+
+    def places(self, output: Sequence[int]) -> list[Array]:
+        """For each axis, where each tap of each window lies in the input, as (taps, windows)."""
+        require_size([*self.sizes, *output], MOST_FOLDED_VALUES)
+        taps, starts = (np.indices(each).reshape(len(output), -1) for each in (self.sizes, output))
+        axes = zip(taps, starts, self.dilations, self.strides, self.pads, strict=True)
+        return [tap[:, None] * gap + start * step - before for tap, start, gap, step, (before, _) in axes]
 
     def taps(self, x: Value, fill: float) -> Value:
         """(N, C, *output, *sizes)."""

@@ -82,7 +82,7 @@ def _reduce_outermost(combine: str, x: Computed, axes: list[int]) -> Computed:
         ]
         if len(layouts) == len(x.views):
             break
-    depth = dims.pop()
+    require_size([depth := dims.pop()])
     at_once = depth <= min(_LONGEST_RUN, max(_SHORT, 4 * math.prod(dims)))
     run = depth if at_once else min(_LONGEST_RUN, max(_SHORT // 4, math.isqrt(depth - 1) + 1))
     runs = -(-depth // run)

@@ -9,7 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from darkcl.frontends.onnx.arrays.builder import Builder, View, as_rows, constant_view, require_size
+from darkcl.frontends.onnx.arrays.builder import (
+    MOST_TERMS,
+    MOST_VALUES,
+    Builder,
+    View,
+    as_rows,
+    constant_view,
+    require_size,
+)
 from darkcl.graph.core import Array, Shape, Tensor
 from darkcl.graph.expression import IDENTITY, Expr, Pointwise
 from darkcl.graph.layout import Dims, Layout
@@ -42,7 +50,7 @@ class Computed:
     shared: bool = False  # Whether several operators read it.
 
     def __post_init__(self) -> None:
-        require_size(self.shape)
+        require_size(self.shape, MOST_TERMS if len(self.views) > 1 else MOST_VALUES)
 
     @property
     def ndim(self) -> int:

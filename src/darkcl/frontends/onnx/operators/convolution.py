@@ -1,11 +1,13 @@
 """Convolutions, pools and matrix products."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
+from darkcl.frontends.onnx.arrays.builder import MOST_FOLDED_VALUES, require_size
 from darkcl.frontends.onnx.arrays.formulas import INFINITY, INT64, formula
 from darkcl.frontends.onnx.arrays.layers import Sliding, convolve, matmul, pad, pool, taps_inside
 from darkcl.frontends.onnx.arrays.reductions import lookup, mean, reduce
@@ -14,6 +16,8 @@ from darkcl.frontends.onnx.arrays.views import along, move_axis, positions, resh
 from darkcl.frontends.onnx.operators.elementwise import add, multiply
 from darkcl.frontends.onnx.operators.reduction import position_of
 from darkcl.frontends.onnx.operators.registry import OPERATORS, operator
+from darkcl.graph.core import Array
+from darkcl.graph.expression import where_positive
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 Ints = Sequence[int] | None
@@ -212,6 +216,23 @@ def global_average_pool(x: Value) -> Value:
 @operator("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
     return reduce("maximum", x, range(2, x.ndim))
+
+
+@operator("Col2Im")
+def columns_to_image(
+    x: Value, size: Array, window: Array, *, dilations: Ints = None, pads: Ints = None, strides: Ints = None
+) -> Value:
+    """Each pixel sums the taps that fall on it. It meets each tap in at most one window."""
+    space, taps = size.tolist(), math.prod(window.tolist())
+    require_size([*space, taps], MOST_FOLDED_VALUES)
+    sliding = sliding_of(np.broadcast_to(0, [1, 1, *space]), window.tolist(), strides, dilations, pads, "NOTSET")
+    places = sliding.places(sliding.output(space))
+    inside = np.logical_and.reduce([(place >= 0) & (place < n) for place, n in zip(places, space, strict=True)])
+    sources = np.full([*space, taps], -1)
+    sources[(*(place[inside] for place in places), inside.nonzero()[0])] = np.flatnonzero(inside)
+    columns, sources = reshape(x, [x.shape[0], -1, inside.size, 1]), sources.reshape(1, 1, -1, taps)
+    y = lookup(columns, {2: sources}, lambda v, hit: where_positive(hit, v, 0), sources >= 0, sum_last=True)
+    return reshape(y, [*y.shape[:2], *space])
 
 
 operator("MatMul")(matmul)

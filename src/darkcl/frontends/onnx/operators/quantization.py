@@ -1,21 +1,34 @@
 """Quantised models. Sums of integers are exact, and scales are applied in float32, as ONNX Runtime does it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
 
-from darkcl.frontends.onnx.arrays.formulas import FLOAT, INT32, arithmetic, as_float, as_int, cast, formula, is_wide
+from darkcl.frontends.onnx.arrays.formulas import (
+    FLOAT,
+    INT32,
+    arithmetic,
+    as_float,
+    as_int,
+    cast,
+    formula,
+    is_wide,
+    where,
+)
 from darkcl.frontends.onnx.arrays.layers import Sliding, convolve_integers, matmul
 from darkcl.frontends.onnx.arrays.reductions import reduce
 from darkcl.frontends.onnx.arrays.values import Type, Value, stored
 from darkcl.frontends.onnx.arrays.views import along, concat, move_axis, positions, reshape, unsqueeze, unstack
-from darkcl.frontends.onnx.operators.convolution import AutoPad, Ints, global_average_pool, sliding_of
-from darkcl.frontends.onnx.operators.elementwise import add, clamp, divide, leaky_relu, multiply
+from darkcl.frontends.onnx.operators.convolution import AutoPad, Ints, average_pool, global_average_pool, sliding_of
+from darkcl.frontends.onnx.operators.elementwise import add, clamp, divide, floor, leaky_relu, multiply
+from darkcl.frontends.onnx.operators.reduction import softmax_along
 from darkcl.frontends.onnx.operators.registry import operator
+from darkcl.frontends.onnx.operators.sequences import Direction, long_short_term_memory
 from darkcl.frontends.onnx.operators.shapes import gather
 from darkcl.frontends.onnx.reader import type_of
 from darkcl.graph.activations import logistic
+from darkcl.graph.core import Array
 from darkcl.graph.expression import Expr, apply, maximum, where_positive
 
 UINT8 = np.dtype("uint8")
@@ -165,7 +178,61 @@ def quantized_matmul(
     return _requantized(matmul_integer(a, b, a_zero, b_zero), (a_scale, b_scale), -1, y_scale, y_zero)
 
 
-# The rest are what ONNX Runtime's quantiser writes in its QOperator format.
+# The rest are what ONNX Runtime's quantiser and optimiser write.
+
+
+@operator("com.microsoft.MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    y = multiply(cast(matmul_integer(a, b, a_zero, b_zero), a_scale.dtype), multiply(a_scale, b_scale))
+    return y if bias is None else add(y, bias)
+
+
+@operator("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    levels, a_scale, a_zero = dynamic_quantize(a)
+    return matmul_integer_to_float(levels, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    x: Value,
+    weights: Value,
+    recurrent: Value,
+    bias: Value | None,
+    lengths: Array | None,
+    initial: Value | None,
+    initial_cell: Value | None,
+    peepholes: Value | None,
+    weights_scale: Value,
+    weights_zero: Value,
+    recurrent_scale: Value,
+    recurrent_zero: Value,
+    *,
+    activations: Sequence[str] | None = None,
+    direction: Direction = "forward",
+    hidden_size: int = 0,
+    input_forget: Literal[0] = 0,
+) -> list[Value]:
+    """Only the weights are quantised. ONNX Runtime also rounds the inputs and the states to bytes."""
+
+    def real(levels: Value, *parameters: Value) -> Value:
+        scale, zero = (reshape(each, [levels.shape[0], -1, 1]) for each in parameters)
+        return dequantize(move_axis(levels, 1, 2), scale, zero)
+
+    matrices = real(weights, weights_scale, weights_zero), real(recurrent, recurrent_scale, recurrent_zero)
+    return long_short_term_memory(
+        x, *matrices, bias, lengths, initial, initial_cell, peepholes, activations=activations, direction=direction
+    )
 
 
 @operator("com.microsoft.QGemm")
@@ -231,6 +298,49 @@ def quantized_global_average_pool(
     x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value, *, channels_last: Literal[0] = 0
 ) -> Value:
     return quantize(global_average_pool(dequantize(x, x_scale, x_zero)), scale, zero)
+
+
+@operator("com.microsoft.QLinearAveragePool")
+def quantized_average_pool(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: Literal[0] = 0,
+    count_include_pad: int = 0,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    y = average_pool(
+        dequantize(x, x_scale, x_zero),
+        kernel_shape=kernel_shape,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        pads=pads,
+        strides=strides,
+    )
+    return _quantize_like(x, y, scale, zero)
+
+
+@operator("com.microsoft.QLinearSoftmax")
+def quantized_softmax(
+    x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value, *, axis: int | None = None, opset: int
+) -> Value:
+    """ONNX Runtime rounds the number of levels down to a whole one."""
+    shares = softmax_along(dequantize(x, x_scale, x_zero), axis=axis, opset=opset)
+    return quantize(shares, formula(lambda s: divide(1, floor(divide(1, s))), scale), zero)
+
+
+@operator("com.microsoft.QLinearWhere")
+def quantized_where(condition: Value, *rest: Value) -> Value:
+    """The rest are both choices, each with its scale and zero point, and then the result's scale and zero point."""
+    return quantize(where(condition, dequantize(*rest[:3]), dequantize(*rest[3:6])), *rest[6:])
 
 
 @operator("com.microsoft.QLinearConcat")

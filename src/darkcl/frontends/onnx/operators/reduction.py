@@ -150,21 +150,41 @@ def batch_normalization(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
-    spatial: Literal[1] = 1,
-    training_mode: Literal[0] = 0,
-) -> Value:
+    spatial: int = 1,
+    training_mode: int = 0,
+    outputs: int,
+) -> list[Value]:
+    """Networks with standardised weights use training mode. Before opset 14, more outputs were the only sign of it."""
+    if not training_mode and outputs == 1:
+        return [_normalized(x, scale, bias, average, variance, epsilon)]
+    if not spatial:
+        raise NotImplementedError("training mode with spatial=0")
+    measured = [reshape(each, [-1]) for each in _moments(x, [0, *range(2, x.ndim)])]
+    running = (
+        formula(lambda old, new: old * momentum + new * (1 - momentum), *pair)
+        for pair in zip((average, variance), measured, strict=True)
+    )
+    return [_normalized(x, scale, bias, measured[0], measured[1], epsilon), *running]
+
+
+def _normalized(x: Value, scale: Value, bias: Value, average: Value, variance: Value, epsilon: float) -> Value:
     factor = formula(lambda s, v: divide(s, sqrt(v + epsilon)), scale, variance, dtype=FLOAT)
     shift = formula(lambda b, m, f: b - m * f, bias, average, factor, dtype=FLOAT)
-    factor, shift = (along(each, min(1, x.ndim - 1), x.ndim) for each in (factor, shift))
+    factor, shift = (reshape(each, [*each.shape, *[1] * (x.ndim - 1 - each.ndim)]) for each in (factor, shift))
     if isinstance(factor, np.ndarray) and isinstance(shift, np.ndarray) and (y := scale_and_shift(x, factor, shift)):
         return y
     return of_floats(lambda v, f, s: v * f + s, x, factor, shift)
 
 
+def _moments(x: Value, axes: Axes) -> tuple[Value, Value]:
+    """The mean and the variance."""
+    centre = mean(stored(x), axes)
+    return centre, mean(of_floats(lambda v, m: (v - m) * (v - m), x, centre), axes)
+
+
 def _standardized(x: Value, axes: Axes, epsilon: float) -> tuple[Value, Value, Value]:
     """The result, the mean, and one over the standard deviation."""
-    centre = mean(stored(x), axes)
-    variance = mean(of_floats(lambda v, m: (v - m) * (v - m), x, centre), axes)
+    centre, variance = _moments(x, axes)
     inverse = formula(lambda v: divide(1, sqrt(v + epsilon)), variance)
     return formula(lambda v, m, i: (v - m) * i, x, centre, inverse), centre, inverse
 

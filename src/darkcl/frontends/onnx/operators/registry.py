@@ -45,7 +45,7 @@ class Operator:
 
     def __call__(self, node: Node, inputs: Sequence[Value | None], opset: int) -> Sequence[Value] | Body:
         context = {"opset": opset, "outputs": len(node.outputs)}
-        keywords = {**node.attributes, **{name: value for name, value in context.items() if name in self.parameters}}
+        keywords = {**{name: value for name, value in context.items() if name in self.parameters}, **node.attributes}
         keywords |= {each.name: np.asarray(keywords[each.name]) for each in self.inputs if each.name in keywords}
         # A formula of half-precision constants is computed in float32, as on the device, and rounded once.
         in_half = bool(inputs) and _is_half(inputs[0]) and not builder_of(*inputs) and "Cast" not in node.operator
@@ -113,7 +113,7 @@ def refusals(node: Node) -> Iterator[str]:
     ):
         yield f"{name} with {len(node.inputs)} inputs"
     for key, value in node.attributes.items():
-        if key not in parameters or key in ("opset", "outputs"):
+        if key not in parameters or key == "outputs" or (key == "opset" and name != "com.microsoft.QLinearSoftmax"):
             yield f"{name} with the attribute {excerpt(key)}"
         elif get_origin(kind := parameters[key].annotation) is Literal and repr(value) not in map(repr, get_args(kind)):
             yield f"{name} with {key}={excerpt(str(value))}"

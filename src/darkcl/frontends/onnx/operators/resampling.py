@@ -7,12 +7,21 @@ from typing import Literal
 import numpy as np
 
 from darkcl.frontends.onnx.arrays.builder import MOST_FOLDED_VALUES, require_size
-from darkcl.frontends.onnx.arrays.formulas import FLOAT, INT32, INT64, as_int, formula, where
+from darkcl.frontends.onnx.arrays.formulas import FLOAT, INT32, INT64, as_int, cast, formula, where
 from darkcl.frontends.onnx.arrays.layers import matmul, repeat_pixels
 from darkcl.frontends.onnx.arrays.reductions import lookup, reduce
 from darkcl.frontends.onnx.arrays.values import Computed, Value, stored
-from darkcl.frontends.onnx.arrays.views import along, axis_of, move_axis, positions, reshape, unsqueeze, unstack
-from darkcl.frontends.onnx.operators.elementwise import absolute, clamp, divide, equal, floor, greater
+from darkcl.frontends.onnx.arrays.views import (
+    along,
+    axis_of,
+    move_axis,
+    positions,
+    reshape,
+    unsqueeze,
+    unstack,
+)
+from darkcl.frontends.onnx.operators.convolution import Ints, conv, sliding_of
+from darkcl.frontends.onnx.operators.elementwise import absolute, add, clamp, divide, equal, floor, greater, multiply
 from darkcl.frontends.onnx.operators.registry import operator
 from darkcl.graph.core import Array
 from darkcl.graph.expression import IDENTITY, Expr, apply, maximum, minimum, where_positive
@@ -135,13 +144,15 @@ def resize(
         y = _nearest(x, {i: np.ceil(each) if factors[i] < 1 else each for i, each in sources.items()}, "floor")
     elif mode == "nearest":
         y = _nearest(x, sources, nearest_mode)
-    elif x.dtype.kind != "f":
-        raise NotImplementedError(f"{mode} resizing of {x.dtype}")
+    elif x.dtype.kind != "f" and (x.dtype.itemsize > 1 or mode != "linear" or antialias):
+        raise NotImplementedError(f"this kind of resizing of {x.dtype}")
     else:
-        weight = _weight(mode, IDENTITY, cubic_coeff_a)
+        weight, y = _weight(mode, IDENTITY, cubic_coeff_a), x if x.dtype.kind == "f" else cast(x, FLOAT)
         for axis, source in sources.items():
             squeeze = min(1.0, float(factors[chosen.index(axis)])) if antialias else 1.0
             y = _interpolate(y, axis, source, weight, _REACH[mode], squeeze, bool(exclude_outside))
+        if x.dtype.kind != "f":  # Truncated, as in ONNX Runtime. The factor keeps 6.9999995 from becoming 6.
+            y = cast(formula(lambda v: v * (1 + 1e-6), y), x.dtype)
     for axis, source in sources.items() if kind == "tf_crop_and_resize" else ():
         outside = along((source < 0) | (source > x.shape[axis] - 1), axis, x.ndim)
         y = where(outside, np.asarray(extrapolation_value, x.dtype), y)
@@ -209,6 +220,35 @@ def grid_sample(
     return _sample(
         x, [formula(in_pixels, part, float(length - 1)) for part, length in parts], kind, padding_mode, margin
     )
+
+
+@operator("DeformConv")
+def deformable_conv(
+    x: Value,
+    weights: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    offset_group: int = 1,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    """Each tap is sampled at its shifted position, and becomes a channel of a 1x1 convolution's input."""
+    sliding, rank = sliding_of(x, weights.shape[2:], strides, dilations, pads, "NOTSET"), x.ndim - 2
+    space, taps, maps = sliding.output(x.shape[2:]), math.prod(sliding.sizes), x.shape[0] * offset_group
+    shifts = unstack(reshape(offsets, [maps, 1, taps, rank, math.prod(space)]), 3)
+    unshifted = (each.astype(FLOAT) for each in sliding.places(space))
+    places = [
+        reshape(add(shift, place), [maps, *[1] * rank, -1]) for shift, place in zip(shifts, unshifted, strict=True)
+    ]
+    samples = _sample(reshape(x, [maps, -1, *x.shape[2:]]), places, "linear", "zeros")
+    samples = samples if mask is None else multiply(samples, reshape(mask, places[0].shape))
+    columns = reshape(samples, [x.shape[0], -1, *space])
+    return conv(columns, reshape(weights, [weights.shape[0], -1, *[1] * rank]), bias, group=group)
 
 
 @operator("AffineGrid")

@@ -8,9 +8,10 @@ import numpy as np
 from darkcl.frontends.onnx.arrays.builder import MOST_FOLDED_VALUES, require_size
 from darkcl.frontends.onnx.arrays.formulas import BOOL, INFINITY, arithmetic, compare, formula, where
 from darkcl.frontends.onnx.arrays.layers import matmul, pad
-from darkcl.frontends.onnx.arrays.reductions import reduce
+from darkcl.frontends.onnx.arrays.reductions import lookup, reduce
 from darkcl.frontends.onnx.arrays.values import Value, stored
 from darkcl.frontends.onnx.arrays.views import (
+    along,
     concat,
     move_axis,
     positions,
@@ -24,6 +25,7 @@ from darkcl.frontends.onnx.arrays.views import (
 from darkcl.frontends.onnx.operators.elementwise import add, divide, tanh
 from darkcl.frontends.onnx.operators.reduction import softmax
 from darkcl.frontends.onnx.operators.registry import operator
+from darkcl.frontends.onnx.operators.shapes import gather
 from darkcl.graph.activations import logistic
 from darkcl.graph.core import Array
 from darkcl.graph.expression import maximum
@@ -82,6 +84,37 @@ def attention(
     )
     y = y if queries.ndim == 4 else reshape(move_axis(y, 1, 2), [batch, tokens, -1])
     return [y, k, v, (scaled, capped, masked, shares)[qk_matmul_output_mode]]
+
+
+@operator("RotaryEmbedding")
+def rotary_embedding(
+    x: Value,
+    cosines: Value,
+    sines: Value,
+    places: Value | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Value:
+    heads = _heads(stored(x), num_heads)
+    length, outer = rotary_embedding_dim or heads.shape[3], heads.shape[:3]
+    turned, kept = split(heads, 3, [length, heads.shape[3] - length])
+    pair_axis = 4 if interleaved else 3
+    a, b = unstack(reshape(turned, [*outer, -1, 2] if interleaved else [*outer, 2, -1]), pair_axis)
+    cos, sin = (unsqueeze(each if places is None else gather(each, places), 1) for each in (cosines, sines))
+    pair = (
+        formula(lambda a, b, c, s: a * c - b * s, a, b, cos, sin),
+        formula(lambda a, b, c, s: a * s + b * c, a, b, cos, sin),
+    )
+    y = concat([reshape(concat([unsqueeze(each, pair_axis) for each in pair], pair_axis), [*outer, length]), kept], 3)
+    return y if x.ndim == 4 else reshape(move_axis(y, 1, 2), x.shape)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    step, length = positions(x.shape[time_axis], time_axis, x.ndim), np.asarray(along(lengths, batch_axis, x.ndim))
+    return lookup(x, {time_axis: np.where(step < length, length - 1 - step, step)})
 
 
 @operator("Einsum")
