@@ -7,6 +7,7 @@ Runtime and, if it is installed, OpenVINO in FP32, from host arrays to host arra
 """
 
 import argparse
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,7 +57,7 @@ class OnnxRuntimePeer:
         options = onnxruntime.SessionOptions()
         # Threads that spin after a run would take the cores from whichever engine is timed next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.log_severity_level = 3
+        options.log_severity_level, options.intra_op_num_threads = 3, len(os.sched_getaffinity(0))
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
         self.run = self.outputs = lambda: session.run(None, inputs)
 

@@ -2,15 +2,18 @@
 
 from darkcl.diagnosis.training_cases import training_cases
 from darkcl.graph.activations import ACTIVATIONS, named
-from darkcl.graph.core import DType, Op, Shape
+from darkcl.graph.core import DType, Op, Sampler, Shape
 from darkcl.graph.expression import Pointwise, operand
+from darkcl.graph.layout import Layout
 from darkcl.graph.ops.augment import Augment
 from darkcl.graph.ops.conv import Conv, PooledConv, SeparableConv
 from darkcl.graph.ops.decode import BoxCoding, Decode
 from darkcl.graph.ops.movement import Gather, Upsample
 from darkcl.graph.ops.pool import Pool
 from darkcl.graph.ops.resize import Resize
+from darkcl.graph.ops.selection import Suppress, TopK
 from darkcl.graph.ops.softmax import Softmax
+from darkcl.graph.ops.strided import Strided
 from darkcl.graph.ops.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
 from darkcl.graph.ops.window import Window
 from darkcl.graph.precision import Precision
@@ -60,17 +63,39 @@ def cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]:
     layers |= training_cases(precision) | _blas_cases(stored)
     if precision is Precision.FP16:
         return layers | {"chain of layers": PROBE}
-    return layers | {
-        "separable convolution": site(SeparableConv(depthwise, Conv(Window((1, 1)))), features, *both_layers),
-        "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
-        "augmentation": site(
-            Augment(picture.shape), *(dense(slot, Shape(1, 1, 1, 1 << 12), "int32") for slot in (0, 1)), planar=True
-        ),
-        "boxes": site(
-            Decode((BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3),), 1024),
-            dense(0, Shape(1, 1, 1, 1)),
-            dense(1, Shape(1, 13, 13, 16)),
-        ),
+    return (
+        layers
+        | _array_cases()
+        | {
+            "separable convolution": site(SeparableConv(depthwise, Conv(Window((1, 1)))), features, *both_layers),
+            "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
+            "augmentation": site(
+                Augment(picture.shape), *(dense(slot, Shape(1, 1, 1, 1 << 12), "int32") for slot in (0, 1)), planar=True
+            ),
+            "boxes": site(
+                Decode((BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3),), 1024),
+                dense(0, Shape(1, 1, 1, 1)),
+                dense(1, Shape(1, 13, 13, 16)),
+            ),
+        }
+    )
+
+
+def _array_cases() -> dict[str, Site[Op]]:
+    """The ops that only ONNX models use."""
+
+    def site(op: Op, types: tuple[DType, ...], result: DType = "float32") -> Site[Op]:
+        op, arrays = op.sample((Shape(1, 1, 1, 1),) * len(types), Sampler(1))
+        inputs = tuple(dense(slot, Shape(*array.shape), types[slot]) for slot, array in enumerate(arrays))
+        return Site(op, inputs, dense(OUTPUT, op.shape(*(each.shape for each in inputs)), result))
+
+    product = Strided(operand(0) * operand(1), (Layout.dense([1]),) * 2, (False, False), None, "add")
+    return {
+        "strided formula": site(Strided(named("logistic"), (), (False,), None), ("float32",)),
+        "strided maximum": site(Strided(operand(0), (), (False,), None, combine="maximum"), ("float32",)),
+        "matrix product": site(product, ("float32", "float32")),
+        "top-k": site(TopK(1), ("int32",), "int32"),
+        "suppression": site(Suppress(1), ("float32", "int32", "float32"), "int32"),
     }
 
 
