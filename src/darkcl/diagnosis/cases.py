@@ -60,28 +60,24 @@ def cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]:
         "class tree": site(PathProducts(SAMPLE_PARENTS, SAMPLE_STARTS), dense(0, Shape(1, 13, 13, 11), stored)),
         "class tree descent": site(Descend(SAMPLE_PARENTS, 0.5, False), dense(0, Shape(1, 13, 13, 32), stored)),
     }
-    layers |= training_cases(precision) | _blas_cases(stored)
+    layers |= training_cases(precision) | _blas_cases(stored) | _array_cases(stored)
     if precision is Precision.FP16:
         return layers | {"chain of layers": PROBE}
-    return (
-        layers
-        | _array_cases()
-        | {
-            "separable convolution": site(SeparableConv(depthwise, Conv(Window((1, 1)))), features, *both_layers),
-            "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
-            "augmentation": site(
-                Augment(picture.shape), *(dense(slot, Shape(1, 1, 1, 1 << 12), "int32") for slot in (0, 1)), planar=True
-            ),
-            "boxes": site(
-                Decode((BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3),), 1024),
-                dense(0, Shape(1, 1, 1, 1)),
-                dense(1, Shape(1, 13, 13, 16)),
-            ),
-        }
-    )
+    return layers | {
+        "separable convolution": site(SeparableConv(depthwise, Conv(Window((1, 1)))), features, *both_layers),
+        "resize": site(Resize(picture.shape), dense(0, Shape(1, 1, 1, 1 << 16), "uint8"), planar=True),
+        "augmentation": site(
+            Augment(picture.shape), *(dense(slot, Shape(1, 1, 1, 1 << 12), "int32") for slot in (0, 1)), planar=True
+        ),
+        "boxes": site(
+            Decode((BoxCoding(((0.1, 0.2), (0.3, 0.4)), 3),), 1024),
+            dense(0, Shape(1, 1, 1, 1)),
+            dense(1, Shape(1, 13, 13, 16)),
+        ),
+    }
 
 
-def _array_cases() -> dict[str, Site[Op]]:
+def _array_cases(stored: DType) -> dict[str, Site[Op]]:
     """The ops that only ONNX models use."""
 
     def site(op: Op, types: tuple[DType, ...], result: DType = "float32") -> Site[Op]:
@@ -90,8 +86,10 @@ def _array_cases() -> dict[str, Site[Op]]:
         return Site(op, inputs, dense(OUTPUT, op.shape(*(each.shape for each in inputs)), result))
 
     product = Strided(operand(0) * operand(1), (Layout.dense([1]),) * 2, (False, False), None, "add")
-    return {
-        "strided formula": site(Strided(named("logistic"), (), (False,), None), ("float32",)),
+    formula = {"strided formula": site(Strided(named("logistic"), (), (False,), None), (stored,), stored)}
+    if stored != "float32":
+        return formula
+    return formula | {
         "strided maximum": site(Strided(operand(0), (), (False,), None, combine="maximum"), ("float32",)),
         "matrix product": site(product, ("float32", "float32")),
         "top-k": site(TopK(1), ("int32",), "int32"),

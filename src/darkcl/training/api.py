@@ -28,7 +28,7 @@ def train(
     augmented: StrPath | None = None,
     exif: bool = True,
     iou_thresh: float = 0.5,
-    validate_every: int | None = None,
+    validate_every: int = 4,
 ) -> Path:
     """Train a detector or a classifier, and return the path of its final weights.
 
@@ -46,7 +46,7 @@ def train(
         augmented: A folder to save the first augmented pictures in, with their labels drawn on them.
         exif: Rotate photos as their EXIF tags say.
         iou_thresh: The overlap that makes a match, for a detector's mAP.
-        validate_every: The epochs between validations. The default is 4 for a detector and 2 for a classifier.
+        validate_every: The epochs between validations.
     """
     optional = {"weights": weights, "chart": chart, "augmented": augmented}
     for what, path in {"data": data, "cfg": cfg, **{k: v for k, v in optional.items() if v is not None}}.items():
@@ -58,7 +58,7 @@ def train(
         raise UsageError(f"on_step must be a function, not {type(on_step).__name__}")
     if not (isinstance(iou_thresh, numbers.Real) and 0 <= iou_thresh <= 1):
         raise UsageError(f"iou_thresh must be a number from 0 to 1, not {iou_thresh!r}")
-    if validate_every is not None and not (isinstance(validate_every, numbers.Integral) and validate_every > 0):
+    if not (isinstance(validate_every, numbers.Integral) and validate_every > 0):
         raise UsageError(f"validate_every must be a whole number above 0, not {validate_every!r}")
     options = RunOptions(
         clear, seed, device, Precision.named(precision), exif, validate, iou_thresh, validate_every, chart, augmented
