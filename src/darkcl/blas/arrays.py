@@ -23,7 +23,7 @@ _ALIGNMENT = 16  # Offsets that are equal modulo this share a plan.
 
 
 class Stored(NamedTuple):
-    """Where an array lies on the device. Strides and the offset count numbers."""
+    """Where an array lies on the device. Strides and the offset count elements, not bytes."""
 
     handle: Any
     dtype: str
@@ -32,7 +32,7 @@ class Stored(NamedTuple):
     offset: int
 
     def matrix(self, slot: int, conjugated: bool = False) -> Matrix:
-        """A vector is one row."""
+        """This array as a batch of matrices. A vector becomes one row."""
         strides = tuple(0 if length == 1 else stride for length, stride in zip(self.shape, self.strides, strict=True))
         shape, strides = (1, 1, 1, *self.shape)[-3:], (0, 0, 0, *strides)[-3:]
         return Matrix(slot, self.dtype, shape, strides, self.offset % _ALIGNMENT, conjugated)  # type: ignore[arg-type]
@@ -50,11 +50,13 @@ def arrays_of(outputs: tuple[str, ...], optional: bool = False, **arrays: Any) -
 
 
 class Arrays(ABC):
+    """The arrays of one call, checked for a common type and for overlap."""
+
     dispatcher: Dispatcher
 
     def __init__(self, arrays: dict[str, Any], outputs: tuple[str, ...]) -> None:
         self._arrays = arrays
-        self._used: list[Any] = []  # The pyopencl arrays, whose events the work waits for and then replaces.
+        self._used: list[Any] = []  # The pyopencl arrays. The work waits for their events, and records its own.
         self.dtype = next(iter(arrays.values())).dtype
         if self.dtype not in _TYPES or any(array.dtype != self.dtype for array in arrays.values()):
             types = ", ".join(f"{name} is {array.dtype}" for name, array in arrays.items())
@@ -88,7 +90,7 @@ class Arrays(ABC):
         return number
 
     def run(self, op: BlasOp, inputs: tuple[Stored, ...], output: Stored, alpha: object = 1, beta: object = 0) -> None:
-        """Run `op`. Its slots are `inputs` in order, and then the output's old values."""
+        """Run `op`. Its input slots are numbered through `inputs`, and the next holds the output's old values."""
         values: dict[int | str, Any] = {"alpha": self.factor("alpha", alpha), "beta": self.factor("beta", beta)}
         for slot, stored in (*enumerate((*inputs, output)), (OUTPUT, output)):
             values[slot], values[f"offset {slot}"] = stored.handle, stored.offset
@@ -118,7 +120,7 @@ class Arrays(ABC):
 
     @abstractmethod
     def new(self, shape: tuple[int, ...], dtype: Any = None) -> Any:
-        """An array of the same kind as the others, with no values yet."""
+        """An uninitialised NumPy or pyopencl array, whichever the others are."""
 
     @abstractmethod
     def read(self, array: Any) -> Stored: ...
@@ -184,7 +186,7 @@ def _contiguous(array: Any) -> Any:
 class DeviceArrays(Arrays):
     """pyopencl arrays, used in place.
 
-    The work waits for their events. It runs on the output's queue, or else that of the first array that has one.
+    The work waits for their events. It runs on the output's queue, or else on the first queue among the arrays.
     """
 
     def __init__(self, arrays: dict[str, Any], outputs: tuple[str, ...]) -> None:
@@ -197,8 +199,7 @@ class DeviceArrays(Arrays):
         if any(array.context != first.context for array in self._used):
             raise UsageError(f"{' and '.join(arrays)} must all belong to one OpenCL context")
         self._first, self._queue = first, first.queue
-        # The dispatcher is stored on the caller's queue so that it is freed with it, and no kernel outlives its
-        # context.
+        # Stored on the caller's queue, the dispatcher is freed with that queue, so no kernel outlives its context.
         if not hasattr(self._queue, "darkcl_dispatcher"):
             device, handle = borrowed.device_on(self._queue), borrowed.second_handle(self._queue)
             self._queue.darkcl_dispatcher = Dispatcher(device, handle)

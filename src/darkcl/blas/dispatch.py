@@ -1,4 +1,4 @@
-"""Run BLAS ops on one queue. Each layout is planned once; later calls only change its buffers and factors."""
+"""Run BLAS ops on one queue. Each op and layout is planned once; later calls only set buffers, alpha and beta."""
 
 import threading
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ class Dispatcher:
         self._plans: dict[BlasOp, tuple[Replay, dict[str, int]]] = {}
         self._scratch: dict[str, Buffer] = {}
         self._placeholder = device.allocate(4)
-        self._scratch_free: list[Event] = []  # Events to wait for before scratch is written again.
-        self._surely_before: Event = None  # The last event on an in-order queue, which needs no explicit wait.
+        self._scratch_free: list[Event] = []  # Events to wait for before the scratch buffers are reused.
+        self._surely_before: Event = None  # Our last event on an in-order queue. Later work follows it anyway.
         self._lock = threading.Lock()
 
     def run(self, op: BlasOp, values: dict[int | str, Any], arrays: Sequence[DeviceArray] = ()) -> None:

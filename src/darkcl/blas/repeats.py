@@ -1,4 +1,4 @@
-"""Skip the checks when a product is repeated on the same pyopencl arrays. They take longer than its launch."""
+"""Skip the argument checks when a product is repeated on the same pyopencl arrays: they cost more than a launch."""
 
 import weakref
 from collections.abc import Callable, Hashable

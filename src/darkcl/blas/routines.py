@@ -24,7 +24,7 @@ def gemm(
 ) -> Any:
     """c = alpha * a @ b + beta * c. Returns c, which is made if it is None. With beta 0, c is never read.
 
-    `trans_a` and `trans_b` transpose with True or "T", and conjugate too with "C".
+    For `trans_a` and `trans_b`, True or "T" means the transpose, and "C" the conjugate transpose.
     """
     return _gemm(2, a, b, c, alpha, beta, trans_a, trans_b)
 
@@ -38,7 +38,7 @@ def gemm_batched(
     trans_a: Transpose = False,
     trans_b: Transpose = False,
 ) -> Any:
-    """`gemm` for each matrix of arrays of (batch, rows, columns). A batch of 1 in a or b serves every matrix."""
+    """`gemm` for each matrix of arrays of (batch, rows, columns). A batch of 1 in a or b is broadcast."""
     return _gemm(3, a, b, c, alpha, beta, trans_a, trans_b)
 
 
@@ -185,7 +185,7 @@ def _axpby(arrays: Arrays, x: Stored, c: Stored, alpha: complex, beta: complex, 
 
 
 def _scale(arrays: Arrays, array: Any, beta: complex) -> None:
-    """array *= beta, which is the whole of a product whose depth or alpha is 0."""
+    """array *= beta. A product has nothing else to do if its alpha or inner dimension is 0."""
     if array.size:
         stored = arrays.written(array, beta != 0)
         _axpby(arrays, stored, stored, 0, beta, layers=0)

@@ -42,7 +42,7 @@ ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "swish": lambda x: x * logistic(x),
     "loggy": lambda x: 2 * logistic(x) - 1,
     "relu6": lambda x: minimum(maximum(x, 0), 6),
-    "relu10": lambda x: minimum(maximum(x, -1), 1),  # Despite its name, in sowson's fork.
+    "relu10": lambda x: minimum(maximum(x, -1), 1),  # sowson's fork clips it to -1..1, despite the name.
     "lelu": lambda x: 10 * tanh(x),
     "ramp": lambda x: maximum(x, 0) + 0.1 * x,
     "elu": lambda x: where_positive(x, x, exp(x) - 1),
@@ -79,6 +79,6 @@ def is_rectifier(expr: Expr) -> bool:
 
 
 def slope_argument(expr: Expr) -> float:
-    """What a kernel that applies max(x, slope * x) is given. It is 1 where another formula is applied instead."""
+    """The value for a kernel's `slope` argument. It is 1 if `expr` is no rectifier."""
     slope = rectifier_slope(expr)
     return 1.0 if slope is None else slope

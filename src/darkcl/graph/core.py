@@ -30,7 +30,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Constant:
-    """Values that are loaded only when they are uploaded. Equal keys mean equal values."""
+    """A tensor's values, not read until they are uploaded to the device. Equal keys mean equal values."""
 
     key: Hashable
     load: Callable[[], Array]
@@ -44,7 +44,7 @@ class Tensor:
     dtype: DType = "float32"
     planar: bool = False
     constant: Constant | None = None
-    dense: bool = False  # Whether its pixels must lie with no gap between them.
+    dense: bool = False  # Whether its pixels must be contiguous, so that it cannot be a view of a wider tensor.
 
 
 def deferred(key: Hashable, shape: Shape, load: Callable[[], Array], dtype: DType = "float32") -> Tensor:
@@ -59,7 +59,10 @@ def literal(values: Array, dtype: DType = "float32") -> Tensor:
 
 
 class Sampler:
-    """Makes small, seeded test cases. A shrunk channel count keeps its remainder modulo `period`."""
+    """Makes the small, seeded cases that kernels are checked on.
+
+    A reduced channel count keeps its remainder modulo `period`, so a kernel meets the same partly filled vectors.
+    """
 
     def __init__(self, period: int) -> None:
         self.period, self.rng = period, np.random.default_rng(0)
@@ -68,6 +71,7 @@ class Sampler:
         return min(channels, self.period + channels % self.period)
 
     def shrunk(self, shape: Shape, reach: tuple[int, int] = (1, 1)) -> Shape:
+        """A small shape that still has room for a window of `reach` (height, width) to move."""
         return Shape(min(shape.n, 2), min(shape.h, reach[0] + 4), min(shape.w, reach[1] + 16), self.fewer(shape.c))
 
     def noise(self, shape: Shape, scale: float = 1.0) -> Array:
@@ -75,7 +79,7 @@ class Sampler:
 
 
 class Op(ABC):
-    """Ops are frozen dataclasses, so that equal work can share a kernel choice."""
+    """An operation. Ops are frozen dataclasses, so that equal ones can share a kernel choice."""
 
     @abstractmethod
     def shape(self, *inputs: Shape) -> Shape:

@@ -13,7 +13,7 @@ from darkcl.graph.primitives import PRIMITIVES
 
 @dataclass(frozen=True)
 class Expr:
-    """An "input" (whose index is `value`), a "constant", or a primitive applied to `terms`."""
+    """An expression tree. `name` is "input" (numbered `value`), "constant", or a primitive to apply to `terms`."""
 
     name: str
     terms: tuple["Expr", ...] = ()
@@ -53,7 +53,7 @@ class Expr:
 
     @cached_property
     def size(self) -> int:
-        """How many terms it has. One that is used twice counts twice."""
+        """The number of nodes in the tree. A subexpression that is used twice counts twice."""
         return 1 + sum(term.size for term in self.terms)
 
     def of(self, *arguments: "Expr") -> "Expr":
@@ -90,7 +90,7 @@ def minimum(a: Expr, b: Expr | float) -> Expr:
 
 
 def exp(x: Expr) -> Expr:
-    """Clamped to the range of float32, since some devices have no infinity."""
+    """e^x, clamped to the range of float32 because some devices have no infinity."""
     return apply("exp", x)
 
 
@@ -100,7 +100,7 @@ def where_positive(test: Expr, then: Expr | float, otherwise: Expr | float) -> E
 
 @dataclass(frozen=True)
 class Pointwise(Op):
-    """`expr` at every position. An input's axes of length 1 are broadcast."""
+    """Applies `expr` to every element. An input's axes of length 1 are broadcast."""
 
     expr: Expr
 
@@ -116,7 +116,7 @@ class Pointwise(Op):
 
 
 def needs_positive_inputs(expr: Expr) -> bool:
-    """Whether it is undefined or has a pole at some input, as logarithms, roots and quotients do."""
+    """Whether test inputs must stay well above zero, because `expr` has a logarithm, a root or a risky division."""
     return _divides_by_input(expr) or expr.uses("log", "sqrt")
 
 

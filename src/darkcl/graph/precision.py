@@ -26,5 +26,5 @@ class Precision(StrEnum):
 
     @property
     def can_overflow(self) -> bool:
-        """Whether a network's values may outgrow that type, so that each run must check the plan's overflow flag."""
+        """Whether values may be too large for `dtype`. If so, each run must check the plan's overflow flag."""
         return self is Precision.FP16

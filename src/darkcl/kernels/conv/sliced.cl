@@ -1,6 +1,7 @@
-// Convolution for layers too small to fill a GPU, by slicing the depth ("sliced-K"). Each 32 work-items of a group sum
-// one slice of the depth for the same tile of the output, straight from global memory. The slices are then added up
-// in local memory. The depth counts in chunks: four channels of one tap.
+// Convolution for layers too small to fill a GPU, by slicing the depth ("sliced-K"). A work-group computes one tile of
+// 8 pixels by 32 filters. Each slice of the depth is summed by 32 of its work-items, straight from global memory, and
+// the slices are then added up in local memory. The depth is counted in chunks, each four channels of one tap (one
+// position in the window). The weights are packed as [panel][depth][32 filters].
 //
 // Macros:
 //   SLICES     How many slices the depth is cut into.
@@ -10,7 +11,7 @@
 
 #define COLUMNS 8  // Work-items across a tile's filters.
 #define ROWS 4     // Work-items down its pixels.
-#define ITEM_M 2   // The pixels that one work-item sums, for four filters each. Four were slower on an H200.
+#define ITEM_M 2   // Pixels per work-item, each for four filters. Four pixels were slower on an H200.
 #define TILE_M (ROWS * ITEM_M)
 #define THREADS (SLICES * ROWS * COLUMNS)
 
@@ -26,6 +27,7 @@ void sliced(READS(x), global const float4 *restrict weights, WINDOW, const int p
     const int begin = slice * chunks_per_slice, end = MIN(begin + chunks_per_slice, chunks);
     weights += (panel * chunks + MIN(begin, chunks - 1)) * 4 * COLUMNS + column;
 
+    // Where each pixel's window starts in the input. Pixels past the end repeat the last one, and are never stored.
     float4 sum[ITEM_M];
     int corner[ITEM_M], top[ITEM_M], left[ITEM_M];
     UNROLL for (int i = 0; i < ITEM_M; i++) {
@@ -36,12 +38,14 @@ void sliced(READS(x), global const float4 *restrict weights, WINDOW, const int p
         corner[i] = POINTWISE ? (int)pixel : ((int)(line / (uint)out_h) * in_h + top[i]) * in_w + left[i];
     }
 
+    // The slice's first chunk is channel c of the tap at (dy, dx) in the window.
     const int tap = POINTWISE ? 0 : begin / tap_chunks;
     int c = (begin - tap * tap_chunks) * 4, dy = tap / size_x * dilation, dx = tap % size_x * dilation;
     _Pragma("unroll 2") for (int chunk = begin; chunk < end; chunk++, weights += 4 * COLUMNS) {
         const float4 w0 = weights[0], w1 = weights[COLUMNS], w2 = weights[2 * COLUMNS], w3 = weights[3 * COLUMNS];
         UNROLL for (int i = 0; i < ITEM_M; i++) {
             const bool inside = POINTWISE | (WITHIN(top[i] + dy, in_h) & WITHIN(left[i] + dx, in_w));
+            // In the padding, load from a valid address and discard the value, so that the load needs no branch.
             const float4 loaded = LOAD(x, inside ? AT(x, corner[i] + dy * in_w + dx, c) : x_offset);
             const float4 v = inside ? loaded : SPLAT(0.0f);
             sum[i] = v.w * w3 + (v.z * w2 + (v.y * w1 + (v.x * w0 + sum[i])));
@@ -58,6 +62,7 @@ void sliced(READS(x), global const float4 *restrict weights, WINDOW, const int p
 
     UNROLL for (int i = 0; i < ITEM_M; i++) partial[slice][(i * ROWS + row) * COLUMNS + column] = sum[i];
     barrier(CLK_LOCAL_MEM_FENCE);
+    // One work-item for each vector of the tile adds up its slices, in a fixed order so that runs repeat exactly.
     if (thread < TILE_M * COLUMNS) {
         float4 total = partial[0][thread];
         UNROLL for (int each = 1; each < SLICES; each++) total += partial[each][thread];

@@ -10,6 +10,7 @@ from darkcl.kernels.conv.costs import smooth_max, with_launches
 from darkcl.kernels.conv.tiled import tilings
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div
 
+# A tile's pixels and filters, and the work-items of one slice. They must match the macros in sliced.cl.
 _TILE_M, _TILE_N = 8, 32
 _SLICE_THREADS = 32
 
@@ -42,6 +43,7 @@ class Sliced(Variant[Conv]):
 
     def total_cycles(self, site: Site[Conv], target: Target) -> float:
         chunks, groups = self._chunks_per_slice(site), ceil_div(self._tiles(site), target.compute_units)
+        # Cycles of arithmetic on one compute unit, and of waiting for one slice's loads. Both were fitted on an H200.
         busy, waiting = groups * self.slices * (chunks + 2) * 34, 580 * chunks
         return with_launches(smooth_max(busy, waiting), 1)
 
@@ -64,5 +66,5 @@ def offer_faster(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
 
 
 def offer_slower(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
-    """`tune` times them anyway."""
+    """The variants that are estimated to lose to the tiled kernel. `tune` times them anyway."""
     return (variant for wins, variant in _ranked(site, target) if not wins)
