@@ -126,4 +126,5 @@ def refusing(code, when):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cl, "enqueue_nd_range_kernel", refuse)
+        patch.setattr(device_module, "direct_enqueue", lambda: lambda *_: -1)  # Then pyopencl is asked.
         yield

@@ -267,6 +267,7 @@ def test_long_launches_are_split_and_flushed_for_a_watchdog(held_to, monkeypatch
     device = held_to(launch_operations=budget, ptx=0)
     monkeypatch.setattr(device, "preferred_group", 1)
     network, enqueue, flush = darkcl.load(*model), cl.enqueue_nd_range_kernel, Device.flush
+    monkeypatch.setattr(Device, "launches_directly", False)
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", lambda *call: events.append("launch") or enqueue(*call))
     monkeypatch.setattr(Device, "flush", lambda device: events.append("flush") or flush(device))
     assert_close(network.forward(x), oracle(*model, x))

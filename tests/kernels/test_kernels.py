@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from absent_devices import HOPPER
 from kernel_cases import CASES as CORE_CASES
-from kernel_cases import MERGED_CASES, SEPARABLE_CASES, in_half, inputs_for
+from kernel_cases import MERGED_CASES, SEPARABLE_CASES, conv, in_half, inputs_for
 from layer_kernel_cases import CASES as LAYER_CASES
 from support import needs_nvidia
 
@@ -99,3 +100,10 @@ TENSOR_CORE_CASES = {
 def test_each_generation_of_tensor_cores(name, generation):
     target = open_device().target
     check_variants(TENSOR_CORE_CASES[name], replace(target, ptx=min(generation, target.ptx)))
+
+
+def test_only_layers_too_small_to_fill_a_gpu_get_the_sliced_kernel():
+    def best(side):
+        return type(next(variants(conv((1, side, side, 256), 256, 1), HOPPER))[0]).__name__
+
+    assert (best(10), best(160)) == ("Sliced", "Tiled")

@@ -19,6 +19,7 @@ from darkcl.device.target import HOPPER_MARK, MIB, Family, Quirk, Target
 from darkcl.device.workarounds import memory_limits
 from darkcl.device.workarounds.apple_clock import seconds_per_tick
 from darkcl.device.workarounds.forks import require_driver_threads, require_same_process
+from darkcl.device.workarounds.launch_events import direct_arguments, direct_enqueue
 from darkcl.device.workarounds.nvidia import with_hopper_instructions
 from darkcl.device.workarounds.pyopencl_internals import build_program, keep_invokers_in_memory, new_program
 from darkcl.device.workarounds.shutdown import driver_call, finish_queue_at_exit
@@ -71,6 +72,7 @@ class Call:
     enqueue: tuple[Any, ...]
     keeps_alive: tuple[object, ...]
     owner: object
+    direct: tuple[Any, ...] = ()  # The same for `direct_enqueue`, if the device uses it.
 
 
 class Device:
@@ -234,20 +236,17 @@ class Device:
             self._require_local_memory(kernel, name, owner)
         groups = -(-items // group)
         step = max(1, -(-groups // parts))
-        return [
-            Call(
-                (
-                    self._queue,
-                    kernel,
-                    (min(step, groups - first) * group,),
-                    (group,),
-                    (first * group,) if first else None,
-                ),
-                tuple(arguments),
-                owner,
-            )
-            for first in range(0, groups, step)
-        ]
+        calls = []
+        for first in range(0, groups, step):
+            sizes = (min(step, groups - first) * group,), (group,), (first * group,) if first else None
+            direct = direct_arguments(self._queue, kernel, *sizes) if self.launches_directly else ()
+            calls.append(Call((self._queue, kernel, *sizes), tuple(arguments), owner, direct))
+        return calls
+
+    @property
+    def launches_directly(self) -> bool:
+        """Only NVIDIA's driver has been seen to gain by it."""
+        return self.target.ptx > 0 and direct_enqueue() is not None
 
     def _kernel_group_limit(self, kernel: Any, wanted: int) -> int:
         if wanted and Quirk.GROUP_LIMIT_UNDERSTATED in self.target.quirks:
@@ -277,11 +276,13 @@ class Device:
 
     def _enqueue(self, calls: Sequence[Call]) -> None:
         """This loop is the cost of a small network on a fast GPU, so it does nothing else."""
-        enqueue = cl.enqueue_nd_range_kernel
+        enqueue, direct = cl.enqueue_nd_range_kernel, direct_enqueue() if self.launches_directly else None
         try:
             with driver_call:
                 for call in calls:
-                    enqueue(*call.enqueue)
+                    # A launch that is refused is repeated through pyopencl, which raises the error.
+                    if not direct or direct(*call.direct):
+                        enqueue(*call.enqueue)
         except cl.Error as error:
             self.raise_refusal(error, call)
 
