@@ -106,15 +106,13 @@ def test_letter_box_gives_a_warning(tmp_path):
         dnn.readNet(*files)
 
 
-def test_a_layer_can_be_read_before_silu(tmp_path):
+def test_silu_is_swish_as_in_opencv(tmp_path):
     files = write_model(tmp_path, net(8, 8) + conv(4, activation="swish"))
     files[0].write_text(files[0].read_text().replace("swish", "silu"))
-    with pytest.warns(darkcl.DarkclWarning, match="silu") as warned:
-        network = dnn.readNet(*files)
+    network = dnn.readNet(*files)
     network.setInput(random_input(1, 3, 8, 8))
-    before, after = network.forward(["conv_0", "silu_1"])
+    before, after = network.forward(["conv_0", "swish_1"])
     np.testing.assert_allclose(after, before / (1 + np.exp(-before)), atol=1e-5)
-    assert len(warned) == 1
 
 
 def test_an_activation_across_channels_runs(tmp_path):

@@ -54,6 +54,11 @@ class Options:
     def without(self, keys: Collection[str]) -> "Options":
         return replace(self, _entries={key: entry for key, entry in self._entries.items() if key not in keys})
 
+    def substitute(self, key: str, old: str, new: str) -> None:
+        """Give `key` the value `new`, if it has the value `old`."""
+        if key in self._entries and self._entries[key][0] == old:
+            self._entries[key] = new, self._entries[key][1]
+
     def where(self, key: str = "") -> str:
         line = self._entries[key][1] if key in self._entries else self.line
         return f"{self.origin}, line {line}" if line else self.origin

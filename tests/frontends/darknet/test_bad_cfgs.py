@@ -58,7 +58,7 @@ REFUSED = {
 
 WARNED = {
     FIRST + conv(4, strid=2): r"line 17: \[convolutional\] has no key 'strid'; it is ignored \(did you mean stride\?\)",
-    FIRST + conv(4, activation="silu") * 3: "line 16: activation=silu runs as swish",
+    FIRST + conv(4, activation="silu") * 3: "line 16: activation=silu runs as relu",
     FIRST + conv(4, activation="sigmoid") * 3: r"line 16: .* is unknown, so it is relu.*\(did you mean logistic\?\)",
     FIRST + conv(4, dilate=1) * 3: "line 17: .* has no key 'dilate'",
     FIRST + conv(4, activation=""): "line 16: activation= has no value, so it is logistic",
@@ -86,11 +86,11 @@ def test_warned_of_once(text):
     assert len(caught) == 1
 
 
-def test_silu_is_swish():
+def test_silu_is_darknets_relu_with_advice():
     x = noise(1, 3, 4, 4)
-    with pytest.warns(DarkclWarning, match="runs as swish"):
+    with pytest.warns(DarkclWarning, match="For SiLU, write swish"):
         (y,) = outputs_in_turn(section("activation", activation="SiLU"), [x])
-    np.testing.assert_allclose(y, x / (1 + np.exp(-x)), atol=1e-6)
+    np.testing.assert_allclose(y, x.clip(0), atol=1e-6)
 
 
 def listing(count, item="0"):

@@ -31,12 +31,6 @@ def check_case(name, fork, dialect):
         # That fork's bit-packed path stops after the first picture of a batch, and leaves the others as biases.
         assert np.ptp(expected[0][1:], axis=(2, 3)).max() == 0
         x, expected = x[:1], [expected[0][:1]]
-    if name == "act_silu_unknown_name":
-        # Darknet does not know the name, and runs relu. The answer here is SiLU of the same 1x1 convolution.
-        bias, filters = np.split(np.fromfile(folder / "net.weights", "<f4", offset=20), [4])
-        sums = np.einsum("fc,nchw->nfhw", filters.reshape(4, 3), x) + bias[:, None, None]
-        assert_close([sums.clip(0)], expected)
-        expected = [sums / (1 + np.exp(-sums))]
     calls = np.split(x, len(x)) if INDEX[name]["rows"] == "time steps" else [x]
     assert_close([np.concatenate(outputs) for outputs in zip(*map(net.forward, calls), strict=True)], expected)
 

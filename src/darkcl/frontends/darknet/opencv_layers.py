@@ -45,7 +45,6 @@ _ACTIVATION_TYPES = {
     "tanh": "TanH",
     "mish": "Mish",
     "swish": "Swish",
-    "silu": "Swish",
 }
 
 
@@ -77,6 +76,7 @@ class DarknetLayers:
             raise FormatError("the cfg buffer is larger than 2 MiB, the limit for a cfg")
         sections = decode_cfg(cfg, "the cfg buffer") if isinstance(cfg, bytes) else read_cfg(cfg)
         for section in sections:
+            section.substitute("activation", "silu", "swish")  # Unlike Darknet, OpenCV knows that name.
             if section.name == "yolo":
                 section.accept("thresh nms_threshold")
         file = None if weights is None else WeightsFile(weights)

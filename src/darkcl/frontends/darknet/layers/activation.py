@@ -20,10 +20,11 @@ def activation_name(section: Options, default: str, key: str = "activation") -> 
     name = section.text(key, default)
     if name in _NAMES:
         return name
-    if name.lower() == "silu":
-        other = "Darknet does not know silu and runs relu: if Darknet trained these weights, write relu"
-        section.warn(f"{key}=silu runs as swish, which is the same function. {other}; if not, write swish", key)
-        return "swish"
+    if name.lower() == "silu":  # Weights that Darknet trained with this name need relu.
+        section.warn(
+            f"{key}=silu runs as relu, as in Darknet, which does not know that name. For SiLU, write swish", key
+        )
+        return "relu"
     hint = suggestion(_OTHER_NAMES.get(name.lower().replace("_", ""), name), _NAMES)
     section.warn(f"{key}={excerpt(name)} is unknown, so it is relu, as in Darknet{hint}", key)
     return "relu"
