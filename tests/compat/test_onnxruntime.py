@@ -46,6 +46,14 @@ def test_it_describes_and_runs_a_model_alike(path):
         assert_matches(ours.run(names, feed), theirs.run(names, feed))
 
 
+def test_the_private_attributes_that_libraries_read(path):
+    """InsightFace prints the first two whenever it opens a model."""
+    for session in (ort.InferenceSession(path), onnxruntime.InferenceSession(path)):
+        assert session._providers == session.get_providers()
+        assert session._provider_options == session.get_provider_options()
+        assert (session._model_path, session._sess_options.intra_op_num_threads) == (str(path), 0)
+
+
 def test_bindings_and_callbacks(path):
     session = ort.InferenceSession(path)
     expected, binding, into = session.run(None, FEED), session.io_binding(), np.zeros((3, 2), np.float32)

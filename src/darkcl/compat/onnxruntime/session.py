@@ -73,7 +73,9 @@ class InferenceSession:
         exists = isinstance(path_or_bytes, bytes) or os.path.exists(path_or_bytes)  # noqa: PTH110 (it never raises)
         with translated_errors(InvalidProtobuf if exists else NoSuchFile):
             self._file = OnnxFile(path_or_bytes)
-        self._options = sess_options or SessionOptions()
+        # Libraries read ONNX Runtime's private attributes: these two, `_providers` and `_provider_options`.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._sess_options = sess_options or SessionOptions()
         self._types = {each.name: each.dtype for each in (*self._file.inputs, *self._file.optional_inputs)}
         self.set_providers(providers, provider_options)
 
@@ -86,6 +88,7 @@ class InferenceSession:
         with translated_errors(Fail):
             precision = Precision.named(own.get("precision", "fp32"))
             self._runner = TensorRunner(self._file, open_device(own.get("device_id")), precision)
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
 
     def get_providers(self) -> list[str]:
         return get_available_providers()
@@ -95,7 +98,7 @@ class InferenceSession:
         return {name: own if name == PROVIDER else {} for name in self.get_providers()}
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_inputs(self) -> list[NodeArg]:
         return _described(self._file.inputs)
