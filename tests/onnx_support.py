@@ -10,8 +10,9 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 from PIL import Image
-from support import REFERENCE
+from support import REFERENCE, reference_json
 
+import darkcl
 from darkcl.device.device import open_device
 from darkcl.frontends.onnx.file import OnnxFile
 from darkcl.frontends.onnx.operators import supported_operators
@@ -204,3 +205,15 @@ def reference_model(name):
     if (folder / f"{name}.onnx").exists():
         return onnx.load(folder / f"{name}.onnx")
     return runpy.run_path(str(folder / "to_float.py"))["to_float"](onnx.load(folder / f"{name}-dynint8.onnx"))
+
+
+def check_ultralytics_answers(name, folder):
+    answers = reference_json("onnx/ultralytics.json")[name]
+    onnx.save(reference_model(name), folder / "model.onnx")
+    results = darkcl.load(folder).detect([REFERENCE / "images" / photo for photo in answers])
+    for found, rows in zip(results, map(np.array, answers.values()), strict=True):
+        assert found.class_id.tolist() == rows[:, 0].tolist()
+        np.testing.assert_allclose(found.confidence, rows[:, 1], rtol=0, atol=0.02)
+        np.testing.assert_allclose(found.xyxy, rows[:, 2:6], rtol=0, atol=2)
+        if name.endswith("seg"):
+            np.testing.assert_allclose(found.masks.sum(axis=(1, 2)), rows[:, 6], rtol=0.05)
