@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from darkcl.device.device import Event
+from darkcl.errors import UsageError
 from darkcl.graph.core import Array, Shape, Tensor
 from darkcl.graph.ops.decode import CANDIDATE, Decode, candidates_of, in_order
 from darkcl.inference.executor import Job
@@ -24,6 +25,7 @@ from darkcl.vision.results import Detections
 from darkcl.vision.rotated import corners_of, suppress_rotated
 
 _USUAL_HIER = 0.5
+_HIGHEST_SCORE = 1.5  # A quantised model may round a confidence of 1 upward.
 _CANDIDATES_PER_PICTURE = 8192  # The device's list of candidates starts this long, and grows if it overflows.
 _READ_PER_PICTURE = 512  # This many are read back before their number is known. More need a second read.
 
@@ -188,6 +190,11 @@ class DetectionJob(Job[Detections]):
         return lambda: self._suppressed(fits, *self.runner.attempt(candidates))
 
     def _suppressed(self, fits: Sequence[Fit], rows: Array, head: Head, masks: MaskProduct | None) -> list[Detections]:
+        if head.coding.boxes != "cell" and (score := rows[:, 4].max(initial=0)) > _HIGHEST_SCORE:
+            raise UsageError(
+                f"{self.runner.model.origin} gives a confidence of {score:.3g}, so its outputs do not mean what its "
+                "layout says. Name another with layout= or -layout, or use `forward`"
+            )
         if self.class_ids is not None:
             rows = rows[np.isin(rows[:, 5], self.class_ids)]
         bounds = np.searchsorted(rows[:, 7], np.arange(len(fits) + 1)).tolist()

@@ -90,6 +90,45 @@ def test_a_batch_size_that_only_seems_open_is_1(path):
     assert OnnxModel(segmenter(path, ("n", 3, 64, 64))).nearest_batch(4) == 4
 
 
+def joined(path, classes, extras=0, last=(), more=None):
+    """A YOLOv8 without metadata, at 96x96. The nodes in `last` make "extras" out of "raw"."""
+    answers = {"boxes": np.zeros((4, 189)), "logits": np.zeros((classes, 189)), "raw": np.zeros((extras or 1, 189))}
+    parts = ["boxes", "scores", *["extras"] * bool(extras)]
+    nodes = [node("Sigmoid", ["logits"], ["scores"]), *last, node("Concat", parts, ["output0"], axis=1)]
+    outputs = [value("output0", [1, 4 + classes + extras, 189])]
+    outputs += [value(name, [1, *each.shape]) for name, each in (more or {}).items()]
+    then = nodes, {"shape": np.array([1, -1, 189])}, outputs
+    model = OnnxModel(answering(path, answers | (more or {}), (1, 3, 96, 96), then=then))
+    return model.task, model.classes
+
+
+def test_without_metadata_the_operators_tell_yolov8s_task(path):
+    reshaped = [node("Reshape", ["raw", "shape"], ["extras"])]
+    assert joined(path, 1) == ("detect", 1)
+    assert joined(path, 1, 51, reshaped) == ("pose", 1)
+    assert joined(path, 52) == ("detect", 52)  # This and the next have as many channels as COCO's poses.
+    assert joined(path, 20, 32, reshaped, {"output1": np.zeros((32, 24, 24))}) == ("segment", 20)
+    assert joined(path, 15, 1, [node("Cos", ["raw"], ["extras"])]) == ("obb", 15)
+    assert joined(path, 1, 63, reshaped) == (None, 0)  # Nothing tells how many keypoints there are.
+
+
+def test_a_transposed_yolov8_may_have_fewer_boxes_than_channels(path):
+    assert_ant_and_bee(darkcl.load(answering(path, {"output0": BOXES}, **ultralytics("detect"))).detect(PICTURE))
+
+
+def test_a_division_of_boxes_does_not_tell_the_number_of_classes(path):
+    then = [node("Div", ["doubled", "two"], ["output0"])], {"two": np.float32(2)}, [value("output0", [1, 1, 6])]
+    answering(path, {"doubled": [[0, 40, 20, 60, 1.8, 32]]}, then=then)
+    assert darkcl.load(path, layout="yolo26").detect(PICTURE).class_id.tolist() == [16]
+
+
+def test_landmarks_are_not_reported_as_confidences(path):
+    face = [16, 32, 16, 8, 0.9, *range(10, 20), 1]  # YOLOv5-face's outputs look like those of 11 classes.
+    net = darkcl.load(answering(path, {"output": padded([face], 3 * 84)}))
+    with pytest.raises(UsageError, match=r"gives a confidence of 17\.1"):
+        net.detect(PICTURE)
+
+
 def test_yolov5_multiplies_by_objectness(path):
     rows = np.insert(BOXES * [1, 1, 1, 1, 2, 2], 4, 0.5, axis=1)
     net = darkcl.load(answering(path, {"output": padded(rows, 3 * 84)}, stride=32, names=["ant", "bee"]))

@@ -45,6 +45,7 @@ class Outputs:
             return cls(origin, layout, "classify", (name,), classes)
         boxes, others = seen.boxes, [name for name in seen.of_rank(3) if name != seen.boxes]
         if layout.form == "queries":
+            others.sort(key=lambda name: not name.endswith("logits"))
             if not boxes or not others or (classes := (shapes[others[0]][2] or 0) - layout.softmax) < 1:
                 return None
             return cls(origin, layout, "detect", (boxes, others[0]), classes)
@@ -74,7 +75,8 @@ class Outputs:
         _, first, channels = seen.outputs[names[0]]
         besides_classes = replace(layout.coding, extras=extras).channels
         if layout.form == "columns":
-            has_rows = first and channels and first > channels and first != besides_classes + listed
+            stated = besides_classes + listed if listed else 0
+            has_rows = first and channels and first != stated and (first > channels or channels == stated)
             layout, channels = (replace(layout, form="rows"), channels) if has_rows else (layout, first)
         assert layout.coding
         if layout.coding.scores != "labelled":

@@ -15,6 +15,7 @@ from darkcl.graph.core import Shape
 Lengths = tuple[int | None, ...]  # None where a length depends on computed values.
 
 _LAYERS = {"Conv", "ConvInteger", "QLinearConv", "com.microsoft.FusedConv", "Gemm", "MatMul", "MatMulInteger"}
+_CARRIERS = {"Concat", "Transpose", "Identity", "Cast", "QuantizeLinear", "DequantizeLinear"}
 _SOFTMAX_DETRS = ("detr", "yolos", "table-transformer")
 _COCO_POSE_CHANNELS = 4 + 1 + 17 * 3
 
@@ -43,6 +44,12 @@ class Evidence:
     def tail_operators(self, output: str) -> set[str]:
         return {node.operator for node in self.tail(output)}
 
+    def last_channels_operator(self, output: str) -> str | None:
+        """The operator that computes the last of the parts that are joined into this output."""
+        while (node := self._makers.get(output)) and node.operator in _CARRIERS:
+            output = node.inputs[-1 if node.operator == "Concat" else 0]
+        return node.operator if node else None
+
     def of_rank(self, *ranks: int) -> list[str]:
         return [name for name, shape in self.outputs.items() if len(shape) in ranks]
 
@@ -55,7 +62,7 @@ class Evidence:
     def divisor(self, labels: str) -> int | None:
         """A DETR ranks all pairs of query and class, and takes a label as the remainder by the number of classes."""
         for node in self.tail(labels):
-            if node.operator in ("Mod", "Div"):
+            if node.operator in ("Mod", "Div") and "TopK" in self.tail_operators(node.inputs[0]):
                 for each in (node, *self.tail(node.inputs[1])):
                     value = self.file.constants.get(each.inputs[-1]) if each.inputs else each.attributes.get("value")
                     if isinstance(value, np.ndarray) and value.size == 1 and 1 <= value.item() <= 1 << 20:
@@ -106,7 +113,7 @@ def _samples_grids(seen: Evidence) -> bool:
 def _ultralytics_detr(seen: Evidence, output: str) -> str:
     """Both forms have 6 channels for 2 classes. Only the newer takes its scores from a TopK, with no sigmoid after."""
     nearest = next((node.operator for node in seen.tail(output) if node.operator in ("TopK", "Sigmoid")), None)
-    is_ranked = seen.outputs[output][2] == 6 and (len(seen.metadata.names or ()) != 2 or nearest == "TopK")
+    is_ranked = seen.outputs[output][2] == 6 and (len(seen.metadata.names or ()) not in (0, 2) or nearest == "TopK")
     return "rt-detr-ultralytics-topk" if is_ranked else "rt-detr-ultralytics"
 
 
@@ -126,7 +133,7 @@ def _yolo(seen: Evidence, output: str) -> str | None:
     if not first or not second:
         return None
     if second > first > 4 and strides_for(second, h, w):
-        return "yolov8-pose" if first == _COCO_POSE_CHANNELS and not seen.metadata.names else "yolov8"
+        return _yolov8(seen, output, first)
     if second == 6 and _samples_grids(seen):
         return _ultralytics_detr(seen, output)
     if second == 6 and not tail.isdisjoint({"TopK", "NonMaxSuppression"}):
@@ -142,7 +149,18 @@ def _yolo(seen: Evidence, output: str) -> str | None:
         return "yolox-decoded"
     if "Sub" in tail:  # Distances to the sides have become boxes. YOLOv6 adds a channel of objectness; v8 does not.
         return {4: "yolov8", 5: "yolov5"}.get(second - len(seen.metadata.names or range(80)))
-    return "yolox"
+    return None if "Split" in tail else "yolox"  # NanoDet has YOLOX's grids, but splits its scores from its boxes.
+
+
+def _yolov8(seen: Evidence, output: str, channels: int) -> str | None:
+    """The shape does not tell classes from keypoints or an angle, but the operators do."""
+    tail = seen.tail_operators(output)
+    if "Cos" in tail:
+        return "yolov8-obb"
+    # Scores come straight from a sigmoid. Keypoints are reshaped after theirs.
+    if not seen.of_rank(4) and "Sigmoid" in tail and seen.last_channels_operator(output) == "Reshape":
+        return "yolov8-pose" if channels == _COCO_POSE_CHANNELS or seen.metadata.pair("kpt_shape") else None
+    return "yolov8"
 
 
 def _detr(seen: Evidence) -> str | None:
