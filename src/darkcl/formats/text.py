@@ -8,8 +8,6 @@ import warnings
 from pathlib import Path
 from unicodedata import normalize
 
-from charset_normalizer import from_bytes
-
 from darkcl.errors import DarkclWarning, FormatError
 from darkcl.formats.files import StrPath as StrPath
 from darkcl.formats.files import file_errors as file_errors
@@ -27,6 +25,8 @@ def decode_lines(data: bytes, origin: StrPath, comment: str = "") -> list[str]:
 
     `comment` is a pattern that starts a comment. Comments are removed, and may be in any encoding.
     """
+    from charset_normalizer import from_bytes  # An ONNX model starts sooner without it.
+
     to_line_end = rf"{comment}[^\r\n]*"
     if comment and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = re.sub(to_line_end.encode(), b" ", data.removeprefix(codecs.BOM_UTF8))

@@ -9,10 +9,7 @@ from darkcl import zoo
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.data import read_names
 from darkcl.formats.text import StrPath, file_errors
-from darkcl.frontends.darknet.builder import Dialect as Dialect
-from darkcl.frontends.darknet.cfg import read_cfg
-from darkcl.frontends.darknet.model import DarknetModel
-from darkcl.frontends.darknet.weights import WeightsFile
+from darkcl.frontends.darknet import Dialect as Dialect
 from darkcl.model import Model
 
 Names = StrPath | Sequence[str] | None
@@ -65,14 +62,19 @@ def _only_file(folder: Path, suffix: str) -> Path | None:
 
 
 def open_model(files: ModelFiles, dialect: Dialect = "alexeyab", layout: str | None = None) -> Model:
+    """Only the front end that is needed is imported, so that the model starts sooner."""
     if not is_onnx(files.model):
         if layout is not None:
             raise UsageError(f"a layout describes an ONNX file, which {files.model} is not")
+        from darkcl.frontends.darknet.cfg import read_cfg
+        from darkcl.frontends.darknet.model import DarknetModel
+        from darkcl.frontends.darknet.weights import WeightsFile
+
         sections = read_cfg(files.model)
         return DarknetModel(sections, None if files.weights is None else WeightsFile(files.weights), dialect)
     if files.weights is not None:
         raise UsageError(f"{files.model} holds its own weights, so it does not take {files.weights}")
-    from darkcl.frontends.onnx.model import OnnxModel  # Darknet models start sooner without it.
+    from darkcl.frontends.onnx.model import OnnxModel
 
     return OnnxModel(files.model, layout, None if files.names is None else len(_listed(files.names)))
 

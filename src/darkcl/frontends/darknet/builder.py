@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from darkcl.formats.options import Options
+from darkcl.frontends.darknet import Dialect
 from darkcl.frontends.darknet.filters import BatchNorm, Filters
 from darkcl.frontends.darknet.parameters import Parameters
 from darkcl.frontends.darknet.trees import Tree, read_tree
@@ -17,8 +18,6 @@ from darkcl.graph.ops.movement import Gather
 from darkcl.graph.ops.pool import Pool
 from darkcl.graph.ops.window import Window
 from darkcl.model import Head, State
-
-Dialect = Literal["alexeyab", "pjreddie"]
 
 MOST_VALUES = 1 << 30  # In one layer's output for one picture.
 MOST_CHANNELS = 1 << 20  # Of one layer's output, unless it is a vector.

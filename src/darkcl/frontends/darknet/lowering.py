@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from darkcl.errors import FormatError
 from darkcl.formats.options import Options, suggestion
 from darkcl.formats.text import excerpt
+from darkcl.frontends.darknet import Dialect
 from darkcl.frontends.darknet.builder import (
     MOST_CHANNELS,
     MOST_PARAMETERS,
     MOST_TOTAL_CHANNELS,
     MOST_VALUES,
     Builder,
-    Dialect,
     Layer,
     Settings,
     ShapeMismatchError,

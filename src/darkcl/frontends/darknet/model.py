@@ -9,10 +9,10 @@ from typing import Any, get_args
 from darkcl.errors import FormatError, UsageError
 from darkcl.formats.options import Options
 from darkcl.formats.text import StrPath
+from darkcl.frontends.darknet import Dialect
 from darkcl.frontends.darknet.builder import (
     MOST_CHANNELS,
     MOST_VALUES,
-    Dialect,
     Layer,
     Settings,
 )
