@@ -1,5 +1,7 @@
 """The `darkcl` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -36,6 +38,8 @@ def rnn() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # The process is ours, so spare it the search for cycles among all that is left at exit.
+        atexit.register(gc.freeze)
     invocation = Invocation(sys.argv[1:] if arguments is None else list(arguments))
     try:
         with reporting(), invocation.lasting:

@@ -95,8 +95,10 @@ def transform_weights(weights: Array, tile: int, panel: int) -> Array:
     points = _POINTS[tile]
     rows = [np.array([1, p, p * p]) / np.prod([p - q for q in points if q != p]) for p in points]
     matrix = np.array([*rows, [0, 0, 1]])
-    taps = pad_axis(weights, 0, panel).transpose(1, 2, 0, 3).reshape(9, -1)
-    transformed: Array = np.kron(matrix, matrix).astype(np.float32) @ taps
+    taps = pad_axis(weights, 0, panel).reshape(-1, 9, weights.shape[3])
+    transformed = np.empty((len(matrix) ** 2, *taps.shape[::2]), np.float32)
+    # One small product for each filter. A large one would wake BLAS's threads, which then spin and slow the start.
+    np.matmul(np.kron(matrix, matrix).astype(np.float32), taps, out=transformed.transpose(1, 0, 2))
     return transformed.reshape(-1, 1, 1, weights.shape[3])
 
 
