@@ -25,6 +25,9 @@ from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
 MERGED = ("pooled first convolution", "pooled 3x3 convolution", "separable convolution", "chain of layers")
 
 
+_ONE = Shape(1, 1, 1, 1)  # Stands in for a shape that `sample` replaces.
+
+
 def cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]:
     """By name. In FP16, only the work whose activations a network may store in it."""
     stored = precision.dtype
@@ -81,16 +84,16 @@ def _array_cases(stored: DType) -> dict[str, Site[Op]]:
     """The ops that only ONNX models use."""
 
     def site(op: Op, types: tuple[DType, ...], result: DType = "float32") -> Site[Op]:
-        op, arrays = op.sample((Shape(1, 1, 1, 1),) * len(types), Sampler(1))
+        op, arrays = op.sample((_ONE,) * len(types), Sampler(1))
         inputs = tuple(dense(slot, Shape(*array.shape), types[slot]) for slot, array in enumerate(arrays))
         return Site(op, inputs, dense(OUTPUT, op.shape(*(each.shape for each in inputs)), result))
 
-    product = Strided(operand(0) * operand(1), (Layout.dense([1]),) * 2, (False, False), None, "add")
-    formula = {"strided formula": site(Strided(named("logistic"), (), (False,), None), (stored,), stored)}
+    product = Strided(operand(0) * operand(1), (Layout.dense([1]),) * 2, (False, False), _ONE, "add")
+    formula = {"strided formula": site(Strided(named("logistic"), (), (False,), _ONE), (stored,), stored)}
     if stored != "float32":
         return formula
     return formula | {
-        "strided maximum": site(Strided(operand(0), (), (False,), None, combine="maximum"), ("float32",)),
+        "strided maximum": site(Strided(operand(0), (), (False,), _ONE, combine="maximum"), ("float32",)),
         "matrix product": site(product, ("float32", "float32")),
         "top-k": site(TopK(1), ("int32",), "int32"),
         "suppression": site(Suppress(1), ("float32", "int32", "float32"), "int32"),
