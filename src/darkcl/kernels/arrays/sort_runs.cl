@@ -10,22 +10,17 @@ kernel void sort_runs(READS(x), global int *restrict keys, global int *restrict 
         const int pixel = run / runs, first = (run - pixel * runs) * RUN + once, count = MIN(RUN, length - first);
         const int start = AT(x, pixel, first);
         if (own >= count) return;
-        int own_keys[WIDTH], places[WIDTH];
-        UNROLL for (int j = 0; j < WIDTH; j++) {
-            places[j] = own + j;
-            own_keys[j] = as_int(x[start + MIN(own + j, count - 1)]);
-        }
-        const intv key = load_vector(int, own_keys), position = load_vector(int, places);
-        intv rank = (intv)(0);
+        // Arrays and not vectors, with which Oclgrind gives wrong ranks. A compiler can still vectorise the lanes.
+        int own_keys[WIDTH], ranks[WIDTH];
+        UNROLL for (int j = 0; j < WIDTH; j++) own_keys[j] = as_int(x[start + MIN(own + j, count - 1)]), ranks[j] = 0;
         for (int i = 0; i < count; i++) {
             const int rival = as_int(x[start + i]);
-            rank += ((rival > key) | ((rival == key) & (i < position))) ? (intv)(1) : (intv)(0);
+            UNROLL for (int j = 0; j < WIDTH; j++)
+                ranks[j] += (rival > own_keys[j]) | ((rival == own_keys[j]) & (i < own + j));
         }
-        float ranks[WIDTH];
-        store_float(as_floatv(rank), ranks);
         for (int j = 0; j < MIN(WIDTH, count - own); j++) {
-            keys[pixel * length + first + as_int(ranks[j])] = own_keys[j];
-            channels[pixel * length + first + as_int(ranks[j])] = first + own + j;
+            keys[pixel * length + first + ranks[j]] = own_keys[j];
+            channels[pixel * length + first + ranks[j]] = first + own + j;
         }
     }
 }
