@@ -280,7 +280,7 @@ class Device:
         try:
             with driver_call:
                 for call in calls:
-                    # A launch that is refused is repeated through pyopencl, which raises the error.
+                    # `direct` returns 0 on success. Otherwise pyopencl repeats the launch, to raise the error.
                     if not direct or direct(*call.direct):
                         enqueue(*call.enqueue)
         except cl.Error as error:

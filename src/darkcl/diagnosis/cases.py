@@ -29,7 +29,7 @@ _ONE = Shape(1, 1, 1, 1)  # Stands in for a shape that `sample` replaces.
 
 
 def cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]:
-    """By name. In FP16, only the work whose activations a network may store in it."""
+    """Sample work, by name. For FP16, work that always runs in FP32 is left out."""
     stored = precision.dtype
     features, picture = dense(0, Shape(1, 26, 26, 64), stored), Operand(0, Shape(1, 64, 64, 3), 3, planar=True)
 

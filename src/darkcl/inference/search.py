@@ -45,7 +45,9 @@ class Search:
         self._device, self._engine, self._precision = runner.device, engine_for(runner.device), runner.precision
         self._lowered = runner.model.lower(shape)
         self._outputs = [each.tensor for each in self._lowered.outputs]
-        self._input = self._device.upload(np.random.default_rng(0).random(shape.size, np.float32))
+        inputs = {each.before: np.zeros(each.before.shape, np.float32) for each in self._lowered.states}
+        inputs[self._lowered.input] = np.random.default_rng(0).random(shape, np.float32)
+        self._given = {tensor: self._device.upload(values.ravel()) for tensor, values in inputs.items()}
         self._constants = Constants()
         self._default = self._plan({})
         self._expected = list(self._samples(self._default))
@@ -65,14 +67,17 @@ class Search:
 
         defaults = {work: names[0] for work, names in candidates.items()}
         choices = {work: self._fastest(work, default) for work, default in defaults.items()}
-        default_ms, tuned_ms = self._race(self._default, self._plan(choices))
+        try:
+            default_ms, tuned_ms = self._race(self._default, self._plan(choices))
+        except OutOfMemoryError:  # The winners may fit one by one, and not together.
+            default_ms = tuned_ms = self._race(self._default)[0]
         if tuned_ms >= default_ms:
             choices, tuned_ms = defaults, default_ms
         tried = sum(map(len, self._times.values()))
         return Outcome(choices, default_ms, tuned_ms, tried, sum(map(len, candidates.values())))
 
     def _plan(self, choices: Mapping[str, str]) -> Plan:
-        nodes, given = self._lowered.graph.nodes, {self._lowered.input: self._input}
+        nodes, given = self._lowered.graph.nodes, self._given
 
         def chosen(site: Site[Any]) -> str | None:
             return choices.get(describe(site) or "")

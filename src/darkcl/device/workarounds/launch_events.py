@@ -20,6 +20,6 @@ def direct_enqueue() -> Callable[..., int] | None:
 
 
 def direct_arguments(queue: Any, kernel: Any, *sizes: tuple[int] | None) -> tuple[Any, ...]:
-    """Its arguments, from pyopencl's: the global size, the work-group size and the offset."""
+    """The arguments of `clEnqueueNDRangeKernel`. `sizes` are the global size, the work-group size and the offset."""
     items, group, offset = (each and (ctypes.c_size_t * 1)(*each) for each in sizes)
     return ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr), 1, offset, items, group, 0, None, None

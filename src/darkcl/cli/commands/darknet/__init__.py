@@ -1,1 +1,1 @@
-"""The commands that work only on Darknet's own files, and print what Darknet prints."""
+"""The commands that need Darknet's front end, and print what Darknet prints. `info` also takes ONNX files."""

@@ -40,7 +40,7 @@ def generate(
 
 
 def _print(pieces: Iterable[bytes]) -> None:
-    """The bytes as they are made. A terminal is shown them as text, with nothing in it that it would obey."""
+    """Print the bytes as they are made. On a terminal, control characters are escaped."""
     if sys.stdout.isatty():
         for text in codecs.iterdecode(pieces, "utf-8", "replace"):
             print("".join(each if each in "\n\t" else printable(each) for each in text), end="", flush=True)

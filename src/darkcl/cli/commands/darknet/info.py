@@ -59,5 +59,6 @@ def _onnx_info(model: ModelArgument, as_json: bool) -> None:
         print(printable(f"Classes {summary['classes']}: {', '.join(names[:8])}{', ...' * (len(names) > 8)}"))
     else:
         print("Task none: the layout is not recognised")
-    print(f"Opset {summary['opset']}: {', '.join(f'{count} {name}' for name, count in summary['operators'].items())}")
+    operators = ", ".join(f"{count} {name}" for name, count in summary["operators"].items())
+    print(printable(f"Opset {summary['opset']}: {operators}"))
     print(f"Parameters {summary['parameters']}")

@@ -20,7 +20,7 @@ def activation_name(section: Options, default: str, key: str = "activation") -> 
     name = section.text(key, default)
     if name in _NAMES:
         return name
-    if name.lower() == "silu":  # Weights that Darknet trained with this name need relu.
+    if name.lower() == "silu":  # Darknet trains it as relu, so its weights need relu.
         section.warn(
             f"{key}=silu runs as relu, as in Darknet, which does not know that name. For SiLU, write swish", key
         )
