@@ -12,6 +12,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from darkcl.device.cpu_instructions import cpu_instructions
 from darkcl.device.cpu_targets import reported_cpu_target, widest_vector
 from darkcl.device.target import MIB, POCL, Family, Quirk, Target
 from darkcl.device.workarounds import memory_limits
@@ -106,6 +107,7 @@ def describe(device: Any, platform: Any) -> Found:
     native_width = min(16, max(4, _ask(device, "native_vector_width_float", 4)))
     cpu_target = correct_wheel_target(device, native_width) if driver == WHEEL_DRIVER else ""
     cpu_target = cpu_target or reported_cpu_target(_ask(device, "version", ""))
+    vector_width = min(native_width, widest_vector(cpu_target))
     target = Target(
         platform=platform_name,
         name=name,
@@ -114,8 +116,9 @@ def describe(device: Any, platform: Any) -> Found:
         family=family,
         quirks=frozenset(quirks),
         compute_units=units,
-        vector_width=min(native_width, widest_vector(cpu_target)),
+        vector_width=vector_width,
         cpu_target=cpu_target,
+        instructions=cpu_instructions(vector_width) if POCL in platform_name and kind == "CPU" else frozenset(),
         largest_group=min(_ask(device, "max_work_group_size", 1), _ask(device, "max_work_item_sizes", [1])[0]),
         local_bytes=_ask(device, "local_mem_size", 1024),
         argument_bytes=_ask(device, "max_parameter_size", 256),

@@ -47,6 +47,7 @@ class Target:
     compute_units: int = 1
     vector_width: int = 4
     cpu_target: str = ""  # LLVM's name for the processor that the driver compiles for, where that is known.
+    instructions: frozenset[str] = frozenset()  # What inline assembly may use on a CPU. See cpu_instructions.py.
     largest_group: int = 1
     local_bytes: int = 1024
     argument_bytes: int = 256

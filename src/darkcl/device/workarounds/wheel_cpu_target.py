@@ -10,11 +10,9 @@ This can go when the wheel has PoCL 5 or later, which chooses the target by feat
 import ctypes
 import os
 import struct
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
+from darkcl.device.cpu_instructions import cpu_flags
 from darkcl.device.cpu_targets import best_cpu_target
 from darkcl.device.target import Target
 
@@ -38,13 +36,6 @@ def correct_wheel_target(handle: Any, native_width: int) -> str:
 def target_options(target: Target) -> list[str]:
     """PoCL's own cache is keyed by the options and by the name that it guessed, so the real target goes in as one."""
     return [f"-DCPU_TARGET={target.cpu_target}"] if target.driver == WHEEL_DRIVER else []
-
-
-@cache
-def cpu_flags() -> frozenset[str]:
-    with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
-        return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
-    return frozenset()
 
 
 def target_field(handle: Any) -> ctypes.c_char_p | None:
