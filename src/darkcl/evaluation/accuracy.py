@@ -19,6 +19,14 @@ class Ranked(NamedTuple):
     best: Classification
 
 
+class Guess(NamedTuple):
+    """A picture's labelled class, and the one that the model finds likeliest."""
+
+    labelled: int
+    predicted: int
+    confidence: float
+
+
 class _CropFirst(ClassificationJob):
     def read(self, picture: Picture) -> Pixels:
         return centre_square(super().read(picture))

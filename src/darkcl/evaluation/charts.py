@@ -59,15 +59,27 @@ def plot_f1(curves: Sequence[Curve], overall: Curve, best_thresh: float, path: S
         axes.set(xlabel="Threshold", ylabel="F1", title=f"The best F1 is {overall.score:.3f}, at {best_thresh:.3f}")
 
 
-def plot_confusion(matrix: NDArray[np.int64], names: Sequence[str], title: str, path: StrPath) -> None:
-    """A row and column beyond the names are the background. Of many classes, the commonest are shown."""
-    totals = (matrix.sum(axis=0) + matrix.sum(axis=1))[: len(names)]
-    used = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
-    shown, others, background = np.sort(used[:_MOST_CONFUSED]), used[_MOST_CONFUSED:], range(len(names), len(matrix))
-    named = [(names[i][:_LONGEST_NAME], [i]) for i in shown]
+def condensed(
+    matrix: NDArray[np.int64], names: Sequence[str], weights: NDArray[np.int64], most: int
+) -> tuple[list[str], NDArray[np.int64]]:
+    """A confusion matrix of the `most` classes with the highest weights, and its headings.
+
+    The other classes that occur share one row and column. A row and column beyond the names are the background.
+    """
+    order = np.argsort(-weights[: len(names)], kind="stable")
+    used = order[(matrix.any(axis=0) | matrix.any(axis=1))[order]]
+    most += len(used) == most + 1  # One other class may as well have its name.
+    shown, others, background = np.sort(used[:most]), used[most:], range(len(names), len(matrix))
+    named = [(names[i], [i]) for i in shown]
     named += [(f"({len(others)} other classes)", list(others)), ("(background)", list(background))]
     labels, groups = zip(*((label, group) for label, group in named if group), strict=True)
-    counts = np.array([[matrix[np.ix_(row, column)].sum() for column in groups] for row in groups])
+    return list(labels), np.array([[matrix[np.ix_(row, column)].sum() for column in groups] for row in groups])
+
+
+def plot_confusion(matrix: NDArray[np.int64], names: Sequence[str], title: str, path: StrPath) -> None:
+    """Of many classes, the commonest are shown."""
+    labels, counts = condensed(matrix, names, matrix.sum(axis=0) + matrix.sum(axis=1), _MOST_CONFUSED)
+    labels = [label[:_LONGEST_NAME] for label in labels]
     shares, side = counts / np.maximum(1, counts.sum(axis=1, keepdims=True)), 4 + 0.3 * len(labels)
     with _chart(path, (side + 1.5, side)) as axes:
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)

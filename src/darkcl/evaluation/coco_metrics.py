@@ -1,6 +1,7 @@
 """Mean average precision by COCO's rules, with F1 and a confusion matrix from the same matches."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,15 @@ _TRUTH = np.dtype([("score", "<f4"), ("class_id", "<i4")])
 _MIX_UP = np.dtype([("detection", "<i8"), ("truth", "<i8")])
 
 
+class Matches(NamedTuple):
+    """How one picture's detections met its labels, at IoU 0.5."""
+
+    false: Labels  # The detections that found no labelled box, best first.
+    false_scores: NDArray[np.float32]
+    truth: Labels
+    truth_scores: NDArray[np.float32]  # That of the detection which found each labelled box, or -1.
+
+
 class CocoTally:
     """Takes one picture at a time, and keeps only how its detections matched."""
 
@@ -31,7 +41,9 @@ class CocoTally:
         self._names, self._most_detections, self._pictures = list(names), most_detections, 0
         self._detections, self._truths, self._mix_ups = bytearray(), bytearray(), bytearray()
 
-    def add(self, found: Detections, truth: Labels, difficult: Labels = NO_LABELS, crowds: Labels = NO_LABELS) -> None:
+    def add(
+        self, found: Detections, truth: Labels, difficult: Labels = NO_LABELS, crowds: Labels = NO_LABELS
+    ) -> Matches:
         kept = _best_of_each_class(found, self._most_detections)
         scores, class_ids = found.confidence[kept], found.class_id[kept]
         iou = _iou(found.relative[kept], np.concatenate([truth.boxes, difficult.boxes, crowds.boxes]), len(crowds))
@@ -53,6 +65,9 @@ class CocoTally:
         self._truths += truths.tobytes()
         self._mix_ups += mix_ups.tobytes()
         self._pictures += 1
+        false = kept[matches[:, 0] < 0]
+        false_boxes = Labels(found.class_id[false], found.relative[false])
+        return Matches(false_boxes, found.confidence[false], truth, truths["score"])
 
     def scores(self, thresh: float | None = None) -> DetectionScores:
         """Precision, recall and confusion are counted at `thresh`, or else at the one with the best F1."""

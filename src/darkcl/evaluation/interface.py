@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from darkcl.datasets.class_names import match_classes
-from darkcl.datasets.dataset import Dataset
+from darkcl.datasets.dataset import Dataset, Sample
 from darkcl.datasets.opening import open_dataset
 from darkcl.errors import DarkclWarning, UsageError
-from darkcl.evaluation.accuracy import AccuracyTally, rank_labelled
-from darkcl.evaluation.coco_metrics import MOST_DETECTIONS, CocoTally
+from darkcl.evaluation.accuracy import AccuracyTally, Guess, rank_labelled
+from darkcl.evaluation.coco_metrics import MOST_DETECTIONS, CocoTally, Matches
 from darkcl.evaluation.precision import LOWEST_SCORE, SUPPRESSION
 from darkcl.evaluation.scores import ClassificationScores, DetectionScores
 from darkcl.evaluation.validation import Validation
@@ -92,18 +92,19 @@ def score(
     if run.net.model.task == "classify":
         if tile:
             raise UsageError(f"tiles need a detector, and {run.net.model.origin} is a classifier")
-        return _score_classifier(run, dataset, top)
-    return _score_detector(run, dataset, thresh, nms, min_score, max_detections, tile)
+        return score_classifier(run, dataset, top)
+    return score_detector(run, dataset, thresh, nms, min_score, max_detections, tile)
 
 
-def _score_detector(
+def score_detector(
     run: Validation,
     dataset: Dataset,
-    thresh: float | None,
-    nms: float,
-    min_score: float,
-    max_detections: int,
-    tile: Tile,
+    thresh: float | None = None,
+    nms: float = SUPPRESSION,
+    min_score: float = LOWEST_SCORE,
+    max_detections: int = MOST_DETECTIONS,
+    tile: Tile = False,
+    on_picture: Callable[[Sample, Matches], object] = lambda sample, matches: None,
 ) -> DetectionScores:
     truth = run.annotations(len(dataset.names or run.net.names))
     used = {class_id for each in truth.values() for labels in each for class_id in labels.class_id.tolist()}
@@ -119,11 +120,16 @@ def _score_detector(
     for sample, found in run.detections(
         min_score, nms, classes=scored if len(scored) < len(names) else None, tile=tile
     ):
-        tally.add(found, *map(renumbered, truth[sample]))
+        on_picture(sample, tally.add(found, *map(renumbered, truth[sample])))
     return tally.scores(thresh)
 
 
-def _score_classifier(run: Validation, dataset: Dataset, top: int | None) -> ClassificationScores:
+def score_classifier(
+    run: Validation,
+    dataset: Dataset,
+    top: int | None = None,
+    on_picture: Callable[[Sample, Guess], object] = lambda sample, guess: None,
+) -> ClassificationScores:
     own, origin = run.net.names, run.net.model.origin
     is_numbered = isinstance(own, ClassNumbers) and not dataset.names
     if is_numbered and not all(each.picture.parent.name.isdecimal() for each in run.samples):
@@ -133,6 +139,9 @@ def _score_classifier(run: Validation, dataset: Dataset, top: int | None) -> Cla
     k = min(top or (dataset.data.integer("top", 5) if dataset.data else 5), len(names))
     # Where the classes form a tree, a parent is always likelier than its children, so only leaves are ranked.
     inner_nodes, tally = sorted(set(run.net.model.class_parents or ())), AccuracyTally(names, k)
-    for _, label, best in rank_labelled(run, truth, k + len(inner_nodes)):
-        tally.add(model_ids[label], best.class_id[~np.isin(best.class_id, inner_nodes)].tolist())
+    for sample, label, best in rank_labelled(run, truth, k + len(inner_nodes)):
+        leaves = ~np.isin(best.class_id, inner_nodes)
+        ranking = best.class_id[leaves].tolist()
+        tally.add(model_ids[label], ranking)
+        on_picture(sample, Guess(model_ids[label], ranking[0], float(best.confidence[leaves][0])))
     return tally.scores()
