@@ -99,7 +99,7 @@ def test_the_page_shows_the_video_and_names_stay_text(detector, tmp_path):
             assert once(send, ready, cells) == expected
             assert set(expected) == set(names)
             facts = "[document.title, document.images.length, document.scripts.length, document.images[0].naturalWidth]"
-            assert once(send, "true", facts) == ["darkcl live view", 1, 1, 64]
+            assert once(send, ready, facts) == ["darkcl live view", 1, 1, 64]
         finally:
             demo.terminate()
             demo.communicate()
