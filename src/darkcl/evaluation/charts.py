@@ -67,7 +67,7 @@ def condensed(
     The other classes that occur share one row and column. A row and column beyond the names are the background.
     """
     order = np.argsort(-weights[: len(names)], kind="stable")
-    used = order[(matrix.any(axis=0) | matrix.any(axis=1))[order]]
+    used = order[(matrix + matrix.T).sum(axis=0)[order] > 0]
     most += len(used) == most + 1  # One other class may as well have its name.
     shown, others, background = np.sort(used[:most]), used[most:], range(len(names), len(matrix))
     named = [(names[i], [i]) for i in shown]
