@@ -9,6 +9,7 @@ from darkcl import DeviceError, blas
 from darkcl.device.device import open_device
 
 TYPES = ["float32", "float16", "float64", "complex64", "complex128"]
+SOME_TYPES = TYPES
 TOLERANCE = {"float16": 2e-3, "float32": 2e-5, "complex64": 2e-5, "float64": 1e-13, "complex128": 1e-13}
 DEEP = 70_001
 
@@ -57,17 +58,17 @@ class Bench:
         self._made.append((array, whole, storage, view))
         return array, view.astype(np.result_type(self.dtype, np.float64))
 
-    def check(self, *outputs, terms=1):
-        """Each of `outputs` is an array and what it should hold. Every other number must be as it was."""
+    def check(self, *outputs, terms=1, where=...):
+        """Each of `outputs` is an array and what it should hold `where`. Every other number must be as it was."""
         cl.wait_for_events([event for array, _ in outputs for event in array.events] or [cl.enqueue_marker(self.queue)])
         for array, whole, storage, view in self._made:
             before = storage.copy()
             storage[:] = whole.get()
             for expected in (expected for output, expected in outputs if output is array):
-                self.assert_close(view, expected, terms)
-                view[...] = np.lib.stride_tricks.as_strided(
+                self.assert_close(view[where], expected[where], terms)
+                view[where] = np.lib.stride_tricks.as_strided(
                     before[array.offset // before.itemsize :], view.shape, view.strides
-                )
+                )[where]
             assert storage.tobytes() == before.tobytes()
         self._made.clear()
 

@@ -1,239 +1,149 @@
-"""Check the arrays of one BLAS call, and describe them as matrices in device buffers."""
+"""Run one BLAS call, on NumPy arrays or on pyopencl arrays."""
 
-import numbers
 import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from darkcl.blas.arguments import ONE_KIND, Checked, Describe, Layout, check, factor, require_apart
 from darkcl.blas.dispatch import Dispatcher, dispatcher_for
-from darkcl.blas.repeats import Repeat
 from darkcl.device import borrowed
-from darkcl.device.device import Buffer, open_device
+from darkcl.device.device import open_device
 from darkcl.errors import DeviceError, UsageError
-from darkcl.kernels.blas.common import sum_type
-from darkcl.kernels.blas.ops import BlasOp, Matrix
-from darkcl.kernels.launch import OUTPUT
-from darkcl.runtime.plan import MOST_ELEMENTS
 
-_TYPES = {np.dtype(name): name for name in ("float16", "float32", "float64", "complex64", "complex128")}
-_ALIGNMENT = 16  # Offsets that are equal modulo this share a plan.
+_PLAIN_NUMBERS = (float, int)
+_MOST_REPEATS = 4096
 
 
-class Stored(NamedTuple):
-    """Where an array lies on the device. Strides and the offset count elements, not bytes."""
+class _Repeat(NamedTuple):
+    """A call on pyopencl arrays that has passed its checks. It is forgotten when any of those arrays is freed."""
 
-    handle: Any
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-
-    def matrix(self, slot: int, conjugated: bool = False) -> Matrix:
-        """This array as a batch of matrices. A vector becomes one row."""
-        strides = tuple(0 if length == 1 else stride for length, stride in zip(self.shape, self.strides, strict=True))
-        shape, strides = (1, 1, 1, *self.shape)[-3:], (0, 0, 0, *strides)[-3:]
-        return Matrix(slot, self.dtype, shape, strides, self.offset % _ALIGNMENT, conjugated)  # type: ignore[arg-type]
-
-
-def arrays_of(outputs: tuple[str, ...], optional: bool = False, **arrays: Any) -> "Arrays":
-    """`outputs` names the arrays that are written. If they are `optional`, None means that one will be created."""
-    arrays = {name: array for name, array in arrays.items() if array is not None or not (optional and name in outputs)}
-    if all(map(borrowed.is_device_array, arrays.values())):
-        return DeviceArrays(arrays, outputs)
-    if all(isinstance(array, np.ndarray) for array in arrays.values()):
-        return HostArrays(arrays, outputs)
-    kinds = ", ".join(f"{name} is {type(array).__module__}.{type(array).__name__}" for name, array in arrays.items())
-    raise UsageError(f"give NumPy arrays or pyopencl arrays, all of one kind: {kinds}")
-
-
-class Arrays(ABC):
-    """The arrays of one call, checked for a common type and for overlap."""
-
+    checked: Checked
     dispatcher: Dispatcher
-
-    def __init__(self, arrays: dict[str, Any], outputs: tuple[str, ...]) -> None:
-        self._arrays = arrays
-        self._used: list[Any] = []  # The pyopencl arrays. The work waits for their events, and records its own.
-        self.dtype = next(iter(arrays.values())).dtype
-        if self.dtype not in _TYPES or any(array.dtype != self.dtype for array in arrays.values()):
-            types = ", ".join(f"{name} is {array.dtype}" for name, array in arrays.items())
-            raise UsageError(f"the arrays must share one type, of {', '.join(_TYPES.values())}: {types}")
-        self._type = _TYPES[self.dtype]
-        for name in outputs:
-            if name in arrays and arrays[name].size:
-                self._require_no_overlap(name)
-
-    def _require_no_overlap(self, name: str) -> None:
-        output = self._arrays[name]
-        reach = output.dtype.itemsize
-        for stride, length in sorted(zip(map(abs, output.strides), output.shape, strict=True)):
-            if length > 1 and stride < reach:
-                raise UsageError(f"{name} is written, so its numbers must not overlap one another")
-            reach += stride * (length - 1)
-        for other, array in self._arrays.items():
-            if other != name and array.size and self._overlap(output, array):
-                raise UsageError(f"{name} is written, so it must not overlap {other}")
-
-    def _require_doubles(self) -> None:
-        target = self.dispatcher.device.target
-        if not target.doubles and self._type in ("float64", "complex128"):
-            raise DeviceError(f"{target.name} has no double precision, which {self._type} needs")
-
-    def factor(self, name: str, value: object) -> np.generic:
-        is_complex = self.dtype.kind == "c"
-        if type(value) not in (float, int) and not isinstance(value, numbers.Complex if is_complex else numbers.Real):
-            raise UsageError(f"{name} must be a {'complex' if is_complex else 'real'} number, not {value!r}")
-        number: np.generic = np.dtype(sum_type(self._type)).type(value)
-        return number
-
-    def run(self, op: BlasOp, inputs: tuple[Stored, ...], output: Stored, alpha: object = 1, beta: object = 0) -> None:
-        """Run `op`. Its input slots are numbered through `inputs`, and the next holds the output's old values."""
-        values: dict[int | str, Any] = {"alpha": self.factor("alpha", alpha), "beta": self.factor("beta", beta)}
-        for slot, stored in (*enumerate((*inputs, output)), (OUTPUT, output)):
-            values[slot], values[f"offset {slot}"] = stored.handle, stored.offset
-        self.dispatcher.run(op, values, self._used)
-        self._last = op, values
-
-    def _stored(self, handle: Any, array: Any, offset: int) -> Stored:
-        size = array.dtype.itemsize
-        last = offset + sum(
-            stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True) if stride > 0
-        )
-        if last >= MOST_ELEMENTS * (size // 2 if array.dtype.kind == "c" else size):
-            raise UsageError(f"an array must lie within the first {MOST_ELEMENTS} real numbers of its buffer")
-        if offset % size or any(stride % size for stride in array.strides):
-            raise UsageError("an array's offset and strides must be whole numbers of its elements")
-        name = _TYPES.get(array.dtype, "int32")
-        return Stored(
-            handle, name, array.shape, tuple(int(stride) // size for stride in array.strides), int(offset) // size
-        )
-
-    @abstractmethod
-    def _overlap(self, a: Any, b: Any) -> bool: ...
-
-    @abstractmethod
-    def remember(self, options: Hashable, left: Any, right: Any, output: Any) -> None:
-        """Record the product that has just run, so that `repeated` can run it again without these checks."""
-
-    @abstractmethod
-    def new(self, shape: tuple[int, ...], dtype: Any = None) -> Any:
-        """An uninitialised NumPy or pyopencl array, whichever the others are."""
-
-    @abstractmethod
-    def read(self, array: Any) -> Stored: ...
-
-    @abstractmethod
-    def written(self, array: Any, keep: bool) -> Stored:
-        """Prepare an output. With `keep`, its present values are read too."""
-
-    @abstractmethod
-    def done(self, result: Any) -> Any:
-        """Copy any outputs back to the host, and give what the routine should return."""
+    leader: int  # The slot of the array on whose queue it runs.
+    queue: Any
+    token: object  # None if the call creates an output, whose buffer is then another each time.
+    watchers: list[weakref.ref[Any]]
 
 
-class HostArrays(Arrays):
-    """NumPy arrays are copied to the default device, and the outputs are copied back."""
+_repeats: dict[Hashable, _Repeat] = {}  # By the routine, its options and the ids of its arrays.
 
-    def __init__(self, arrays: dict[str, Any], outputs: tuple[str, ...]) -> None:
-        super().__init__(arrays, outputs)
-        for name in outputs:
-            if name in arrays and not arrays[name].flags.writeable:
-                raise UsageError(f"{name} is read-only")
-        self.dispatcher = dispatcher_for(open_device())
-        self._require_doubles()
-        self._buffers: list[Buffer] = []
-        self._copies_back: list[tuple[Buffer, Any, Any]] = []
 
-    def _overlap(self, a: Any, b: Any) -> bool:
-        return bool(np.shares_memory(a, b))
+def run(describe: Describe, arrays: dict[str, Any], alpha: Any = 1, beta: Any = 0, *options: object) -> Any:
+    """Check the call, run it, and return its outputs. An array that is None is an output to create."""
+    given = list(arrays.values())
+    if type(alpha) not in _PLAIN_NUMBERS or type(beta) not in _PLAIN_NUMBERS:
+        is_complex = np.iscomplexobj(given[0])
+        alpha, beta = factor("alpha", alpha, is_complex), factor("beta", beta, is_complex)
+    cases = alpha == 0, beta == 0, beta == 1
+    key = describe, options, cases, *map(id, given)
+    try:
+        repeat = _repeats.get(key)
+    except TypeError:
+        raise UsageError(f"each option must be a bool, a number or a letter, and these are {options}") from None
+    if not repeat or given[repeat.leader].queue is not repeat.queue:
+        if _are_on_host(arrays):
+            return _run_on_host(describe, options, cases, arrays, (alpha, beta))
+        checked = check(describe, options, tuple(arrays), _device_layouts(given), *cases)
+        repeat = _remember(key, checked, arrays)
+    checked = repeat.checked
+    for slot, shape, dtype in checked.new:
+        given[slot] = borrowed.new_array(repeat.queue, shape, dtype, given[repeat.leader])
+    if checked.work.steps:
+        repeat.dispatcher.run(checked, [array.base_data for array in given], (alpha, beta), given, repeat.token)
+    return given[checked.returned[0]] if len(checked.returned) == 1 else tuple(given[s] for s in checked.returned)
 
-    def remember(self, options: Hashable, left: Any, right: Any, output: Any) -> None:
-        """Nothing is recorded: the checks take little time compared with copying the arrays."""
 
-    def new(self, shape: tuple[int, ...], dtype: Any = None) -> Any:
-        return np.empty(shape, dtype or self.dtype)
+def _are_on_host(arrays: dict[str, Any]) -> bool:
+    present = {name: array for name, array in arrays.items() if array is not None}
+    if present and all(map(borrowed.is_device_array, present.values())):
+        return False
+    if present and all(isinstance(array, np.ndarray) for array in present.values()):
+        return True
+    kinds = (f"{name} is {type(each).__module__}.{type(each).__name__}" for name, each in (present or arrays).items())
+    raise UsageError(f"{ONE_KIND}: {', '.join(kinds)}")
 
-    def read(self, array: Any) -> Stored:
-        return self._on_device(_contiguous(array), True)
 
-    def written(self, array: Any, keep: bool) -> Stored:
-        stored = self._on_device(contiguous := _contiguous(array), keep)
-        self._copies_back.append((self._buffers[-1], contiguous, array))
-        return stored
+def _require_doubles(dispatcher: Dispatcher, dtype: np.dtype[Any]) -> None:
+    target = dispatcher.device.target
+    if not target.doubles and dtype.char in "dD":
+        raise DeviceError(f"{target.name} has no double precision, which {dtype} needs")
 
-    def _on_device(self, array: Any, with_values: bool) -> Stored:
-        self._buffers.append(buffer := self.dispatcher.device.allocate(array.nbytes))
-        stored = self._stored(buffer.handle, array, 0)
-        if with_values:
-            self.dispatcher.device.write(buffer, array.ravel("K"))
-        return stored
 
-    def done(self, result: Any) -> Any:
-        for buffer, contiguous, array in self._copies_back:
-            self.dispatcher.device.read(buffer, contiguous.ravel("K"))
-            if contiguous is not array:
-                array[...] = contiguous
-        return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
+def _device_layouts(arrays: Sequence[Any]) -> tuple[Layout | None, ...]:
+    homes: dict[int, int] = {}  # Numbered from 0, so that calls on other buffers have the same layouts.
+    layouts: list[Layout | None] = []
+    for array in arrays:
+        if array is None:
+            layouts.append(None)
+            continue
+        address, start = borrowed.memory_of(array) if array.size else (0, 0)
+        home = homes.setdefault(address, len(homes))
+        layouts.append(Layout(array.dtype, array.shape, array.strides, array.offset, home, start))
+    return tuple(layouts)
+
+
+def _remember(key: Hashable, checked: Checked, arrays: dict[str, Any]) -> _Repeat:
+    """The work will run on the output's queue, or else on the first queue among the arrays."""
+    present = {slot: array for slot, array in enumerate(arrays.values()) if array is not None}
+    leader = next((slot for slot in (*checked.written, *present) if slot in present and present[slot].queue), None)
+    if leader is None:
+        raise UsageError("at least one of the arrays must have a queue")
+    queue, context = present[leader].queue, present[leader].context
+    if any(array.context != context for array in present.values()):
+        names = [name for name, array in arrays.items() if array is not None]
+        raise UsageError(f"{' and '.join(names)} must all belong to one OpenCL context")
+    # Stored on the caller's queue, the dispatcher is freed with that queue, so no kernel outlives its context.
+    if not hasattr(queue, "darkcl_dispatcher"):
+        queue.darkcl_dispatcher = Dispatcher(borrowed.device_on(queue), borrowed.second_handle(queue))
+    _require_doubles(queue.darkcl_dispatcher, present[leader].dtype)
+    if len(_repeats) >= _MOST_REPEATS:
+        _repeats.clear()
+    forget = partial(_repeats.pop, key)  # The dead reference that it is called with serves as pop's default.
+    watchers = [weakref.ref(array, forget) for array in present.values()]
+    token = None if checked.new else object()
+    _repeats[key] = repeat = _Repeat(checked, queue.darkcl_dispatcher, leader, queue, token, watchers)
+    return repeat
+
+
+def _run_on_host(
+    describe: Describe,
+    options: tuple[object, ...],
+    cases: tuple[bool, bool, bool],
+    arrays: dict[str, Any],
+    factors: tuple[complex, complex],
+) -> Any:
+    """The arrays are copied to the default device, and the outputs are copied back."""
+    given = list(arrays.values())
+    copies: list[Any] = [array if array is None else _contiguous(array) for array in given]
+    layouts = tuple(
+        None if each is None else Layout(each.dtype, each.shape, each.strides, 0, slot, 0)
+        for slot, each in enumerate(copies)
+    )
+    checked = check(describe, options, tuple(arrays), layouts, *cases)
+    require_apart(arrays, checked.written, np.shares_memory)
+    for slot, (name, array) in enumerate(arrays.items()):
+        if slot in checked.written and array is not None and not array.flags.writeable:
+            raise UsageError(f"{name} is read-only")
+    dispatcher = dispatcher_for(device := open_device())
+    _require_doubles(dispatcher, given[0].dtype)
+    for slot, shape, dtype in checked.new:
+        given[slot] = copies[slot] = np.empty(shape, dtype)
+    if checked.work.steps:
+        buffers = [device.allocate(array.nbytes) for array in copies]
+        for slot, array in enumerate(copies):
+            if array.size and slot not in checked.overwritten:
+                device.write(buffers[slot], array.ravel("K"))
+        dispatcher.run(checked, [buffer.handle for buffer in buffers], factors)
+        for slot in checked.written:
+            device.read(buffers[slot], copies[slot].ravel("K"))
+            if copies[slot] is not given[slot]:
+                given[slot][...] = copies[slot]
+    results = [given[slot] if given[slot].ndim else given[slot][()] for slot in checked.returned]
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _contiguous(array: Any) -> Any:
     return array if array.flags.forc and type(array) is np.ndarray else np.array(array, order="K")
-
-
-class DeviceArrays(Arrays):
-    """pyopencl arrays, used in place.
-
-    The work waits for their events. It runs on the output's queue, or else on the first queue among the arrays.
-    """
-
-    def __init__(self, arrays: dict[str, Any], outputs: tuple[str, ...]) -> None:
-        self._memory = {id(array): borrowed.memory_of(array) for array in arrays.values() if array.size}
-        super().__init__(arrays, outputs)
-        self._used = list(arrays.values())
-        first = next((arrays[name] for name in (*outputs, *arrays) if name in arrays and arrays[name].queue), None)
-        if first is None:
-            raise UsageError("at least one of the arrays must have a queue")
-        if any(array.context != first.context for array in self._used):
-            raise UsageError(f"{' and '.join(arrays)} must all belong to one OpenCL context")
-        self._first, self._queue = first, first.queue
-        # Stored on the caller's queue, the dispatcher is freed with that queue, so no kernel outlives its context.
-        if not hasattr(self._queue, "darkcl_dispatcher"):
-            device, handle = borrowed.device_on(self._queue), borrowed.second_handle(self._queue)
-            self._queue.darkcl_dispatcher = Dispatcher(device, handle)
-        self.dispatcher = self._queue.darkcl_dispatcher
-        self._require_doubles()
-
-    def _overlap(self, a: Any, b: Any) -> bool:
-        (home, start), (other_home, other_start) = self._memory[id(a)], self._memory[id(b)]
-        return home == other_home and bool(np.shares_memory(_address_view(a, start), _address_view(b, other_start)))
-
-    def remember(self, options: Hashable, left: Any, right: Any, output: Any) -> None:
-        op, values = self._last
-        offsets = {name: value for name, value in values.items() if str(name).startswith("offset")}
-        sides = weakref.ref(left), weakref.ref(right)
-        output.darkcl_repeat = Repeat(options, *sides, self.dispatcher, op, offsets, type(values["alpha"]))
-
-    def new(self, shape: tuple[int, ...], dtype: Any = None) -> Any:
-        self._used.append(borrowed.new_array(self._queue, shape, dtype or self.dtype, self._first))
-        return self._used[-1]
-
-    def read(self, array: Any) -> Stored:
-        return self._stored(array.base_data, array, array.offset)
-
-    def written(self, array: Any, keep: bool) -> Stored:
-        return self.read(array)
-
-    def done(self, result: Any) -> Any:
-        return result
-
-
-_ORIGIN = np.empty(1, np.uint8)
-
-
-def _address_view(array: Any, start: int) -> Any:
-    """A NumPy array of the same layout, `start` bytes from _ORIGIN, for np.shares_memory. It must never be read."""
-    shape, strides = (2, *array.shape, array.dtype.itemsize), (start, *array.strides, 1)
-    return np.lib.stride_tricks.as_strided(_ORIGIN, shape, strides, writeable=False)[1]

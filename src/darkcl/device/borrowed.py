@@ -3,10 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
-from operator import itemgetter
 from typing import Any, TypeGuard
 
-import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
@@ -17,7 +15,7 @@ from darkcl.device.workarounds.shutdown import driver_call, finish_events_at_exi
 from darkcl.errors import UsageError
 
 DeviceArray = pyopencl.array.Array
-Place = tuple[Call, int, int | str]  # An argument: its call, its position there, and a name for its value.
+Change = tuple[Call, int, Any]  # A new value for an argument: its call, its position there, and the value.
 
 
 def is_device_array(value: object) -> TypeGuard[DeviceArray]:
@@ -73,52 +71,30 @@ def _is_unfinished_transfer(event: Event) -> bool:
 class Replay:
     """Calls that run again and again, with some of their arguments changed each time."""
 
-    def __init__(
-        self,
-        device: Device,
-        queue: Any,
-        calls: Sequence[Call],
-        buffers: Sequence[Place],
-        numbers: Sequence[Place],
-        first_writer: Call,
-    ) -> None:
+    def __init__(self, device: Device, queue: Any, calls: Sequence[Call], first_writer: Call) -> None:
         """With no `queue`, they run on the device's own. The calls before `first_writer` leave the output alone."""
         self._after_writing = calls[calls.index(first_writer) + 1 :]
         self._device, self._queue, self._calls = device, queue or calls[0].enqueue[0], calls
-        self._buffers = [(call.enqueue[1], position, name) for call, position, name in buffers]
-        self._numbers, self._numbers_of = numbers, itemgetter(*(name for _, _, name in numbers))
-        self._numbers_set = None
         self.in_order = not self._queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self._unfinished: deque[Event] = deque(maxlen=1 if self.in_order else None)
         finish_events_at_exit(self, self._unfinished)
 
-    def run(self, values: dict[int | str, Any], after: list[Event]) -> Event:
-        """`values` holds buffers' handles, ints and NumPy scalars, by name. It returns without waiting."""
+    def run(self, changes: Sequence[Change], after: list[Event]) -> Event:
+        """It returns without waiting."""
         with driver_call:
-            self._set_arguments(values)
-            event = self._enqueue(after)
+            for call, position, value in changes:
+                call.enqueue[1].set_arg(position, value)
+            try:
+                for call in self._calls:
+                    _, kernel, items, group, offset = call.enqueue
+                    event = cl.enqueue_nd_range_kernel(self._queue, kernel, items, group, offset, after or None)
+                    after = [] if self.in_order else [event]
+                    if self._device.watched:
+                        self._queue.flush()
+            except cl.Error as error:
+                with unrepeatable() if call in self._after_writing else nullcontext():
+                    self._device.raise_refusal(error, call)
             while not self.in_order and self._unfinished and not is_running(self._unfinished[0]):
                 self._unfinished.popleft()
             self._unfinished.append(event)
-        return event
-
-    def _set_arguments(self, values: dict[int | str, Any]) -> None:
-        for kernel, position, name in self._buffers:
-            kernel.set_arg(position, values[name])
-        if self._numbers_of(values) != self._numbers_set:
-            for call, position, name in self._numbers:
-                call.enqueue[1].set_arg(position, np.int32(values[name]) if type(values[name]) is int else values[name])
-            self._numbers_set = self._numbers_of(values)
-
-    def _enqueue(self, after: list[Event]) -> Event:
-        try:
-            for call in self._calls:
-                _, kernel, items, group, offset = call.enqueue
-                event = cl.enqueue_nd_range_kernel(self._queue, kernel, items, group, offset, after or None)
-                after = [] if self.in_order else [event]
-                if self._device.watched:
-                    self._queue.flush()
-        except cl.Error as error:
-            with unrepeatable() if call in self._after_writing else nullcontext():
-                self._device.raise_refusal(error, call)
         return event

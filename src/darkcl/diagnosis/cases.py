@@ -17,7 +17,10 @@ from darkcl.graph.ops.strided import Strided
 from darkcl.graph.ops.trees import SAMPLE_PARENTS, SAMPLE_STARTS, Descend, PathProducts
 from darkcl.graph.ops.window import Window
 from darkcl.graph.precision import Precision
-from darkcl.kernels.blas.ops import Axpby, Matrix, Product, Reduction
+from darkcl.kernels.blas.matrix import Kind, Matrix, Structure
+from darkcl.kernels.blas.ops import Axpby, Product, Reduction
+from darkcl.kernels.blas.rotation_ops import Givens, ModifiedGivens, Rotation
+from darkcl.kernels.blas.structured_ops import Expansion, Substitution, TriangleUpdate
 from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense
 
@@ -105,11 +108,21 @@ def _blas_cases(dtype: DType) -> dict[str, Site[Op]]:
         return Matrix.packed(slot, dtype, (1, rows, columns), by_rows)
 
     square, vector, column = matrix(0, 64, 64), matrix(1, 64, 1, by_rows=False), matrix(OUTPUT, 64, 1)
+    whole, numbers = matrix(OUTPUT, 64, 64), [matrix(slot, 1, 1) for slot in range(4)]
+    triangle, symmetric = Structure(63, 0), Structure(63, 0, kind=Kind.SYMMETRIC)
     ops = {
         "BLAS gemm": Product(square, matrix(1, 64, 64), matrix(OUTPUT, 64, 64)),
         "BLAS gemv": Product(square, vector, column),
         "BLAS gemv, transposed": Product(square.transposed, vector, column),
         "BLAS axpy": Axpby(matrix(0, 1, 64), matrix(OUTPUT, 1, 64)),
         "BLAS nrm2": Reduction("norm", matrix(0, 1, 1000), matrix(OUTPUT, 1, 1)),
+        "BLAS iamax": Reduction("largest", matrix(0, 1, 1000), Matrix.packed(OUTPUT, "int32", (1, 1, 1)), True, 1),
+        "BLAS symv": Product(square._replace(structure=symmetric), vector, column),
+        "BLAS symm": Expansion(square._replace(structure=symmetric), whole),
+        "BLAS syr2": TriangleUpdate(square, matrix(1, 64, 64), whole._replace(structure=symmetric), 2, True),
+        "BLAS trsm": Substitution(square._replace(structure=triangle), whole),
+        "BLAS rot": Rotation((matrix(0, 1, 64), matrix(1, 1, 64), matrix(2, 5, 1)), kind="rot"),
+        "BLAS rotg": Givens(tuple(numbers)),
+        "BLAS rotmg": ModifiedGivens((*numbers, matrix(4, 5, 1))),
     }
     return {name: op.site for name, op in ops.items()}

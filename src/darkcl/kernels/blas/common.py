@@ -1,11 +1,13 @@
-"""What the BLAS variants share: the arguments of blas.h and result.h."""
+"""What the BLAS variants share: the arguments of blas.h, result.h and structure.h."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from darkcl.device.target import Family, Target
-from darkcl.kernels.blas.ops import ALPHA, BETA, Axpby, Matrix, Product
+from darkcl.kernels.blas.matrix import Matrix
+from darkcl.kernels.blas.ops import ALPHA, BETA, Axpby, Product
+from darkcl.kernels.blas.structured_ops import Substitution, TriangleUpdate
 from darkcl.kernels.launch import OUTPUT, Argument, Launch, Pointer, Scalar
 from darkcl.kernels.source import make_source
 
@@ -35,12 +37,21 @@ def matrix_arguments(matrix: Matrix) -> list[Argument]:
     return [Pointer(matrix.storage), *layout_arguments(matrix)]
 
 
-def result_arguments(op: Product | Axpby, factor: complex = 1) -> list[Argument]:
+def structure_arguments(matrix: Matrix) -> list[Argument]:
+    """The arguments of STRUCTURE."""
+    return [*map(int, matrix.form), int(matrix.conjugated)]
+
+
+def factor_arguments(matrix: Matrix, **factors: complex) -> list[Argument]:
+    """Numbers of the type in which `matrix` is summed."""
+    number = np.dtype(sum_type(matrix.dtype)).type
+    return [Scalar(name, number(value if matrix.complex else value.real)) for name, value in factors.items()]
+
+
+def result_arguments(op: Product | Axpby | TriangleUpdate | Substitution, factor: complex = 1) -> list[Argument]:
     """The arguments of RESULT. The user's alpha and beta apply only to OUTPUT; scratch gets `factor` and 0."""
-    number = np.dtype(sum_type(op.c.dtype)).type
     named = {"alpha": ALPHA, "beta": BETA} if op.c.slot == OUTPUT else {"factor": complex(factor), "zero": 0j}
-    factors = [Scalar(name, number(value if op.c.complex else value.real)) for name, value in named.items()]
-    return [Pointer(op.c.storage), Pointer(op.old.storage), *layout_arguments(op.c), *factors]
+    return [Pointer(op.c.storage), Pointer(op.old.storage), *layout_arguments(op.c), *factor_arguments(op.c, **named)]
 
 
 def blas_launch(

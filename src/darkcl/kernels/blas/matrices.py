@@ -9,7 +9,8 @@ from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
 from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.blas.common import vector_width
-from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Axpby, Matrix, Product
+from darkcl.kernels.blas.matrix import Matrix
+from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Axpby, Product
 from darkcl.kernels.blas.products import ProductVariant, depth_per_split, product_launches
 from darkcl.kernels.blas.vectors import AxpbyKernel
 from darkcl.kernels.conv.blocked import Blocked, blockings

@@ -5,8 +5,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from darkcl.device.target import Family, Target
-from darkcl.kernels.blas.common import blas_launch, matrix_arguments, result_arguments, sum_type, vector_width
-from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Axpby, Matrix, Product
+from darkcl.kernels.blas.common import (
+    blas_launch,
+    matrix_arguments,
+    result_arguments,
+    structure_arguments,
+    sum_type,
+    vector_width,
+)
+from darkcl.kernels.blas.matrix import Matrix
+from darkcl.kernels.blas.ops import OLD_OF_PRODUCT, Axpby, Product
 from darkcl.kernels.blas.vectors import AxpbyKernel
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, round_up
 
@@ -35,7 +43,7 @@ def product_launches(
     items: int,
     width: int,
     defines: Mapping[str, int | str],
-    first: tuple[int, ...] = (),
+    first: tuple[Argument, ...] = (),
     **needs: int,
 ) -> list[Launch]:
     """A kernel whose parameters end in PRODUCT, with `items` work-items for each split of the depth.
@@ -67,6 +75,16 @@ class PlainProduct(ProductVariant):
         return product_launches(
             "product_plain", op, target, per_split, batches * m * n, 1, {}, conjugated, turns=per_split
         )
+
+
+@dataclass(frozen=True)
+class StructuredProduct(ProductVariant):
+    splits: int
+
+    def multiply(self, op: Product, target: Target) -> list[Launch]:
+        m, per_split = op.sizes[1], depth_per_split(op, self.splits)
+        first = *structure_arguments(op.a), op.a.shape[2], int(op.b.conjugated)
+        return product_launches("product_structured", op, target, per_split, m, 1, {}, first, turns=per_split)
 
 
 @dataclass(frozen=True)
@@ -104,7 +122,7 @@ def _splits(items: int, depth: int, least_depth: int, target: Target) -> int:
 
 def offer_matrix_vector(site: Site[Product], target: Target) -> Iterator[Variant[Product]]:
     a, b, (batches, m, n, depth) = site.op.a, site.op.b, site.op.sizes
-    if n > 1 or a.complex or target.family not in _ITEMS_PER_UNIT:
+    if n > 1 or a.complex or a.structure or target.family not in _ITEMS_PER_UNIT:
         return
     on_gpu, width = target.family == Family.GPU, vector_width(a, target)
     if a.strides[2] == 1 == b.strides[1] and not b.by_rows:
@@ -118,4 +136,5 @@ def offer_matrix_vector(site: Site[Product], target: Target) -> Iterator[Variant
 
 def offer_plain(site: Site[Product], target: Target) -> Iterator[Variant[Product]]:
     batches, m, n, depth = site.op.sizes
-    yield PlainProduct(max(_splits(batches * m * n, depth, 256, target), ceil_div(depth, target.loop_turns)))
+    splits = max(_splits(batches * m * n, depth, 256, target), ceil_div(depth, target.loop_turns))
+    yield StructuredProduct(splits) if site.op.a.structure else PlainProduct(splits)

@@ -46,6 +46,7 @@ class ReductionKernel(Variant[Reduction]):
             "KIND": _REDUCTION_KINDS.index(site.op.kind),
             **{name.upper(): i for i, name in enumerate(_REDUCTION_KINDS)},
         }
+        answer = Pointer((c._replace(slot="answer", offset=0) if site.op.anywhere else c).storage)
         launches: list[Launch] = []
         source = destination = 0
         for count, items in pairwise(counts):
@@ -53,11 +54,14 @@ class ReductionKernel(Variant[Reduction]):
             steps = (_VALUES_PER_ITEM, 1) if target.family == Family.CPU else (1, items)
             arguments: list[Argument] = [*matrix_arguments(x), int(not launches), count, items, _VALUES_PER_ITEM]
             arguments += [*steps, Pointer(partials), Pointer(dense("indices", room, "int32"))]
-            arguments += [source, destination, Pointer(c.storage)]
+            arguments += [source, destination, answer]
             launches.append(
                 blas_launch("reduction", target, {"x": x, "c": c}, arguments, items, 1, defines, turns=_VALUES_PER_ITEM)
             )
             source, destination = destination, destination + items
+        if site.op.anywhere:
+            arguments = [answer, site.op.first_index, *matrix_arguments(c)]
+            launches.append(blas_launch("place_answer", target, {"c": c}, arguments, 1))
         return launches
 
 

@@ -1,0 +1,68 @@
+"""The kernels that expand, update and solve with structured matrices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from darkcl.device.target import Family, Target
+from darkcl.kernels.blas.common import (
+    blas_launch,
+    matrix_arguments,
+    result_arguments,
+    structure_arguments,
+    vector_width,
+)
+from darkcl.kernels.blas.structured_ops import MOST_ROW_ENTRIES, Expansion, Substitution, TriangleUpdate
+from darkcl.kernels.launch import Argument, Launch, Site, Variant, ceil_div
+
+
+def _run(n: int, target: Target) -> int:
+    """How many columns a work-item takes. On a GPU, neighbouring work-items take neighbouring columns."""
+    return n if target.family == Family.CPU else 1
+
+
+@dataclass(frozen=True)
+class ExpansionKernel(Variant[Expansion]):
+    def launches(self, site: Site[Expansion], target: Target) -> list[Launch]:
+        a, c, n = site.op.a, site.op.c, site.op.c.shape[1]
+        run = _run(n, target)
+        arguments: list[Argument] = [*matrix_arguments(a), *structure_arguments(a), n, run, *matrix_arguments(c)]
+        return [blas_launch("expand", target, {"a": a, "c": c}, arguments, n * ceil_div(n, run), turns=run)]
+
+
+@dataclass(frozen=True)
+class UpdateKernel(Variant[TriangleUpdate]):
+    def launches(self, site: Site[TriangleUpdate], target: Target) -> list[Launch]:
+        op, n = site.op, site.op.c.shape[1]
+        run = max(_run(n, target), ceil_div(n * n, 1 << 30))  # A packed matrix may have over 2^31 entries.
+        arguments: list[Argument] = [*matrix_arguments(op.a), int(op.a.conjugated)]
+        arguments += [*matrix_arguments(op.b), int(op.b.conjugated), op.factors, int(op.both), n, run]
+        arguments += [*structure_arguments(op.c), *result_arguments(op)]
+        matrices = {"a": op.a, "b": op.b, "c": op.c}
+        return [blas_launch("update_triangle", target, matrices, arguments, n * ceil_div(n, run), turns=run)]
+
+
+@dataclass(frozen=True)
+class SubstitutionKernel(Variant[Substitution]):
+    width: int = 1
+
+    def launches(self, site: Site[Substitution], target: Target) -> list[Launch]:
+        op, (_, n, columns) = site.op, site.op.c.shape
+        arguments: list[Argument] = [*matrix_arguments(op.a), *structure_arguments(op.a), n, columns]
+        arguments += result_arguments(op)
+        items, turns = ceil_div(columns, self.width), n * (op.a.form.diagonals + 2 * self.width)
+        matrices, defines = {"a": op.a, "c": op.c}, {"KEPT": MOST_ROW_ENTRIES}
+        return [blas_launch("substitute", target, matrices, arguments, items, self.width, defines, turns=turns)]
+
+
+def offer_expansion(site: Site[Expansion], target: Target) -> Iterator[Variant[Expansion]]:
+    yield ExpansionKernel()
+
+
+def offer_update(site: Site[TriangleUpdate], target: Target) -> Iterator[Variant[TriangleUpdate]]:
+    yield UpdateKernel()
+
+
+def offer_substitution(site: Site[Substitution], target: Target) -> Iterator[Variant[Substitution]]:
+    if target.family == Family.CPU and (width := vector_width(site.op.c, target)) > 1:
+        yield SubstitutionKernel(width)
+    yield SubstitutionKernel()
