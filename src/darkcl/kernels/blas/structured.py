@@ -3,16 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from darkcl.device.target import Family, Target
 from darkcl.kernels.blas.common import (
     blas_launch,
     matrix_arguments,
     result_arguments,
     structure_arguments,
+    sum_type,
     vector_width,
 )
 from darkcl.kernels.blas.structured_ops import MOST_ROW_ENTRIES, Expansion, Substitution, TriangleUpdate
 from darkcl.kernels.launch import Argument, Launch, Site, Variant, ceil_div
+
+_GROUP_COLUMNS = 4
 
 
 def _run(n: int, target: Target) -> int:
@@ -41,17 +46,34 @@ class UpdateKernel(Variant[TriangleUpdate]):
         return [blas_launch("update_triangle", target, matrices, arguments, n * ceil_div(n, run), turns=run)]
 
 
+def _substitution_arguments(op: Substitution) -> list[Argument]:
+    return [*matrix_arguments(op.a), *structure_arguments(op.a), *op.c.shape[1:], *result_arguments(op)]
+
+
 @dataclass(frozen=True)
 class SubstitutionKernel(Variant[Substitution]):
     width: int = 1
 
     def launches(self, site: Site[Substitution], target: Target) -> list[Launch]:
         op, (_, n, columns) = site.op, site.op.c.shape
-        arguments: list[Argument] = [*matrix_arguments(op.a), *structure_arguments(op.a), n, columns]
-        arguments += result_arguments(op)
         items, turns = ceil_div(columns, self.width), n * (op.a.form.diagonals + 2 * self.width)
         matrices, defines = {"a": op.a, "c": op.c}, {"KEPT": MOST_ROW_ENTRIES}
-        return [blas_launch("substitute", target, matrices, arguments, items, self.width, defines, turns=turns)]
+        return [
+            blas_launch(
+                "substitute", target, matrices, _substitution_arguments(op), items, self.width, defines, turns=turns
+            )
+        ]
+
+
+@dataclass(frozen=True)
+class GroupSubstitution(Variant[Substitution]):
+    def launches(self, site: Site[Substitution], target: Target) -> list[Launch]:
+        op, rows, threads = site.op, MOST_ROW_ENTRIES, MOST_ROW_ENTRIES * _GROUP_COLUMNS
+        arguments = [int(op.a.by_rows), *_substitution_arguments(op)]
+        items, defines = ceil_div(op.c.shape[2], _GROUP_COLUMNS) * threads, {"ROWS": rows, "COLUMNS": _GROUP_COLUMNS}
+        local_bytes = (rows * (rows + 1) // 2 + threads) * np.dtype(sum_type(op.c.dtype)).itemsize
+        needs = {"group": threads, "local_bytes": local_bytes, "turns": 2 * rows}
+        return [blas_launch("substitute_group", target, {"a": op.a, "c": op.c}, arguments, items, 1, defines, **needs)]
 
 
 def offer_expansion(site: Site[Expansion], target: Target) -> Iterator[Variant[Expansion]]:
@@ -65,4 +87,6 @@ def offer_update(site: Site[TriangleUpdate], target: Target) -> Iterator[Variant
 def offer_substitution(site: Site[Substitution], target: Target) -> Iterator[Variant[Substitution]]:
     if target.family == Family.CPU and (width := vector_width(site.op.c, target)) > 1:
         yield SubstitutionKernel(width)
+    if target.family == Family.GPU and site.op.c.shape[1] <= MOST_ROW_ENTRIES:
+        yield GroupSubstitution()
     yield SubstitutionKernel()

@@ -14,18 +14,6 @@ typedef number numbers;
 #define LANE(v, lane) (v)
 #endif
 
-HELPER numbers divided(const numbers v, const number divisor) {
-#if COMPLEX
-    // The divisor is scaled first, so that its square cannot overflow.
-    const number sizes = ABSOLUTE(divisor);
-    const TERM size = MAX(sizes.x, sizes.y);
-    const number unit = (number)(divisor.x, -divisor.y) / size;
-    return TIMES(v, unit) / (unit.x * unit.x + unit.y * unit.y) / size;
-#else
-    return v / divisor;
-#endif
-}
-
 kernel void substitute(MATRIX(a), STRUCTURE(a), const int n, const int columns, RESULT) {
     const int first = ITEM * WIDTH, lanes = MIN(WIDTH, columns - first);
     if (lanes <= 0) return;
@@ -42,7 +30,7 @@ kernel void substitute(MATRIX(a), STRUCTURE(a), const int n, const int columns, 
             sum += TIMES(solved[k & (KEPT - 1)], CONJUGATED(factor, a_conjugated));
         }
         value -= sum;
-        if (a_kind != UNIT) value = divided(value, entry(row, row, STRUCTURED(a)));
+        if (a_kind != UNIT) value = DIVIDED(value, entry(row, row, STRUCTURED(a)));
         solved[row & (KEPT - 1)] = value;
         for (int lane = 0; lane < lanes; lane++) PUT(c, INDEX(c, 0, row, first + lane), LANE(value, lane));
     }

@@ -5,6 +5,7 @@
 //   STRUCTURE(t)  Declares the structure's parameters. STRUCTURED(t) passes them on, after those of MATRIX(t).
 //   IS_STORED     Whether an entry is stored.
 //   POSITION      The index of an entry that is.
+//   DIVIDED       One number over another, real or complex.
 #include "result.h"
 #include "stores.h"
 
@@ -26,6 +27,19 @@
 #define POSITION(t, row, column)                                                \
     (int)((uint)t##_offset + LINE_START((uint)(row), t##_row, t##_row_growth) + \
           LINE_START((uint)(column), t##_column, t##_column_growth))
+
+#if COMPLEX
+// The divisor is scaled first, so that its square cannot overflow.
+HELPER number complex_quotient(const number v, const number divisor) {
+    const number sizes = ABSOLUTE(divisor);
+    const TERM size = MAX(sizes.x, sizes.y);
+    const number unit = (number)(divisor.x, -divisor.y) / size;
+    return TIMES(v, unit) / (unit.x * unit.x + unit.y * unit.y) / size;
+}
+#define DIVIDED complex_quotient
+#else
+#define DIVIDED(v, divisor) ((v) / (divisor))
+#endif
 
 // Any entry of a. Nothing is read but a number that is stored.
 HELPER number entry(const int row, const int column, MATRIX(a), STRUCTURE(a)) {
