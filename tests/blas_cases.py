@@ -9,7 +9,6 @@ from darkcl import DeviceError, blas
 from darkcl.device.device import open_device
 
 TYPES = ["float32", "float16", "float64", "complex64", "complex128"]
-SOME_TYPES = TYPES
 TOLERANCE = {"float16": 2e-3, "float32": 2e-5, "complex64": 2e-5, "float64": 1e-13, "complex128": 1e-13}
 DEEP = 70_001
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from blas_cases import SOME_TYPES, Bench, new_queue
+from blas_cases import TYPES, Bench, new_queue
 
 from darkcl import blas
 
@@ -12,7 +12,7 @@ def queue():
     return new_queue()
 
 
-@pytest.mark.parametrize("dtype", SOME_TYPES)
+@pytest.mark.parametrize("dtype", TYPES)
 def test_sweep_of_rotations(queue, dtype):
     bench = Bench(queue, dtype)
     for shape, layout in [((0,), "C"), ((1,), "C"), ((257,), "stepped"), ((3, 5), "F")]:

@@ -8,7 +8,7 @@ from itertools import cycle, product
 
 import numpy as np
 import pytest
-from blas_cases import DEEP, SOME_TYPES, Bench, new_queue, transposed
+from blas_cases import DEEP, TYPES, Bench, new_queue, transposed
 
 from darkcl import UsageError, blas
 from darkcl.blas import steps, views
@@ -22,7 +22,7 @@ def queue():
     return new_queue()
 
 
-@pytest.fixture(params=SOME_TYPES)
+@pytest.fixture(params=TYPES)
 def bench(queue, request):
     return Bench(queue, request.param)
 

@@ -3,11 +3,11 @@
 // column, and reads it before it writes.
 //
 // Macros:
-//   AT(t, row)  The index of this work-item's number in that row of t.
-//   GAMMA       d1 and d2 are kept between 1 / GAMMA^2 and GAMMA^2.
+//   OWN(t, row)  The index of this work-item's number in that row of t.
+//   GAMMA        d1 and d2 are kept between 1 / GAMMA^2 and GAMMA^2.
 #include "stores.h"
 
-#define AT(t, row) INDEX(t, 0, row, ITEM)
+#define OWN(t, row) INDEX(t, 0, row, ITEM)
 #define GAMMA ((TERM)4096)
 
 // The power of GAMMA by whose square d must be divided to lie in range. The turns are limited, since d may be infinite.
@@ -25,8 +25,8 @@ HELPER TERM rescaling(TERM d) {
 kernel void modified_givens(MATRIX(d1), MATRIX(d2), MATRIX(x1), MATRIX(y1), MATRIX(h), WRITTEN(new_d1), WRITTEN(new_d2),
                             WRITTEN(new_x1), WRITTEN(new_h), const int count) {
     if (ITEM >= count) return;
-    TERM first = GET(d1, AT(d1, 0)), second = GET(d2, AT(d2, 0)), x = GET(x1, AT(x1, 0));
-    const TERM y = GET(y1, AT(y1, 0)), p1 = first * x, p2 = second * y, q1 = p1 * x, q2 = p2 * y;
+    TERM first = GET(d1, OWN(d1, 0)), second = GET(d2, OWN(d2, 0)), x = GET(x1, OWN(x1, 0));
+    const TERM y = GET(y1, OWN(y1, 0)), p1 = first * x, p2 = second * y, q1 = p1 * x, q2 = p2 * y;
     TERM flag = REAL(-1), h11 = ZERO, h21 = ZERO, h12 = ZERO, h22 = ZERO;
     const bool x_larger = ABSOLUTE(q1) > ABSOLUTE(q2);
     if (first >= ZERO && p2 == ZERO) {
@@ -42,16 +42,17 @@ kernel void modified_givens(MATRIX(d1), MATRIX(d2), MATRIX(x1), MATRIX(y1), MATR
     } else {
         first = second = x = ZERO;
     }
-    const TERM upper = flag == REAL(-2) ? REAL(1) : rescaling(first), lower = flag == REAL(-2) ? REAL(1) : rescaling(second);
+    const TERM upper = flag == REAL(-2) ? REAL(1) : rescaling(first);
+    const TERM lower = flag == REAL(-2) ? REAL(1) : rescaling(second);
     if (upper != REAL(1) || lower != REAL(1)) flag = REAL(-1);
 
     const bool has_diagonal = ABSOLUTE(flag) == REAL(1), has_others = flag == REAL(-1) || flag == ZERO;
-    PUT(new_d1, AT(new_d1, 0), first / upper / upper);
-    PUT(new_d2, AT(new_d2, 0), second / lower / lower);
-    PUT(new_x1, AT(new_x1, 0), x * upper);
-    PUT(new_h, AT(new_h, 0), flag);
-    PUT(new_h, AT(new_h, 1), has_diagonal ? h11 * upper : GET(h, AT(h, 1)));
-    PUT(new_h, AT(new_h, 2), has_others ? h21 * lower : GET(h, AT(h, 2)));
-    PUT(new_h, AT(new_h, 3), has_others ? h12 * upper : GET(h, AT(h, 3)));
-    PUT(new_h, AT(new_h, 4), has_diagonal ? h22 * lower : GET(h, AT(h, 4)));
+    PUT(new_d1, OWN(new_d1, 0), first / upper / upper);
+    PUT(new_d2, OWN(new_d2, 0), second / lower / lower);
+    PUT(new_x1, OWN(new_x1, 0), x * upper);
+    PUT(new_h, OWN(new_h, 0), flag);
+    PUT(new_h, OWN(new_h, 1), has_diagonal ? h11 * upper : GET(h, OWN(h, 1)));
+    PUT(new_h, OWN(new_h, 2), has_others ? h21 * lower : GET(h, OWN(h, 2)));
+    PUT(new_h, OWN(new_h, 3), has_others ? h12 * upper : GET(h, OWN(h, 3)));
+    PUT(new_h, OWN(new_h, 4), has_diagonal ? h22 * lower : GET(h, OWN(h, 4)));
 }

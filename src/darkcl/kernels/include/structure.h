@@ -13,9 +13,9 @@
 #define SYMMETRIC 2
 #define HERMITIAN 3
 
-#define STRUCTURE(t)                                                                                                 \
-    const int t##_below, const int t##_above, const int t##_row_growth, const int t##_column_growth, const int t##_kind, \
-    const int t##_conjugated
+#define STRUCTURE(t)                                                                                 \
+    const int t##_below, const int t##_above, const int t##_row_growth, const int t##_column_growth, \
+    const int t##_kind, const int t##_conjugated
 #define STRUCTURED(t)                                                                                        \
     t, t##_offset, t##_batch, t##_row, t##_column, t##_below, t##_above, t##_row_growth, t##_column_growth, \
     t##_kind, t##_conjugated
