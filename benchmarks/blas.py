@@ -14,6 +14,7 @@ import ctypes.util
 import os
 import sys
 import time
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
@@ -28,6 +29,9 @@ SQUARES = [(size,) * 3 for size in (256, 512, 1024, 2048, 4096)]
 LAYERS = [(64, 43264, 288), (128, 10816, 576), (256, 2704, 1152), (512, 676, 2304), (1024, 169, 4608), (128, 2704, 256)]
 LAYERS += [(256, 32 * 2704, 1152), (512, 32 * 676, 2304), (1024, 32 * 169, 4608), (128, 32 * 2704, 256)]
 TOLERANCE = {"float32": 1e-5, "float16": 2e-3}
+
+CLBLAST = os.environ.get("CLBLAST_LIBRARY") or ctypes.util.find_library("clblast")
+ROW_MAJOR, PLAIN, UPPER, NOT_UNIT, LEFT = 101, 111, 121, 131, 141  # CLBlast's enums.
 
 
 def seconds_per_call(call, finish, budget, on_gpu):
@@ -50,17 +54,22 @@ def race(runs, seconds, on_gpu):
     return {name: float(np.median([each[name] for each in rounds])) for name in runs}
 
 
+def clblast_call(name, queue, options, sizes, *operands):
+    """A float32 routine on row-major matrices. `operands` are its factors and arrays, in its order."""
+    size, pointer = ctypes.c_size_t, ctypes.c_void_p
+    arguments = [ROW_MAJOR, *options, *map(size, sizes)]
+    for x in operands:
+        arguments += [ctypes.c_float(x)] if np.isscalar(x) else [pointer(x.data.int_ptr), size(0), size(x.shape[1])]
+    function = getattr(ctypes.CDLL(CLBLAST), f"CLBlastS{name}")
+    return partial(function, *arguments, ctypes.byref(pointer(queue.int_ptr)), None)
+
+
 def clblast(queue, a, b):
-    library = os.environ.get("CLBLAST_LIBRARY") or ctypes.util.find_library("clblast")
-    if not library or a.dtype != np.float32:
+    if not CLBLAST or a.dtype != np.float32:
         return {}
-    c, size, pointer = cl_array.empty(queue, (len(a), b.shape[1]), a.dtype), ctypes.c_size_t, ctypes.c_void_p
-    sides = [[pointer(x.data.int_ptr), size(0), size(x.shape[1])] for x in (a, b, c)]
-    row_major, plain = 101, 111
-    arguments = [row_major, plain, plain, *map(size, (*c.shape, len(b))), ctypes.c_float(1), *sides[0], *sides[1]]
-    arguments += [ctypes.c_float(0), *sides[2], ctypes.byref(pointer(queue.int_ptr)), None]
-    sgemm = ctypes.CDLL(library).CLBlastSgemm
-    return {"CLBlast": (lambda: sgemm(*arguments), queue.finish, c.get)}
+    c = cl_array.empty(queue, (len(a), b.shape[1]), a.dtype)
+    sgemm = clblast_call("gemm", queue, (PLAIN, PLAIN), (*c.shape, len(b)), 1, a, b, 0, c)
+    return {"CLBlast": (sgemm, queue.finish, c.get)}
 
 
 def cublas(a, b):
@@ -105,6 +114,36 @@ def print_products(queue, on_gpu, dtype, seconds):
     print("Geometric means:", ", ".join(f"{name} {geometric_mean(each):.2f}" for name, each in ratios.items()))
 
 
+def compare_structured(queue, on_gpu, n, seconds):
+    """For each routine, darkcl's time and CLBlast's."""
+    noise = np.random.default_rng(0).standard_normal((n, n), np.float32)
+    # a is near the identity, so that thousands of calls in place leave the numbers finite.
+    a = cl_array.to_device(queue, np.eye(n, dtype=np.float32) + noise / np.float32(1000 * n**0.5))
+    b, ours, theirs = (cl_array.to_device(queue, noise) for _ in range(3))
+    triangle = LEFT, UPPER, PLAIN, NOT_UNIT
+    calls = {
+        "symm": (partial(blas.symm, a, b, ours), (LEFT, UPPER), (a, b, 0, theirs)),
+        "syrk": (partial(blas.syrk, b, ours), (UPPER, PLAIN), (b, 0, theirs)),
+        "trmm": (partial(blas.trmm, a, ours), triangle, (a, theirs)),
+        "trsm": (partial(blas.trsm, a, ours), triangle, (a, theirs)),
+    }
+    for name, (call, options, operands) in calls.items():
+        peer = clblast_call(name, queue, options, (n, n), 1, *operands)
+        for output, each in ((ours, call), (theirs, peer)):
+            output.set(noise)
+            each()
+        if not np.linalg.norm(theirs.get() - ours.get()) <= TOLERANCE["float32"] * np.linalg.norm(ours.get()):
+            sys.exit(f"CLBlast gives another answer for {name} at {n}")
+        yield name, *race({"darkcl": (call, queue.finish), "CLBlast": (peer, queue.finish)}, seconds, on_gpu).values()
+
+
+def print_structured(queue, on_gpu, seconds):
+    print("\nSquare float32 matrices, microseconds. A ratio is CLBlast's time over darkcl's.")
+    for n, _, _ in SQUARES:
+        times = compare_structured(queue, on_gpu, n, seconds)
+        print(n, *(f"| {name} {ours * 1e6:.0f} ({theirs / ours:.2f}x)" for name, ours, theirs in times), flush=True)
+
+
 def print_bandwidths(queue, on_gpu, seconds):
     side = 16384 if on_gpu else 8192
     ones = np.ones(side * side, np.float32)
@@ -140,6 +179,8 @@ def main():
         print(*(f"{each['internal_api']} {each['version']}, {each.get('architecture')}" for each in threadpool_info()))
     for dtype in ["float32", "float16"] if on_gpu else ["float32"]:
         print_products(queue, on_gpu, dtype, seconds)
+    if on_gpu and CLBLAST:
+        print_structured(queue, on_gpu, seconds)
     print_bandwidths(queue, on_gpu, seconds)
 
 
