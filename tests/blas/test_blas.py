@@ -73,6 +73,37 @@ def test_a_repeated_product_sees_new_values_factors_and_arrays(queue):
     assert alive() is None
 
 
+def test_repeated_calls_that_share_a_plan_keep_their_own_buffers_and_offsets(queue):
+    rows = cl_array.to_device(queue, np.zeros((2, 16), np.float32))
+    x, first, second = cl_array.to_device(queue, np.ones(16, np.float32)), rows[0], rows[1]
+    for y, alpha in [(first, 1), (second, 10), (first, 1), (first, 0), (second, 10), (first, 2)]:
+        blas.axpy(x, y, alpha)
+    np.testing.assert_array_equal(rows.get(), [[4] * 16, [20] * 16])
+    sums = [blas.asum(y) for y in (first, first, second, first)]
+    assert [each.get() for each in sums] == [64, 64, 320, 64]
+
+
+def test_a_repeated_call_follows_its_scratch_when_that_grows():
+    queue = new_queue()
+    short, long = (cl_array.to_device(queue, np.ones(n, np.float32)) for n in (3, 3000))
+    twice = cl_array.to_device(queue, np.full((1, 3000), 2, np.float32))
+    for a, x in [(corner := twice[:, :3], short), (corner, short), (twice, long), (corner, short)]:
+        blas.tbmv(a, x)
+    assert (short.get().tolist(), set(long.get())) == ([8] * 3, {2})
+
+
+def test_a_repeated_call_is_not_checked_again_until_its_queue_changes(queue, monkeypatch):
+    x, other = cl_array.to_device(queue, floats(8)), cl.CommandQueue(queue.context)
+    blas.scal(x, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr("darkcl.blas.arrays.check", lambda *_: pytest.fail("it was checked again"))
+        blas.scal(x, 4)
+    queue.flush()
+    x.queue = other
+    assert blas.scal(x, 0.5).events[-1].command_queue == other
+    np.testing.assert_array_equal(x.get(), 4 * floats(8))
+
+
 def test_extreme_values():
     for scale in (1e30, 1e-30):
         assert blas.nrm2(np.float32([3, 4]) * np.float32(scale)) == pytest.approx(5 * scale, rel=1e-5)
@@ -168,6 +199,7 @@ def test_arrays_that_cannot_work_together_are_refused(queue):
         ((x, floats(4096)), "all of one kind"),
         ((x[1022:1026], part), "must not overlap"),
         ((floats(3), np.broadcast_to(np.float32(1), 3)), "must not overlap one another"),
+        ((x[:2], cl_array.Array(queue, 2, np.float32, data=x.copy().data, strides=(1 << 33,))), "must lie within"),
         ((floats(1), np.frombuffer(bytes(4), np.float32)), "read-only"),
     ]:
         with pytest.raises(UsageError, match=message):

@@ -81,6 +81,8 @@ class Arguments:
         layout = self._layout(name)
         if shape is not None and layout.shape != shape:
             raise UsageError(f"{name} must have the shape {shape}, not {layout.shape}")
+        reach = sum(max(0, stride) * (length - 1) for stride, length in zip(layout.strides, layout.shape, strict=True))
+        require_addressable(layout.offset + reach, layout.dtype)
         return _view(self._slot(name), layout)
 
     def updated(self, name: str, shape: tuple[int, ...] | None = None) -> Matrix:
@@ -144,13 +146,16 @@ def _work(
 def _view(slot: int, layout: Layout) -> Matrix:
     dtype, shape, strides, offset, *_ = layout
     size = dtype.itemsize
-    last = offset + sum(stride * (length - 1) for stride, length in zip(strides, shape, strict=True) if stride > 0)
-    if last >= MOST_ELEMENTS * (size // 2 if dtype.kind == "c" else size):
-        raise UsageError(f"an array must lie within the first {MOST_ELEMENTS} real numbers of its buffer")
     if offset % size or any(stride % size for stride in strides):
         raise UsageError("an array's offset and strides must be whole numbers of its elements")
     steps = tuple(int(stride) // size for stride in strides)
     return views.strided(slot, _TYPES.get(dtype, "int32"), tuple(map(int, shape)), steps, int(offset) // size)
+
+
+def require_addressable(byte: int, dtype: np.dtype[Any]) -> None:
+    """`byte` is where an array's last number lies in its buffer. Kernels index with ints."""
+    if byte >= MOST_ELEMENTS * (dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize):
+        raise UsageError(f"an array must lie within the first {MOST_ELEMENTS} real numbers of its buffer")
 
 
 def require_apart(arrays: Mapping[str, Any], written: tuple[int, ...], overlap: Callable[[Any, Any], bool]) -> None:

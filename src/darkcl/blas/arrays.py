@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darkcl.blas.arguments import ONE_KIND, Checked, Describe, Layout, check, factor, require_apart
+from darkcl.blas.arguments import ONE_KIND, Checked, Describe, Layout, check, factor, require_addressable, require_apart
 from darkcl.blas.dispatch import Dispatcher, dispatcher_for
 from darkcl.device import borrowed
 from darkcl.device.device import open_device
@@ -51,6 +51,7 @@ def run(describe: Describe, arrays: dict[str, Any], alpha: Any = 1, beta: Any = 
     checked = repeat.checked
     for slot, shape, dtype in checked.new:
         given[slot] = borrowed.new_array(repeat.queue, shape, dtype, given[repeat.leader])
+        require_addressable(given[slot].nbytes - dtype.itemsize, dtype)
     if checked.work.steps:
         repeat.dispatcher.run(checked, [array.base_data for array in given], (alpha, beta), given, repeat.token)
     return given[checked.returned[0]] if len(checked.returned) == 1 else tuple(given[s] for s in checked.returned)
@@ -131,6 +132,7 @@ def _run_on_host(
     _require_doubles(dispatcher, given[0].dtype)
     for slot, shape, dtype in checked.new:
         given[slot] = copies[slot] = np.empty(shape, dtype)
+        require_addressable(given[slot].nbytes - dtype.itemsize, dtype)
     if checked.work.steps:
         buffers = [device.allocate(array.nbytes) for array in copies]
         for slot, array in enumerate(copies):
