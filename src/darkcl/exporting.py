@@ -30,13 +30,17 @@ def export_model(model: Model, shape: Shape, names: Sequence[str], path: StrPath
     """As `export`, but it needs no device."""
     if model.named_tensors:
         raise UsageError(f"{model.origin} is an ONNX file already; export takes a Darknet .cfg and .weights")
+    refuse_overwriting([path], model.paths)
+    exported = onnx_bytes(model, shape, names)
+    with replacing(path) as file:
+        file.write(exported)
+
+
+def onnx_bytes(model: Model, shape: Shape, names: Sequence[str]) -> bytes:
     require("onnx", "export", "darkcl[onnx]")
     from darkcl.frontends.onnx.export.model import to_onnx
 
-    refuse_overwriting([path], model.paths)
     # A network that is no detector may have millions of outputs, whose numbers are not worth storing as names.
     is_unnamed = isinstance(names, ClassNumbers) and model.task in ("classify", None)
     version = import_module("darkcl").__version__  # An import statement would make this module depend on all others.
-    exported = to_onnx(model, None if is_unnamed else list(names), shape, version).SerializeToString()
-    with replacing(path) as file:
-        file.write(exported)
+    return bytes(to_onnx(model, None if is_unnamed else list(names), shape, version).SerializeToString())

@@ -40,7 +40,7 @@ def test_a_ranks_parts_follow_on_from_step_to_step():
 def test_buckets_leave_while_the_backward_pass_goes_on(tmp_path):
     body = conv(128, stride=4) + conv(256) + conv(128) + conv(6, 1)
     trainer = trainer_for(*write_model(tmp_path, detector(body, subdivisions=1)), most_boxes=4)
-    prepared, spans = trainer.prepared(trainer.model.input_shape._replace(n=4)), spans_of(trainer._layout.trainable)
+    prepared, spans = trainer.prepared(trainer.model.input_shape._replace(n=4)), spans_of(trainer.layout.trainable)
     assert [span.stop for span in spans[1:]] == [span.start for span in spans[:-1]]
     ready = [prepared.plan.stages_until_done(prepared.graph.deltas, span) for span in spans]
     assert ready[0] < ready[1] < ready[2] == len(prepared.plan.stages)

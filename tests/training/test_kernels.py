@@ -12,7 +12,7 @@ from darkcl.device.device import open_device
 from darkcl.device.target import Family, Quirk
 from darkcl.diagnosis.training_cases import training_cases
 from darkcl.graph.autodiff.iou import KINDS
-from darkcl.graph.autodiff.losses import RegionLoss, YoloLoss
+from darkcl.graph.autodiff.losses import DenseLoss, RegionLoss, YoloLoss
 from darkcl.graph.core import Shape
 from darkcl.graph.ops.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient, pair
 from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
@@ -165,3 +165,18 @@ def test_the_losses_options(name):
         changed = replace(case, op=replace(case.op, **options))
         print(changed.op)
         check(changed, list(variants(changed, target)), target)
+
+
+def test_the_dense_loss():
+    target, case = open_device().target, training_cases()["dense yolo loss"]
+    check(case, list(variants(case, target)), target)
+
+
+def test_the_dense_loss_gives_a_truth_to_the_cells_around_it():
+    """Each prediction is its anchor in the middle of its cell. The truth is the first anchor, between two cells."""
+    op = DenseLoss(((0.5, 0.5), (0.01, 0.01)), (0, 1), 2)
+    out = op.evaluate(np.zeros((1, 4, 4, 14), np.float32), np.array([[[[0.5, 0.375, 0.5, 0.5, 1]]]], np.float32))
+    expected = np.tile([0, 0, 0, 0, -0.5, 0, 0], (4, 4, 2, 1))
+    for column, way in ((1, 1), (2, -1)):
+        expected[1, column, 0] = way * op.BOX_LIMIT, 0, 0, 0, 0.6 - 0.5, -0.5, 0.5
+    np.testing.assert_allclose(out[0, ..., :14].reshape(expected.shape), expected, atol=1e-6)

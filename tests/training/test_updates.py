@@ -60,7 +60,7 @@ def test_policies(keys, rates):
 
 def test_adam(tmp_path):
     trainer, _ = classifier(tmp_path, adam=1, B1=0.8, B2=0.9, eps=1e-4, decay=0.01, learning_rate=0.02)
-    optimizer, store = trainer.optimizer, trainer._layout.trainable
+    optimizer, store = trainer.optimizer, trainer.layout.trainable
     decay = store.by_block([4 * 0.01 * entry.is_weights for entry in store.entries]).repeat(256)
     expected, mean, square = optimizer.read(optimizer.trainable), 0, 0
     for step in (1, 2, 3):

@@ -3,6 +3,7 @@
 VERBS = {
     "detect": "detect:detect",
     "classify": "classify:classify",
+    "train": "auto_train:train",
     "evaluate": "evaluate:evaluate",
     "serve": "serve:serve",
     "devices": "devices:devices",

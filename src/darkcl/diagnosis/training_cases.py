@@ -1,6 +1,6 @@
 """The work that training adds to that in cases.py."""
 
-from darkcl.graph.autodiff.losses import RegionLoss, YoloLoss
+from darkcl.graph.autodiff.losses import DenseLoss, RegionLoss, YoloLoss
 from darkcl.graph.core import DType, Op, Shape
 from darkcl.graph.ops.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient, pair
 from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
@@ -46,5 +46,6 @@ def training_cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]
     return layers | {
         "yolo loss": _site(yolo, stored, (Shape(2, 5, 7, 16), stored), truths),
         "Gaussian yolo loss": _site(gaussian, stored, (Shape(2, 5, 7, 24), stored), truths),
+        "dense yolo loss": _site(DenseLoss(_ANCHORS, (1, 2), 3), stored, (Shape(2, 5, 7, 16), stored), truths),
         "region loss": _site(region, stored, (Shape(2, 5, 7, 24), stored), truths, one),
     }

@@ -67,7 +67,11 @@ def cluster(sizes: Sizes, count: int) -> tuple[Sizes, float]:
         sample = sizes
     starts = [_k_means(sample, _initial_centres(sample, count, rng)) for _ in range(_STARTS)]
     anchors = _k_means(sizes, max(starts, key=lambda each: _nearest(sample, each)[1].mean()))
-    return anchors[np.argsort(anchors.prod(axis=1))], float(_nearest(sizes, anchors)[1].mean())
+    return anchors[np.argsort(anchors.prod(axis=1))], mean_best_iou(sizes, anchors)
+
+
+def mean_best_iou(sizes: Sizes, anchors: Sizes) -> float:
+    return float(_nearest(sizes, anchors)[1].mean())
 
 
 def _initial_centres(sizes: Sizes, count: int, rng: np.random.Generator) -> Sizes:

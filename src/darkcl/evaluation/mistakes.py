@@ -10,7 +10,7 @@ import numpy as np
 
 from darkcl.datasets.dataset import Dataset, Sample
 from darkcl.evaluation.accuracy import Guess
-from darkcl.evaluation.coco_metrics import Matches
+from darkcl.evaluation.coco_metrics import MOST_DETECTIONS, Matches
 from darkcl.evaluation.interface import Scores, score_classifier, score_detector
 from darkcl.evaluation.scores import DetectionScores
 from darkcl.evaluation.validation import Validation
@@ -52,14 +52,14 @@ class Review:
         return {"Top 1": scores.top1} | ({f"Top {scores.k}": scores.topk} if is_telling else {})
 
 
-def review(run: Validation, dataset: Dataset) -> Review:
+def review(run: Validation, dataset: Dataset, max_detections: int = MOST_DETECTIONS) -> Review:
     """One pass over a split of `dataset`, with the defaults of `evaluate`."""
     if run.net.model.task == "classify":
         guesses: dict[Sample, Guess] = {}
         accuracy = score_classifier(run, dataset, on_picture=guesses.__setitem__)
         return Review(accuracy, wrong_guesses=surest_wrong_guesses(guesses), exif=run.exif)
     matches: dict[Sample, Matches] = {}
-    scores = score_detector(run, dataset, on_picture=matches.__setitem__)
+    scores = score_detector(run, dataset, max_detections=max_detections, on_picture=matches.__setitem__)
     return Review(scores, *worst_detections(matches, scores), exif=run.exif)
 
 

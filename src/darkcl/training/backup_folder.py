@@ -11,8 +11,6 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from darkcl.device.target import MIB
 from darkcl.errors import DarkclWarning, FormatError, UsageError
 from darkcl.formats.files import file_errors
@@ -21,6 +19,7 @@ from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import Header
 from darkcl.graph.core import Array
 from darkcl.training.checkpoints import finish_interrupted_write, state_paths, write_checkpoint
+from darkcl.training.locks import locked
 
 _STATE_TO_WEIGHTS = 3  # A state file is at most this many times as large: momentum, Adam's squares and the average.
 
@@ -64,24 +63,14 @@ class BackupFolder:
     def locked(self) -> Iterator[None]:
         """Check that checkpoints can be written, and refuse any other run with the same names meanwhile."""
         self._require_room()
-        lock = FileLock(lock_path := self.folder / f".{self._stem}.lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise UsageError(
-                f"another run is writing {self.path('*')}. Wait for it, or give this one another backup= folder."
-            ) from None
-        except (OSError, NotImplementedError) as error:  # Some network file systems have no locks.
-            warnings.warn(f"cannot lock {self.folder} ({error}), so start no other run in it", DarkclWarning, 2)
-        try:
+        busy = f"another run is writing {self.path('*')}. Wait for it, or give this one another backup= folder."
+        with locked(self.folder / f".{self._stem}.lock") as is_ours:
+            if not is_ours:
+                raise UsageError(busy)
             for new_state in list(self.folder.glob("*.state-new")):
                 if new_state.stem.rpartition("_")[0] == self._stem:
                     finish_interrupted_write(new_state.with_suffix(".weights"))
             yield
-        finally:
-            with suppress(OSError):  # Windows refuses, and there filelock deletes the file itself.
-                lock_path.unlink()
-            lock.release()
 
     def start_from(self, checkpoint: Path | None, batch: int) -> None:
         """Sort the existing checkpoints into this run's and others. A run that starts at iteration 0 gives None."""

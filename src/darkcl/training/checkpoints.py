@@ -6,6 +6,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +26,13 @@ def state_paths(weights: Path) -> tuple[Path, Path]:
 def write_checkpoint(path: Path, weights: bytes, state: Mapping[str, Array] | None = None) -> None:
     """If the process dies at any point, the weights at `path` still have their own state beside them."""
     if state is None:
-        _write(path, weights)
+        write_durably({path: weights})
         return
     packed = io.BytesIO()
     np.savez(packed, allow_pickle=False, format=FORMAT, weights=_digest(weights), **state)
     try:
-        _write(state_paths(path)[1], packed.getvalue())
-        _write(path, weights)
+        write_durably({state_paths(path)[1]: packed.getvalue()})
+        write_durably({path: weights})
     except BaseException:
         finish_interrupted_write(path)
         raise
@@ -65,11 +66,14 @@ def _digest(weights: bytes) -> str:
     return hashlib.sha256(weights).hexdigest()
 
 
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+def write_durably(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are on the disk."""
+    with ExitStack() as files:
+        for path, content in contents.items():
+            file = files.enter_context(replacing(path))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _read(path: Path) -> dict[str, Array]:

@@ -39,16 +39,20 @@ def checked_pictures(
     """The classes' names, and the pictures of these lists. Any error in them stops the run before it starts."""
     lists = [listed(data, key) for key in keys]
     findings = checking.check(data.without(set(LISTS).difference(keys)), model, on_progress, process_group)
-    command = f"`darkcl check {data.origin} {model.origin}`"
+    require_no_errors(findings, f"`darkcl check {data.origin} {model.origin}`", data.warn)
+    if findings.is_classifier:
+        return findings.names, [Pictures({}, dict(classed(each, findings.names, findings.report))) for each in lists]
+    return findings.names, [Pictures(boxed(each, findings.classes, findings.report), {}) for each in lists]
+
+
+def require_no_errors(findings: checking.Findings, command: str, warn: Callable[[str], None]) -> None:
+    """`command` is the one that lists every problem."""
     if errors := findings.errors:
         count = f"{len(errors)} error{'s' * (len(errors) > 1)}"
         shown = "".join(f"\n  {each}" for each in errors[:_MOST_PROBLEMS_SHOWN])
         raise FormatError(f"the data set has {count}, so nothing was trained. {command} lists them all.{shown}")
     if warnings := findings.problems:
-        data.warn(f"{warnings[0]}" + f" ({len(warnings) - 1} more; see {command})" * (len(warnings) > 1))
-    if findings.is_classifier:
-        return findings.names, [Pictures({}, dict(classed(each, findings.names, findings.report))) for each in lists]
-    return findings.names, [Pictures(boxed(each, findings.classes, findings.report), {}) for each in lists]
+        warn(f"{warnings[0]}" + f" ({len(warnings) - 1} more; see {command})" * (len(warnings) > 1))
 
 
 def files_named_by(data: Options) -> Iterator[StrPath]:

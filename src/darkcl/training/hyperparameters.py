@@ -19,6 +19,10 @@ class Adam:
 
 
 class Hyperparameters:
+    # No cfg key sets these two. `darkcl train` does.
+    dense_loss = False  # See DenseLoss.
+    decoupled_decay = 0.0  # AdamW's: each update shrinks the weights by this times the learning rate.
+
     def __init__(self, net: Options, seed: int = 0) -> None:
         self._net, self._seed = net, seed
         self.subdivisions = net.integer("subdivisions", 1)

@@ -14,7 +14,7 @@ def initial_weights(model: DarknetModel, given: WeightsFile | None, clear: bool,
     """A whole weights file: the given layers, and Darknet's random initialization for the rest."""
     blobs, header, loaded = model.native.blobs, Header(), 0
     if given:
-        loaded = _numbers_in(given, model)
+        loaded = numbers_in(given, model)
         header = given.header if given.header.transposed else Header(seen=given.header.seen)
     if clear or loaded < model.native.parameter_count:
         header = replace(header, seen=0)
@@ -29,7 +29,7 @@ def initial_weights(model: DarknetModel, given: WeightsFile | None, clear: bool,
     return b"".join([header.pack(), *(each.astype("<f4").tobytes() for each in arrays)])
 
 
-def _numbers_in(file: WeightsFile, model: DarknetModel) -> int:
+def numbers_in(file: WeightsFile, model: DarknetModel) -> int:
     """How many of the model's numbers the file has. It may end after any layer, as the `*.conv.N` files do."""
     blobs = model.native.blobs
     ends = dict(zip((blob.layer for blob in blobs), accumulate(blob.count for blob in blobs), strict=True)).values()

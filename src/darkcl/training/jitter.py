@@ -61,6 +61,7 @@ class Jitter:
     resize: float
     letterbox: bool
     max_boxes: int
+    least_visible: float = 0.0  # A box is dropped if less than this share of its area is in view.
 
     @classmethod
     def of(cls, net: Options, head: Options, letterbox: bool, truth: Mapping[Sample, Labels]) -> "Jitter":
@@ -93,7 +94,10 @@ class Jitter:
         own = picture[owners], piece[owners]
         areas = pieces["area"][own].reshape(-1, 2, 2) / canvas
         moved = np.sort(near[own][:, None] + corners * (far - near)[own][:, None], axis=1)
-        return pieces, self._truths(rng, own[0], moved.clip(areas[:, :1], areas[:, 1:]), class_ids, shape)
+        clipped = moved.clip(areas[:, :1], areas[:, 1:])
+        whole, visible = ((each[:, 1] - each[:, 0]).prod(axis=1) for each in (moved, clipped))
+        kept = visible >= self.least_visible * whole
+        return pieces, self._truths(rng, own[0][kept], clipped[kept], class_ids[kept], shape)
 
     def _places(self, rng: Generator, mixes: Array, sizes: Array, areas: Array) -> tuple[Array, Array]:
         """Where each source's top left and bottom right corners land, as fractions of the output."""

@@ -4,9 +4,11 @@ A "part" is one of a batch's `subdivisions=`. Its pictures depend only on the se
 resumed run needs no state from here.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
 from itertools import islice
@@ -26,7 +28,7 @@ from darkcl.graph.ops.augment import PIECES, Augment
 from darkcl.ranks.group import SINGLE_PROCESS, ProcessGroup
 from darkcl.runtime.engine import engine_for
 from darkcl.runtime.plan import Constants, Plan
-from darkcl.training.augmentation import Augmentation, random_factors, used, within
+from darkcl.training.augmentation import Augmentation, Mix, random_factors, used, within
 from darkcl.training.crops import Crops
 from darkcl.training.image_cache import SOURCE, ImageCache
 from darkcl.training.jitter import Boxes, Jitter
@@ -66,6 +68,7 @@ class Loader(ABC):
             raise UsageError("there are no pictures to train on")
         self._device, self._seed, self._common, self._count = device, seed, common, len(samples)
         self._native = model.input_shape
+        self._unmixed_from = math.inf
         self._parts = net.integer("subdivisions", 1)
         self._mini_batch = max(1, net.integer("batch", 1) // self._parts)
         pictures = [sample.picture for sample in samples]
@@ -90,6 +93,11 @@ class Loader(ABC):
     def sizes(self) -> list[tuple[int, int]]:
         """Every size that a step may have, the largest last."""
         return [self.size(0)]
+
+    def stop_mixing(self, step: int) -> None:
+        """From this step on, no picture is a mosaic or a blend."""
+        self._unmixed_from = step
+        self._picks.cache_clear()
 
     def load(self, step: int, part: int, shape: Shape, into: Buffer) -> Array:
         """Enqueue the making of this rank's pictures of a part, planar, in `into`. Returns their truths at once."""
@@ -144,6 +152,8 @@ class Loader(ABC):
         """How each picture is mixed, which samples its pieces come from, and which of those this rank needs."""
         rng = self._rng(_Stream.PICKS, step, part)
         mixes, own = self._common.draw_mixes(rng, self._mini_batch), np.zeros((self._mini_batch, PIECES), bool)
+        if step >= self._unmixed_from:
+            mixes[:] = Mix.NONE
         own[self._shard.rows] = used(mixes)[self._shard.rows]
         return mixes, rng.integers(0, self._count, own.shape), own
 
@@ -174,12 +184,13 @@ class DetectorLoader(Loader):
         seed: int,
         exif: bool = True,
         process_group: ProcessGroup = SINGLE_PROCESS,
+        least_visible: float = 0.0,
     ) -> None:
         heads = [layer.section for layer in model.native.layers if layer.head and layer.section]
         if not heads:
             raise UsageError(f"{model.origin} has no detection layer; for a classifier, use `darkcl classifier train`")
         net, self._native = model.sections[0], model.input_shape
-        self._jitter = Jitter.of(net, heads[-1], model.letterbox, truth)
+        self._jitter = replace(Jitter.of(net, heads[-1], model.letterbox, truth), least_visible=least_visible)
         self.max_boxes = self._jitter.max_boxes
         max_scale = within(heads[-1], "random", 0, 0, 8)
         self._max_scale = 1.4 if max_scale == 1 else max_scale and max(max_scale, 1 / max(max_scale, 1 / 8))

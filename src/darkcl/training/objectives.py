@@ -13,7 +13,7 @@ from darkcl.frontends.darknet.layers import yolo
 from darkcl.frontends.darknet.model import LoweredLayers
 from darkcl.frontends.darknet.trees import Tree
 from darkcl.graph.autodiff.iou import KINDS
-from darkcl.graph.autodiff.losses import NO_LIMIT, TALLIES, BoxLoss, RegionLoss, YoloLoss
+from darkcl.graph.autodiff.losses import NO_LIMIT, TALLIES, BoxLoss, DenseLoss, RegionLoss, YoloLoss
 from darkcl.graph.core import Array, Graph, Shape, Tensor, literal
 from darkcl.graph.expression import Expr, Pointwise, apply, maximum, minimum, operand, where_positive
 from darkcl.graph.ops.batch_norm import Moments
@@ -34,8 +34,8 @@ class Objective:
 class Objectives:
     """Adds the losses' nodes to a graph. `truth` and `early` are inputs of it."""
 
-    def __init__(self, graph: Graph, lowered: LoweredLayers, max_boxes: int) -> None:
-        self._graph, self._lowered = graph, lowered
+    def __init__(self, graph: Graph, lowered: LoweredLayers, max_boxes: int, dense_loss: bool) -> None:
+        self._graph, self._lowered, self._dense_loss = graph, lowered, dense_loss
         detects, last = bool(lowered.heads), lowered.results[0].tensor.shape
         self.truth = Tensor(Shape(last.n, 1, max_boxes, 5) if detects else last)
         self.early = Tensor(Shape(1, 1, 1, 1))  # Positive until a [region] has seen enough pictures.
@@ -82,6 +82,8 @@ class Objectives:
             both = self._graph.add(op, x, self.truth, self.early)
         else:
             op = _yolo(section, self._lowered.input.shape, layer.type == "Gaussian_yolo")
+            if self._dense_loss and _suits_dense_loss(op):
+                op = DenseLoss(op.anchors, op.mask, op.classes)
             both = self._graph.add(op, x, self.truth)
         delta = self._scaled(self._graph.add(Slice(0, x.shape.c), both), section.number("delta_normalizer", 1))
         means = self._graph.add(Moments(), self._graph.add(Slice(x.shape.c, both.shape.c - x.shape.c), both))
@@ -151,6 +153,11 @@ def _yolo(section: Options, picture: Shape, gaussian: bool) -> YoloLoss:
     options["iou_loss"] = section.choice("iou_loss", "mse", KINDS)
     options["iou_thresh_kind"] = section.choice("iou_thresh_kind", "iou", KINDS[1:])
     return YoloLoss(anchors, tuple(mask), classes, **options)
+
+
+def _suits_dense_loss(op: YoloLoss) -> bool:
+    """Whether its boxes are coded as DenseLoss takes them. Other heads keep the loss that their cfg was tuned to."""
+    return op.scale_x_y == 2 and not (op.gaussian or op.new_coords)
 
 
 def _region(section: Options, grid: Shape) -> RegionLoss:

@@ -78,7 +78,7 @@ class NormClipper:
         return norm > limit
 
 
-def _toward(old: Expr, new: Expr, share: Expr) -> Expr:
+def toward(old: Expr, new: Expr, share: Expr) -> Expr:
     return old + (new - old) * share
 
 
@@ -117,18 +117,20 @@ class Optimizer:
         self._committed = self._device.upload(layout.statistics.taken_from(stored))
         self._commit = InPlace(engine, lambda _, new: new, self._committed, self.statistics)
         self.part_deltas, self.part_moments = self._zeros(self.trainable), self._zeros(self.statistics)
-        accumulates |= bool(hyper.adam)  # Adam's decay changes the deltas in place, so it needs a copy.
+        # Adam's decay changes the deltas in place, so it needs a copy.
+        accumulates |= bool(hyper.adam and not hyper.decoupled_decay)
         self.deltas = self._zeros(self.trainable) if accumulates else self.part_deltas  # The whole batch's.
         self._accumulate = {
             span: InPlace(engine, _summed, self.deltas, self.part_deltas, 1, 1, span=span)
             for span in ([None, *spans] if accumulates else [])
         }
-        self._move_statistics = InPlace(engine, _toward, self.statistics, self.part_moments, layout.statistics.blocks)
+        self._move_statistics = InPlace(engine, toward, self.statistics, self.part_moments, layout.statistics.blocks)
         layers = [layout.sections[entry.blobs[0].layer].name for entry in layout.statistics.entries]
         self._statistics_rates = layout.statistics.by_block(
             [0.05 if name.startswith("conn") else 0.1 for name in layers]
         )
-        self._decays = trainable.by_block([hyper.decay * hyper.batch * entry.is_weights for entry in trainable.entries])
+        decay = hyper.decoupled_decay or hyper.decay * hyper.batch
+        self._decays = trainable.by_block([decay * entry.is_weights for entry in trainable.entries])
         self._layer_rates = list(_layer_rates(layout, hyper))
         self._state = {"velocity": self._zeros(self.trainable)}
         self._prepare_update(engine, blocks)
@@ -136,7 +138,7 @@ class Optimizer:
         self._clipper = NormClipper(engine, self._state["velocity"]) if clips else None
         if hyper.ema_alpha:
             self._state["average"] = self._zeros(self.trainable)
-            self._move_average = InPlace(engine, _toward, self._state["average"], self.trainable, 1)
+            self._move_average = InPlace(engine, toward, self._state["average"], self.trainable, 1)
 
     def _zeros(self, like: Buffer) -> Buffer:
         return self._device.upload(np.zeros(like.size // 4, np.float32))
@@ -149,9 +151,12 @@ class Optimizer:
             self._step = InPlace(engine, lambda w, v, rate: w + v * rate, self.trainable, velocity, blocks)
             return
         squares = self._state["squares"] = self._zeros(self.trainable)
-        self._decay = InPlace(engine, lambda d, w, decay: d - w * decay, *common)
-        self._push = InPlace(engine, _toward, velocity, self.deltas, 1)
-        self._square = InPlace(engine, lambda s, d, share: _toward(s, d * d, share), squares, self.deltas, 1)
+        if self._hyper.decoupled_decay:
+            self._decay = InPlace(engine, lambda w, decay: w - w * decay, self.trainable, blocks)
+        else:
+            self._decay = InPlace(engine, lambda d, w, decay: d - w * decay, *common)
+        self._push = InPlace(engine, toward, velocity, self.deltas, 1)
+        self._square = InPlace(engine, lambda s, d, share: toward(s, d * d, share), squares, self.deltas, 1)
         self._step = InPlace(
             engine,
             lambda w, v, s, rate: w + v * rate / (apply("sqrt", s) + adam.epsilon),
@@ -179,7 +184,7 @@ class Optimizer:
         shares = [share * (iteration >= first) for share, first in self._layer_rates]
         rates = hyper.learning_rate(iteration) * self._layout.trainable.by_block(shares)
         if adam:  # Both moving averages are stored with Adam's bias correction already applied.
-            self._decay.run(self._decays)
+            self._decay.run(rates * self._decays if hyper.decoupled_decay else self._decays)
             self._push.run((1 - adam.beta1) / (1 - adam.beta1**self.updates))
             self._square.run((1 - adam.beta2) / (1 - adam.beta2**self.updates))
             self._step.run(rates)

@@ -59,9 +59,10 @@ class Trainer:
         precision: Precision = Precision.FP32,
         seed: int = 0,
         process_group: ProcessGroup = SINGLE_PROCESS,
+        hyper: Hyperparameters | None = None,
     ) -> None:
         assert model.weights
-        self.model, self.device, self.hyper = model, device, Hyperparameters(model.sections[0], seed)
+        self.model, self.device, self.hyper = model, device, hyper or Hyperparameters(model.sections[0], seed)
         self.process_group, self.shard = (
             process_group,
             shard_of(self.hyper.subdivisions, self.hyper.mini_batch, process_group.rank, process_group.size),
@@ -71,7 +72,7 @@ class Trainer:
             warnings.warn(f"FP16 gains nothing on {device.target.name}, so this trains in FP32", DarkclWarning, 2)
         self.seen, self.loss_scale = model.weights.header.seen, _FIRST_LOSS_SCALE if self._scales_loss else 1.0
         self.can_save = True  # False while the weights are half updated, and once they have diverged.
-        self._engine, self._layout = engine_for(device), Layout(model)
+        self._engine, self.layout = engine_for(device), Layout(model)
         self._seed, self._max_boxes = seed, max_boxes
         self._stored = model.weights.read(0, model.native.parameter_count).copy()
         self._constants, self._prepared = Constants(), dict[Shape, Prepared]()
@@ -83,8 +84,8 @@ class Trainer:
         try:
             self.input = device.allocate(4 * largest.size)
             accumulates = self._scales_loss or len(self.shard.parts) > 1
-            spans = spans_of(self._layout.trainable) if process_group.size > 1 else []
-            self.optimizer = Optimizer(self._engine, self._layout, self.hyper, self._stored, accumulates, spans)
+            spans = spans_of(self.layout.trainable) if process_group.size > 1 else []
+            self.optimizer = Optimizer(self._engine, self.layout, self.hyper, self._stored, accumulates, spans)
             self._buckets = Buckets(process_group, device, spans, self.optimizer.deltas) if spans else None
             self._prepared[largest] = self._plan(graph)
         except OutOfMemoryError as error:
@@ -101,7 +102,7 @@ class Trainer:
         return self.precision.can_overflow
 
     def _graph(self, shape: Shape) -> TrainingGraph:
-        return TrainingGraph(self.model, self._layout, shape, self._max_boxes, self.precision)
+        return TrainingGraph(self.model, self.layout, shape, self._max_boxes, self.precision, self.hyper.dense_loss)
 
     def _plan(self, graph: TrainingGraph) -> Prepared:
         optimizer = self.optimizer

@@ -32,7 +32,15 @@ class TrainingGraph:
     which holds each objective's means in turn. A delta is Darknet's word for a negative gradient, summed over pictures.
     """
 
-    def __init__(self, model: DarknetModel, layout: Layout, shape: Shape, max_boxes: int, precision: Precision) -> None:
+    def __init__(
+        self,
+        model: DarknetModel,
+        layout: Layout,
+        shape: Shape,
+        max_boxes: int,
+        precision: Precision,
+        dense_loss: bool = False,
+    ) -> None:
         self.lowered = lowered = model.lower_layers(shape, training=True)
         self.input, self.seed, self.loss_scale = lowered.input, lowered.seed, Tensor(Shape(1, 1, 1, 1))
         self.graph, self.trainable = Graph(), Tensor(layout.trainable.shape)
@@ -41,7 +49,7 @@ class TrainingGraph:
         self._moments: dict[Part, Tensor] = {}
         stopped = self._forward(lowered, precision)
 
-        self.objectives = Objectives(self.graph, lowered, max_boxes)
+        self.objectives = Objectives(self.graph, lowered, max_boxes, dense_loss)
         if not self.objectives.each:
             raise FormatError(
                 f"{model.origin} has no loss to train by: it must end in [yolo], [region], [softmax] or [cost]"

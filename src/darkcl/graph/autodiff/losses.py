@@ -6,7 +6,8 @@ row whose x is 0. The output has a delta for each input channel, and then TALLIE
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import product, takewhile
+from typing import ClassVar
 
 import numpy as np
 
@@ -262,3 +263,40 @@ class RegionLoss(BoxLoss):
             deltas[at][4] = self.object_scale * ((fit if self.rescore else 1) - objectness[at]) * slope[at]
             class_deltas(at, int(truth[4]), self.class_scale)
             tallies[at][2:] += 1 - fit, 1
+
+
+@dataclass(frozen=True)
+class DenseLoss(BoxLoss):
+    """`darkcl train`'s loss for a `[yolo]` with `scale_x_y=2`. It gives each truth more predictions than Darknet's.
+
+    A truth is offered to the cells around its centre, at every anchor that suits its shape. Each prediction takes the
+    offer that it overlaps most. That overlap is the target of its objectness, and its box has a Huber loss.
+    """
+
+    REACH: ClassVar = 0.9  # In cells. A centre can move up to 1, but only with an infinite output.
+    LEAST_FIT: ClassVar = 0.3
+    BOX_SLOPE: ClassVar = 4.0
+    BOX_LIMIT: ClassVar = 1.5
+
+    def fill_deltas(self, raw: Array, truths: Array, deltas: Array, tallies: Array, *others: Array) -> None:
+        out, grid, anchors = _logistic(raw), np.array(raw.shape[1::-1]), np.array(self.anchors)
+        middles = _corners(raw) + 0.5
+        centres = middles + 2 * out[..., :2] - 1
+        boxes = np.concatenate([centres / grid, np.exp(raw[..., 2:4]) * anchors[list(self.mask)]], axis=3)
+        taken: dict[tuple[int, ...], tuple[float, Array]] = {}
+        for truth in truths:
+            fits = overlap(_centred(anchors), _centred(truth[2:4]))
+            suited = [index for index, n in enumerate(self.mask) if n == fits.argmax() or fits[n] > self.LEAST_FIT]
+            cells = np.argwhere((abs(truth[:2] * grid - middles[:, :, 0]) < self.REACH).all(axis=2))
+            for (row, column), index in product(cells.tolist(), suited):
+                iou = float(overlap(boxes[at := (row, column, index)], truth[:4]))
+                if at not in taken or iou > taken[at][0]:
+                    taken[at] = iou, truth
+        deltas[..., 4] = -out[..., 4]
+        for place, (iou, truth) in taken.items():
+            size = np.log(truth[2:4] / anchors[self.mask[place[2]]])
+            errors = np.concatenate([truth[:2] * grid - centres[place], size - raw[place][2:4]])
+            deltas[place][:4] = np.clip(self.BOX_SLOPE * errors, -self.BOX_LIMIT, self.BOX_LIMIT)
+            deltas[place][4] += iou
+            deltas[place][5:] = (np.arange(self.classes) == int(truth[4])) - out[place][5:]
+            tallies[place][2:] = 1 - iou, 1

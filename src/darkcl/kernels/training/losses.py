@@ -6,7 +6,7 @@ from itertools import chain
 
 from darkcl.device.target import Target
 from darkcl.graph.autodiff.iou import KINDS
-from darkcl.graph.autodiff.losses import BoxLoss, YoloLoss
+from darkcl.graph.autodiff.losses import BoxLoss, DenseLoss, YoloLoss
 from darkcl.kernels.launch import Argument, Launch, Site, Table, Variant, launch
 from darkcl.kernels.training.common import float_table
 
@@ -30,7 +30,12 @@ class BoxByBox(Variant[BoxLoss]):
             **{"boxes": boxes, "classes": op.classes, "most": rows.shape.w},
         }
         arguments: dict[str, Argument] = {"x": x, "rows": rows}
-        if isinstance(op, YoloLoss):
+        defines: dict[str, int | str]
+        if isinstance(op, DenseLoss):
+            arguments |= {"anchors": anchors, "mask": Table(op.mask), **last, "anchor_count": len(op.anchors)}
+            file = "dense_loss"
+            defines = {name: f"{getattr(op, name)}f" for name in ("REACH", "LEAST_FIT", "BOX_SLOPE", "BOX_LIMIT")}
+        elif isinstance(op, YoloLoss):
             kinds = [KINDS.index(op.iou_loss), KINDS.index(op.iou_thresh_kind), bool(op.class_weights)]
             arguments["o"] = float_table([*kinds, *(getattr(op, name) for name in _YOLO_OPTIONS.split())])
             arguments |= {"anchors": anchors, "class_weights": float_table(op.class_weights or [1] * op.classes)}

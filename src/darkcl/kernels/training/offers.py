@@ -1,6 +1,6 @@
 """The kernels for each op that only training uses."""
 
-from darkcl.graph.autodiff.losses import RegionLoss, YoloLoss
+from darkcl.graph.autodiff.losses import DenseLoss, RegionLoss, YoloLoss
 from darkcl.graph.core import Op
 from darkcl.graph.ops.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient
 from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
@@ -13,5 +13,5 @@ TRAINING_OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     Dropout: (routing.offer_dropout,),
     **dict.fromkeys((Moments, Normalize, AffineGradient, NormalizeGradient), (batch_norm.offer,)),
     **dict.fromkeys((LargestTap, PoolGradient, Interleave), (routing.offer,)),
-    **dict.fromkeys((YoloLoss, RegionLoss), (losses.offer,)),
+    **dict.fromkeys((YoloLoss, RegionLoss, DenseLoss), (losses.offer,)),
 }
