@@ -15,7 +15,7 @@ from darkcl.evaluation.interface import Scores, score_classifier, score_detector
 from darkcl.evaluation.scores import DetectionScores
 from darkcl.evaluation.validation import Validation
 
-MOST_PICTURES = 8  # Of each kind of mistake.
+MOST_PICTURES = 9  # Of each kind of mistake.
 
 
 class Box(NamedTuple):
