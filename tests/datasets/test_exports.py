@@ -7,7 +7,7 @@ import warnings
 
 import pytest
 from commands import command, succeeds
-from exports import EXPECTED, EXPORTS, NAMES, coco, contents, voc, written, zipped
+from exports import EXPECTED, EXPORTS, NAMES, coco, contents, voc, written, yolo, zipped
 
 import darkcl
 from darkcl.datasets.opening import open_dataset
@@ -169,13 +169,36 @@ def test_faults_are_named_by_file_and_line(export, file, old, new, message, tmp_
     assert re.search(rf"set\.zip.{file.replace('/', '.')}, line {line}\b.*{message}", done.out + done.err)
 
 
-@pytest.mark.parametrize("box", [[5, 5, 0, 5], [900, 5, 5, 5], [1, 2, 3], [1, 2, "3,5", 4], [1, 2, 3, float("nan")]])
+@pytest.mark.parametrize("box", [[5, 5, -1, 5], [900, 5, 5, 5], [1, 2, 3], [1, 2, "3,5", 4], [1, 2, 3, float("nan")]])
 def test_a_bad_box_is_left_out(box, tmp_path):
     document = json.loads(coco("valid"))
     document["annotations"][2]["bbox"] = box
     _, splits, (error,) = contents(written(tmp_path, {"a.json": json.dumps(document), "3.png": 3, "4.png": 4}))
     assert splits["all"] == EXPECTED["valid"] | {"4": []}
     assert "a.json, line 1: annotations[2]: " in error
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"4.xml": voc("4.png", [(0, 5, 5, 5, 5), (2, 7, 1, 19, 30)])},
+        {"4.txt": yolo([(0, 5, 5, 5, 9), (2, 7, 1, 19, 30)])},
+        {"3.png": 3, "a.json": coco("valid").replace("12,\n    9", "0,\n    9")},
+    ],
+)
+def test_a_stray_click_is_left_out_with_a_warning(labels, tmp_path):
+    assert contents(written(tmp_path, labels | {"4.png": 4}))[1]["all"]["4"] == EXPECTED["valid"]["4"]
+    assert re.search(r"line \d+: warning: .* is empty, and so is left out", succeeds("check", ".", cwd=tmp_path).out)
+
+
+def test_cvats_rotated_boxes_become_the_boxes_around_them(tmp_path):
+    turned = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes></object>"
+    xml = voc("4.png", [(0, 20, 15, 40, 25)]).replace("</object>", turned)
+    document = json.loads(coco("valid"))
+    document["annotations"][2] |= {"category_id": 1, "bbox": [20, 15, 20, 10], "attributes": {"rotation": 270.0}}
+    for name, text in {"4.xml": xml, "a.json": json.dumps(document)}.items():
+        folder = written(tmp_path / name[0], {name: text, "3.png": 3, "4.png": 4})
+        assert contents(folder)[1]["all"]["4"] == [("ant", 25, 10, 35, 30)]
 
 
 def test_a_picture_that_two_folders_have_is_not_guessed(tmp_path):

@@ -8,7 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from darkcl.datasets.dataset import UNSPLIT, Dataset, Sample, in_split_order, split_named, validation_only
-from darkcl.datasets.pixel_boxes import Corners, NamedBox, NamedBoxSplit, around, number, picture_size, relative
+from darkcl.datasets.pixel_boxes import (
+    Corners,
+    EmptyBoxError,
+    NamedBox,
+    NamedBoxSplit,
+    around,
+    around_rotated,
+    number,
+    picture_size,
+    relative,
+)
 from darkcl.datasets.tree import Tree, files_under, read_bytes, start_of
 from darkcl.errors import FormatError
 from darkcl.formats.labels import Problem
@@ -102,7 +112,9 @@ class _File:
             except FormatError as error:
                 lines = self._lines(key) if lines is None else lines
                 where = f"{self._path}, line {lines[index]}" if index < len(lines) else str(self._path)
-                self._split.problems.append(Problem(where, f"{key}[{index}]: {error}"))
+                self._split.problems.append(
+                    Problem(where, f"{key}[{index}]: {error}", isinstance(error, EmptyBoxError))
+                )
 
     def _lines(self, key: str) -> list[int]:
         """The line on which each item of a list starts. The JSON parser does not keep them."""
@@ -173,4 +185,7 @@ def _corners(record: Record) -> Corners:
     if not isinstance(box, list) or len(box) != 4:
         raise FormatError("`bbox` must be four numbers: left, top, width and height")
     left, top, width, height = (number(value, "each value of `bbox`") for value in box)
-    return left, top, left + width, top + height
+    # A polygon's bbox is already the box around it.
+    attributes = record.get("attributes") if not polygons else None
+    rotation = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return around_rotated((left, top, left + width, top + height), rotation)

@@ -92,10 +92,10 @@ def boxed(
 
 
 def _read(
-    sample: Sample, path: Path, classes: int, report: Report, polygons: bool = False, keypoint_numbers: int = 0
+    sample: Sample, path: Path, classes: int, report: Report, is_export: bool = False, keypoint_numbers: int = 0
 ) -> Labels:
     try:
-        labels, problems = read_labels(path, classes, polygons, keypoint_numbers)
+        labels, problems = read_labels(path, classes, is_export, keypoint_numbers)
     except FormatError as error:
         labels, problems = NO_LABELS, [Problem(sample.where, str(error))]
     for problem in problems:

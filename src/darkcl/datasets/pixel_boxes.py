@@ -21,6 +21,10 @@ Kind = Literal["boxes", "difficult", "crowds"]
 _KINDS: tuple[Kind, ...] = ("boxes", "difficult", "crowds")
 
 
+class EmptyBoxError(FormatError):
+    """A stray click in a labelling tool makes such a box. Leaving it out loses nothing, so it is only a warning."""
+
+
 class NamedBox(NamedTuple):
     name: str
     box: tuple[float, float, float, float]  # As in `Labels`.
@@ -71,6 +75,16 @@ def around(xs: Sequence[float], ys: Sequence[float]) -> Corners:
     return min(xs), min(ys), max(xs), max(ys)
 
 
+def around_rotated(corners: Corners, degrees: object) -> Corners:
+    """CVAT exports a rotated box as it was before it was turned about its centre, with a `rotation` attribute."""
+    if not NUMBER.fullmatch(str(degrees)) or not (angle := math.radians(number(degrees, "the rotation"))):
+        return corners
+    (left, top, right, bottom), cos, sin = corners, abs(math.cos(angle)), abs(math.sin(angle))
+    x, y, w, h = (left + right) / 2, (top + bottom) / 2, (right - left) / 2, (bottom - top) / 2
+    across, down = w * cos + h * sin, w * sin + h * cos
+    return x - across, y - down, x + across, y + down
+
+
 def relative(corners: Corners, size: tuple[float, float]) -> tuple[float, float, float, float]:
     """The centre and size as fractions. A box may cross the picture's edge, as long as its centre is inside."""
     (left, top, right, bottom), (width, height) = corners, size
@@ -82,5 +96,8 @@ def relative(corners: Corners, size: tuple[float, float]) -> tuple[float, float,
     )
     if min(w, h) > 0 and 0 <= x <= 1 and 0 <= y <= 1 and max(w, h) < 2:
         return box
-    fault = "is empty" if min(w, h) <= 0 else f"is outside the picture, which is {width:g}x{height:g}"
-    raise FormatError(f"the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) {fault}")
+    title = f"the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g})"
+    if min(w, h) == 0:
+        raise EmptyBoxError(f"{title} is empty, and so is left out")
+    fault = "has a negative size" if min(w, h) < 0 else f"is outside the picture, which is {width:g}x{height:g}"
+    raise FormatError(f"{title} {fault}")

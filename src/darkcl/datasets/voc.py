@@ -9,7 +9,17 @@ from xml.parsers.expat import ErrorString
 
 from darkcl.datasets.dataset import UNSPLIT, Dataset, Sample, in_split_order, split_named
 from darkcl.datasets.label_files import names_near
-from darkcl.datasets.pixel_boxes import Corners, NamedBox, NamedBoxSplit, around, number, picture_size, relative
+from darkcl.datasets.pixel_boxes import (
+    Corners,
+    EmptyBoxError,
+    NamedBox,
+    NamedBoxSplit,
+    around,
+    around_rotated,
+    number,
+    picture_size,
+    relative,
+)
 from darkcl.datasets.tree import Tree, files_under, folded, parts_of, start_of
 from darkcl.errors import FormatError
 from darkcl.formats.data import read_list_lines
@@ -118,7 +128,9 @@ def _add_file(path: Path, tree: Tree, split: NamedBoxSplit) -> None:
             is_difficult = (_text(element, "difficult") or "").lower() in ("1", "true", "yes")
             boxes.append(NamedBox(name, relative(_corners(element), size), "difficult" if is_difficult else "boxes"))
         except FormatError as error:
-            split.problems.append(Problem(f"{path}, line {lines[element]}", str(error)))
+            split.problems.append(
+                Problem(f"{path}, line {lines[element]}", str(error), isinstance(error, EmptyBoxError))
+            )
 
 
 def _picture(path: Path, stated: str | None, tree: Tree) -> Path:
@@ -139,7 +151,8 @@ def _picture(path: Path, stated: str | None, tree: Tree) -> Path:
 def _corners(element: Element) -> Corners:
     if (box := element.find("bndbox")) is not None:
         left, top, right, bottom = (number(_text(box, tag), f"<{tag}>") for tag in ("xmin", "ymin", "xmax", "ymax"))
-        return left, top, right, bottom
+        attributes = {_text(each, "name"): _text(each, "value") for each in element.findall("attributes/attribute")}
+        return around_rotated((left, top, right, bottom), attributes.get("rotation"))
     # Roboflow writes <x1>, <y1>, <x2> and so on, and LabelMe writes <x> and <y> in each <pt>.
     tags = [each for polygon in element.findall("polygon") for each in polygon.iter()]
     xs, ys = ([number(e.text, f"<{e.tag}>") for e in tags if re.fullmatch(rf"{axis}\d*", e.tag)] for axis in "xy")

@@ -67,12 +67,12 @@ def _under_labels(path: Path) -> Iterator[Path]:
 
 
 def read_labels(
-    path: Path, classes: int, polygons: bool = False, keypoint_numbers: int = 0
+    path: Path, classes: int, is_export: bool = False, keypoint_numbers: int = 0
 ) -> tuple[Labels, list[Problem]]:
     """The valid boxes of a label file, and what is wrong with its other lines.
 
-    With `polygons`, a line may be `class x y x y x y ...`, which gives the box around those points. A box may be
-    followed by `keypoint_numbers` numbers, which are skipped.
+    In a labelling tool's export, a line may be `class x y x y x y ...`, which gives the box around those points, and an
+    empty box is only a warning. A box may be followed by `keypoint_numbers` numbers, which are skipped.
     """
     rows: list[tuple[float, ...]] = []
     first_lines: dict[tuple[float, ...], int] = {}
@@ -81,8 +81,12 @@ def read_labels(
         if not (fields := line.split()):
             continue
         fields = fields[:5] if len(fields) == 5 + keypoint_numbers else fields
-        is_polygon = polygons and not keypoint_numbers and len(fields) >= 7 and len(fields) % 2 == 1
-        if fault := _syntax_error(fields, is_polygon) or _range_error(row := _row(fields), classes):
+        is_polygon = is_export and not keypoint_numbers and len(fields) >= 7 and len(fields) % 2 == 1
+        fault = _syntax_error(fields, is_polygon)
+        if not fault and is_export and min(_row(fields)[3:]) == 0:
+            problems.append(Problem(f"{path}, line {number}", "the box is empty, and so is left out", is_warning=True))
+            continue
+        if fault := fault or _range_error(row := _row(fields), classes):
             problems.append(Problem(f"{path}, line {number}", fault))
             continue
         rows.append(row)
