@@ -43,7 +43,7 @@ _MOST_CPU_MEMORY = 4096 * MIB
 _LEARNING_RATE = 0.004  # For our own networks from scratch, at a batch of 8.
 _SCORING_SHARE = 0.04  # Of the time, for one validation. A validation split that would take longer is sampled.
 _LEAST_SCORED = 100
-_CUTMIX_EPOCHS = 100  # A shorter run would not overfit, so CutMix would only slow it.
+_MANY_EPOCHS = 200  # A longer run gets stronger augmentation. A shorter one does not overfit, and would only be slowed.
 
 
 @dataclass(frozen=True)
@@ -184,8 +184,8 @@ def _augmentation(examples: Examples, epochs: float) -> dict[str, float]:
     common = {"flip": int(flip), "hue": 0.02, "saturation": 1.5, "exposure": 1.4}
     if examples.dataset.is_classifier:
         crops = {"min_ratio": 1, "max_ratio": 1.3, "aspect": 1.15}
-        return common | crops | {"label_smooth_eps": 0.1, "cutmix": int(epochs >= _CUTMIX_EPOCHS)}
-    return common | {"jitter": 0.1, "resize": 1.3, "mosaic": 1}
+        return common | crops | {"label_smooth_eps": 0.1, "cutmix": int(epochs >= _MANY_EPOCHS)}
+    return common | {"jitter": 0.1, "resize": 1.5 if epochs >= _MANY_EPOCHS else 1.3, "mosaic": 1}
 
 
 def _power_of_two(most: float) -> int:
