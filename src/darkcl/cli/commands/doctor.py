@@ -1,7 +1,6 @@
 """`doctor`: report the drivers and devices, and check one device."""
 
 import json
-import os
 import platform as host
 from dataclasses import asdict
 from importlib.metadata import version
@@ -18,11 +17,11 @@ from darkcl.device.discovery import find_devices, find_platforms
 from darkcl.device.profiles import profiled
 from darkcl.device.target import MIB, Target
 from darkcl.diagnosis.examination import examine
+from darkcl.diagnosis.redaction import settings, without_personal_paths
 from darkcl.errors import DeviceError
 from darkcl.graph.precision import Precision
 
 _FORMAT = 1
-_SETTINGS = ("DARKCL_", "OCL_ICD_", "POCL_", "RUSTICL_")
 
 
 @click.command(cls=Command)
@@ -46,7 +45,7 @@ def doctor(as_json: bool, device: int | str | None) -> None:
         report["problems"] = [str(error)]
     report["ok"] = not report["problems"]
     if as_json:
-        print(json.dumps(report, indent=1))
+        print(json.dumps(without_personal_paths(report), indent=1))
     else:
         _show(report)
     if report["problems"]:
@@ -62,7 +61,7 @@ def _environment_report() -> dict[str, Any]:
             **{"darkcl": __version__, "python": host.python_version(), "system": host.platform()},
             **{name: version(name) for name in ("numpy", "pyopencl")},
         },
-        "environment": {name: value for name, value in sorted(os.environ.items()) if name.startswith(_SETTINGS)},
+        "environment": settings(),
         "cache": str(cache_folder()),
         "platforms": [
             {"name": each.name, "version": each.version, "devices": len(each.devices), "fault": each.fault}
