@@ -30,6 +30,12 @@ def step_downs(caplog):
 
 
 @pytest.fixture
+def only_listed_drivers(monkeypatch):
+    """On Windows, the built-in driver is found without the loader, so replacing `get_platforms` does not hide it."""
+    monkeypatch.setattr("darkcl.device.discovery.wheel_platforms", list)
+
+
+@pytest.fixture
 def gpu(monkeypatch):
     """Where there is no GPU, the CPU runs a GPU's kernels."""
     if open_device().target.family != Family.GPU:

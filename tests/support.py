@@ -21,6 +21,12 @@ if os.environ.get("CI") and not REFERENCE.is_dir():
 
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"the reference data is not at {REFERENCE}")
 needs_nvidia = pytest.mark.usefixtures("nvidia")
+WINDOWS = sys.platform == "win32"
+
+
+def native(text):
+    """With this system's separator in its paths."""
+    return text.replace("/", os.sep)
 
 
 def reference_json(name):

@@ -10,6 +10,7 @@ import av
 import pytest
 from commands import command, refusal, succeeds, write_files
 from PIL import Image
+from support import WINDOWS, native
 from videos import write_video
 
 import darkcl
@@ -39,7 +40,7 @@ def test_csv_holds_the_records(detect, detector, tmp_path):
     succeeds(*detect, "a", "-out", "r.CSV", "-dialect", "pjreddie", cwd=tmp_path)
     network = darkcl.load(*detector, tmp_path / "detector.names", dialect="pjreddie")
     expected = [
-        {"file": name} | {key: str(value) for key, value in record.items()}
+        {"file": native(name)} | {key: str(value) for key, value in record.items()}
         for name in ("a/1.png", "a/2.png")
         for record in network.detect(tmp_path / name, 0.6).to_records()
     ]
@@ -50,11 +51,12 @@ def test_csv_holds_the_records(detect, detector, tmp_path):
 
 
 def test_names_stay_text_in_csv(detect, tmp_path):
-    write_files(tmp_path, {"detector.names": '=1+1\n猫, "big"\n@cow\n', "+a,\nb é.png": 1})
-    succeeds(*detect[:3], "+a,\nb é.png", "-out", "r.csv", cwd=tmp_path)
+    name = "+a, b é.png" if WINDOWS else "+a,\nb é.png"
+    write_files(tmp_path, {"detector.names": '=1+1\n猫, "big"\n@cow\n', name: 1})
+    succeeds(*detect[:3], name, "-out", "r.csv", cwd=tmp_path)
     rows = rows_in(tmp_path / "r.csv")
     assert {row["name"] for row in rows} == {"'=1+1", '猫, "big"', "'@cow"}
-    assert {row["file"] for row in rows} == {"'+a,\nb é.png"}
+    assert {row["file"] for row in rows} == {f"'{name}"}
 
 
 def test_classes_and_agnostic(detect, detector, tmp_path):

@@ -5,7 +5,7 @@ import re
 import pytest
 from commands import append, command, rotated_exif, succeeds, write_data_set, write_files
 from PIL import Image
-from support import random_picture
+from support import native, random_picture
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_each_problem_is_reported_once_with_its_file_and_line(folder):
         "1.txt, line 6: error: the box 0.5 0.5 0 0.1 is empty",
         "1.txt, line 7: warning: the box repeats line 1",
     ]
-    assert [done.out.count(each) for each in expected] == [1] * len(expected)
+    assert [done.out.count(native(each)) for each in expected] == [1] * len(expected)
     assert (done.code, done.lines[-1]) == (1, "6 errors, 5 warnings, 1 rotated photo.")
 
 
@@ -66,7 +66,7 @@ def test_a_missing_file_does_not_end_the_check(folder):
     (folder / "obj.names").unlink()
     append(folder / "pictures/2.txt", "9 .5 .5 .1 .1\n")
     places = [line.split(":")[0] for line in problems(command("check", "obj.data", cwd=folder))]
-    assert places == ["obj.data, line 3", "obj.data, line 4", "pictures/2.txt, line 4"]
+    assert places == ["obj.data, line 3", "obj.data, line 4", native("pictures/2.txt, line 4")]
 
 
 def test_one_list_for_both_uses_and_a_class_with_no_box_are_warnings(folder):

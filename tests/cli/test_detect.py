@@ -2,10 +2,10 @@
 
 import json
 import os
-import pty
 import re
 import subprocess
 import sys
+import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 from unittest.mock import Mock
@@ -14,11 +14,13 @@ import numpy as np
 import pytest
 from commands import command, refusal, rotated_exif, succeeds, write_data_set, write_files
 from PIL import Image
-from support import DETECTOR, assert_same_boxes, random_picture, rows_of, run_command
+from support import DETECTOR, WINDOWS, assert_same_boxes, native, random_picture, rows_of, run_command
 
 import darkcl
 from darkcl.cli.darknet_lines import detection_lines
+from darkcl.cli.sources import sources_of
 from darkcl.cli.verbs import CLASSIFIER_VERBS, DETECTOR_VERBS, LEFT_OUT, RNN_VERBS, VERBS
+from darkcl.ranks.group import SINGLE_PROCESS
 
 GROUPS = {"": VERBS, "detector": DETECTOR_VERBS, "classifier": CLASSIFIER_VERBS, "rnn": RNN_VERBS}
 ON_OTHER_PAGES = ("serve", "doctor", "tune", "export", "demo")
@@ -75,16 +77,29 @@ def test_a_bad_picture_is_named_and_the_rest_still_run(test, tmp_path):
     write_files(tmp_path, {"pictures/2.png": "<html>", "pictures/._1.png": "a Mac's litter"})
     done = command(*test, "gone.png", "pictures", "-out", "out.json", cwd=tmp_path)
     assert done.code == 1
-    assert [error.split(":")[0].split()[-1] for error in done.errors] == ["gone.png", "pictures/2.png"]
+    assert [error.split(":")[0].split()[-1] for error in done.errors] == ["gone.png", native("pictures/2.png")]
     frames = json.loads((tmp_path / "out.json").read_text())
-    assert [frame["filename"] for frame in frames] == pictures_timed(done.out) == ["pictures/1.png", "pictures/3.png"]
+    expected = [native("pictures/1.png"), native("pictures/3.png")]
+    assert [frame["filename"] for frame in frames] == pictures_timed(done.out) == expected
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_windows_list_on_stdin(test, encoding, tmp_path):
     write_files(tmp_path, {"my pictures/é.png": 1})
     done = run_command(*test, cwd=tmp_path, stdin='pictures/1.png \r\n\r\n"my pictures\\é.png"'.encode(encoding))
-    assert (done.returncode, pictures_timed(done.stdout)) == (0, ["pictures/1.png", "my pictures/é.png"])
+    assert (done.returncode, pictures_timed(done.stdout)) == (0, ["pictures/1.png", native("my pictures/é.png")])
+
+
+def test_a_list_on_stdin_takes_memory_by_its_size(tmp_path, monkeypatch):
+    write_files(tmp_path, {"list.txt": "a.png\nb.png\n"})
+    with (tmp_path / "list.txt").open() as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        tracemalloc.start()
+        try:
+            assert sources_of([], SINGLE_PROCESS).items == ["a.png", "b.png"]
+            assert tracemalloc.get_traced_memory()[1] < 16 << 20
+        finally:
+            tracemalloc.stop()
 
 
 def test_no_picture_and_no_stdin(test, tmp_path, monkeypatch):
@@ -109,8 +124,9 @@ def test_a_program_that_waits_for_each_answer_gets_it(test, tmp_path):
         assert child.wait() == 0
 
 
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="this needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar_and_stdout_does_not(test, tmp_path):
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     with (tmp_path / "out").open("w") as out, started(*test, "pictures", cwd=tmp_path, stdout=out, stderr=terminal):
         os.close(terminal)
         shown = b""
@@ -123,7 +139,7 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_does_not(test, tmp_path):
 
 
 def test_users_text_stays_text(test, tmp_path):
-    name = 'a "b" \\ [red].png'
+    name = "a 'b' [red].png" if WINDOWS else 'a "b" \\ [red].png'
     write_files(tmp_path, {name: 1, "obj.names": '"\\\x1b[2J\n' * 3})
     done = succeeds(*test, name, "-out", "out.json", cwd=tmp_path)
     (frame,) = json.loads((tmp_path / "out.json").read_text())
@@ -133,7 +149,7 @@ def test_users_text_stays_text(test, tmp_path):
 
 def test_save_labels_keeps_ground_truth(test, detector, photo, tmp_path):
     truth = (tmp_path / "pictures/1.txt").read_text()
-    assert "pictures/1.txt already exists" in refusal(*test, "pictures/1.png", photo, "-save_labels", cwd=tmp_path)
+    assert "1.txt already exists" in refusal(*test, "pictures/1.png", photo, "-save_labels", cwd=tmp_path)
     assert (tmp_path / "pictures/1.txt").read_text() == truth
     best = {tuple(row[2:]): row for row in rows_of(darkcl.load(*detector).detect(photo))[::-1]}
     assert_same_boxes(

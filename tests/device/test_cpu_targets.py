@@ -46,6 +46,7 @@ def pocl_target(driver, width, compiles_for, triple="x86_64-unknown-linux-gnu"):
     return target_of("Portable Computing Language", device)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the PoCL wheel is for Linux")
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_the_wheel_is_given_the_best_target_that_the_processor_runs(processor, monkeypatch):
     flags, reported_width, guess, name, width = PROCESSORS[processor]

@@ -42,7 +42,7 @@ def raising(code):
 
 
 @pytest.fixture
-def platforms(monkeypatch):
+def platforms(monkeypatch, only_listed_drivers):
     monkeypatch.delenv("DARKCL_DEVICE", raising=False)
     return lambda *listed: monkeypatch.setattr(cl, "get_platforms", lambda: list(listed))
 
@@ -86,16 +86,30 @@ def test_the_default_is_the_likely_fastest_that_can_compile(platforms):
         ("linux", "x86_64", "pip install pocl-binary-distribution"),
         ("linux", "aarch64", "apt install pocl-opencl-icd"),
         ("darwin", "arm64", "macOS"),
-        ("win32", "AMD64", "Intel's CPU runtime"),
+        ("win32", "AMD64", "pip install intel-opencl-rt"),
+        ("win32", "ARM64", "Compatibility Pack"),
     ],
 )
+@pytest.mark.usefixtures("only_listed_drivers")
 def test_with_no_driver_the_advice_suits_the_system(system, machine, advice, monkeypatch):
     find_devices()
     monkeypatch.setattr(cl, "get_platforms", raising(-1001))
     monkeypatch.setattr("sys.platform", system)
+    monkeypatch.setattr("shutil.which", lambda program: None)
     monkeypatch.setattr("platform.machine", lambda: machine)
     with pytest.raises(darkcl.DeviceError, match=advice):
         open_device()
+
+
+@pytest.mark.parametrize(
+    ("programs", "command"), [("apt", "`apt install pocl-opencl-icd`"), ("sudo dnf", "`sudo dnf install pocl`")]
+)
+def test_on_arm_the_advice_is_one_command_for_this_package_manager(programs, command, platforms, monkeypatch):
+    platforms()
+    monkeypatch.setattr("sys.platform", "linux")
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    monkeypatch.setattr("shutil.which", lambda program: program if program in programs.split() else None)
+    assert command in no_device_advice()
 
 
 def test_a_driver_without_devices_is_named_with_the_likely_cause(platforms):

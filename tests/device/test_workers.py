@@ -17,7 +17,7 @@ from darkcl.device.target import Quirk
 from darkcl.runtime import engine, maths, verdicts, workers
 from darkcl.runtime.engine import Engine
 
-needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="this needs signals")
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="this needs SIGSTOP or fork")
 
 
 @pytest.fixture(autouse=True)
@@ -37,23 +37,20 @@ def check(tmp_path):
     return check_job
 
 
-@needs_signals
 def test_a_repeated_crash_is_a_verdict_with_the_drivers_output(check):
     fault, remembered = check(signal.SIGABRT)
     assert "died" in fault and "LLVM ERROR: out of registers" in fault
     assert remembered.fault == fault
 
 
-@needs_signals
-@pytest.mark.parametrize("name", ["SIGKILL", "SIGSEGV"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGSEGV"])
 def test_after_one_death_the_kernel_is_checked_again_and_used(check, name):
     fault, remembered = check(getattr(signal, name), times=1)
     assert (fault, remembered.fault) == ("", "")
 
 
-@needs_signals
 def test_being_ended_from_outside_every_time_is_not_held_against_the_kernel(check):
-    fault, remembered = check(signal.SIGALRM)
+    fault, remembered = check(signal.SIGTERM if sys.platform == "win32" else signal.SIGALRM)
     assert "died" in fault
     assert remembered is None
 
@@ -63,7 +60,7 @@ def test_on_windows_only_an_exception_or_an_abort_is_a_crash():
     assert [status for status in ended + crashed if workers.is_crash(status, "win32")] == crashed
 
 
-@needs_signals
+@posix_only
 def test_a_repeated_hang_is_a_verdict(check, monkeypatch):
     monkeypatch.setattr(workers, "_SECONDS_FOR_A_JOB", 0.2)
     assert "hung" in check(signal.SIGSTOP)[1].fault
@@ -122,7 +119,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 """
 
 
-@needs_signals
+@posix_only
 def test_a_daemonic_process_can_start_workers():
     subprocess.run([sys.executable, "-c", IN_A_POOL], check=True, timeout=300)
 

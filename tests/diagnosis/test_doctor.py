@@ -1,6 +1,8 @@
 """`doctor` names what is wrong, and fails only when right answers cannot be had."""
 
 import json
+import os
+import sys
 from itertools import count
 
 import pyopencl as cl
@@ -12,6 +14,7 @@ from darkcl.cli.main import main
 from darkcl.device.device import open_device
 from darkcl.diagnosis import examination, throughput
 from darkcl.diagnosis.cases import cases
+from darkcl.diagnosis.redaction import without_personal_paths
 from darkcl.graph.precision import Precision
 from darkcl.kernels.registry import variants
 
@@ -75,8 +78,30 @@ def test_it_fails_when_no_kernel_can_do_some_work(driver, capsys):
     assert "no kernel for output layout works" in err
 
 
+def test_the_report_names_no_folder_of_the_users_and_no_key(driver, capsys, monkeypatch, tmp_path):
+    home = tmp_path / "Zoë Private"
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.setenv("DARKCL_CACHE", str(home / "private cache"))
+    monkeypatch.setenv("DARKCL_KEY", "private key")
+    monkeypatch.setenv("OCL_ICD_FILENAMES", os.pathsep.join(["/opt/private/a.so", "/usr/lib/b.so"]))
+    driver.spoil({"to_planar"}, lambda source: f'#error "in {home.as_posix()}/a.cl"\n{source}')
+    report = doctor(capsys, "-json")[1]
+    text = json.dumps(report, ensure_ascii=False)
+    assert "~/a.cl" in text and "/usr/lib/b.so" in text and report["cache"] == "<DARKCL_CACHE>"
+    assert [
+        word for word in ("private", "zoë", tmp_path.name.lower(), sys.prefix.lower()) if word in text.lower()
+    ] == []
+
+
+@pytest.mark.parametrize("spelling", [r"C:\Users\Zoe", "C:/Users/Zoe", r"c:\\users\\zoe"])
+def test_a_windows_folder_is_hidden_however_a_log_spells_it(spelling, monkeypatch):
+    monkeypatch.setattr("os.path.expanduser", lambda path: path.replace("~", r"C:\Users\Zoe"))
+    assert without_personal_paths({"logs": [f"{spelling}/a.cl:1", 2]}) == {"logs": ["~/a.cl:1", 2]}
+
+
 @pytest.mark.parametrize("flags", [[], ["-json"]])
-def test_with_no_device_it_says_why_and_what_to_install(flags, capsys, monkeypatch):
+def test_with_no_device_it_says_why_and_what_to_install(flags, capsys, monkeypatch, only_listed_drivers):
     monkeypatch.setattr(cl, "get_platforms", lambda: [fake_platform("rusticl")])
     status, out, err = doctor(capsys, *flags)
     assert status == 1

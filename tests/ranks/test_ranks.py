@@ -113,17 +113,17 @@ def stop_soon(folder):
 
 
 @pytest.mark.parametrize(
-    ("which", "number", "cause"),
+    ("which", "name", "cause"),
     [
-        (1, signal.SIGKILL, "died of signal 9"),
-        (0, signal.SIGKILL, "was killed"),
-        (1, signal.SIGSTOP, "has not been heard from for 5 seconds"),
+        (1, "SIGKILL", "died of signal 9"),
+        (0, "SIGKILL", "was killed"),
+        (1, "SIGSTOP", "has not been heard from for 5 seconds"),
     ],
 )
-def test_a_rank_that_dies_or_freezes_ends_the_job_and_is_named(endless, which, number, cause):
+def test_a_rank_that_dies_or_freezes_ends_the_job_and_is_named(endless, which, name, cause):
     with started(on_ranks(2, *TRAIN), endless, DARKCL_PATIENCE="5") as job:
         read_until(job, " 5: ")
-        os.kill(processes_of(job, 1)[which], number)
+        os.kill(processes_of(job, 1)[which], getattr(signal, name))
         done = ended(job)
     assert done.code != 0
     assert f"darkcl: error: {RANK_1} {cause}" in done.err
@@ -274,15 +274,15 @@ def test_gpus_takes_a_long_list_on_stdin(many):
     assert outcomes[0][1].count("Enter Image Path: ") == 41
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_detection_job_that_loses_a_rank_resumes(many, number):
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+def test_a_detection_job_that_loses_a_rank_resumes(many, name):
     (many / "long.txt").write_text("pictures/1.png\npictures/2.png\npictures/3.png\n" * 300)
     arguments = "detector", "test", *MODEL, "long.txt", "-thresh", 0.8, "-out", "o.json", "-resume"
     with started(on_ranks(2, *arguments), many) as job:
         read_until(job, "3.png")
-        os.kill(processes_of(job, 1)[1], number)
+        os.kill(processes_of(job, 1)[1], getattr(signal, name))
         assert RANK_1 in ended(job).errors[0]
-    if number == signal.SIGTERM:
+    if name == "SIGTERM":
         assert 0 < len(json.loads((many / "o.json").read_text())) < 900
     assert "o.json has" in succeeded(on_ranks(3, *arguments), many).err
     resumed = (many / "o.json").read_bytes()

@@ -192,6 +192,7 @@ def test_damaged_files_give_frames_or_an_error(tmp_path):
     assert outcomes == {"frames", "error"}
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals to one process")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_leaves_a_playable_output(arguments, number):
     write_video("in.mp4", 3000)

@@ -62,10 +62,11 @@ def reporting_failures() -> Iterator[Callable[[DarkclError], None]]:
 
 def _names_on_stdin() -> Iterator[str]:
     """Each line as soon as it is complete. A redirected file arrives in one block."""
-    pending = b""
+    # os.read allocates all that it is asked for, and Windows commits that memory at once.
+    pending, size = b"", min(max(os.fstat(sys.stdin.fileno()).st_size, MIB), _LONGEST_LIST)
     while True:
         # A thread that is blocked in sys.stdin.read would still hold its lock when Python exits.
-        block = os.read(sys.stdin.fileno(), _LONGEST_LIST if sys.stdin.seekable() else MIB)
+        block = os.read(sys.stdin.fileno(), size)
         pending += block
         if len(pending) >= _LONGEST_LIST:
             raise FormatError(f"the list on stdin is larger than {_LONGEST_LIST // MIB} MiB")

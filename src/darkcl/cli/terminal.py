@@ -1,6 +1,7 @@
 """Everything that the command shows a person. Results go to stdout; progress, warnings and errors to stderr."""
 
 import logging
+import os
 import re
 import sys
 import warnings
@@ -118,7 +119,9 @@ def reporting() -> Iterator[None]:
     """Show warnings as plain lines, and show that kernels are being compiled."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # Windows gives a pipe or a file a legacy code page, which cannot hold every name.
+            legacy = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+            stream.reconfigure(encoding="utf-8" if legacy else None, errors="backslashreplace")
     with ExitStack() as undo, ExitStack() as bar:
         updates: list[Callable[[float], None]] = []
         told: list[int] = []

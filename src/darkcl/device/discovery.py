@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -19,6 +20,7 @@ from darkcl.device.workarounds import memory_limits
 from darkcl.device.workarounds.driver_list import restore_driver_list
 from darkcl.device.workarounds.forks import require_same_process
 from darkcl.device.workarounds.icd_loader import other_loader_is_global
+from darkcl.device.workarounds.intel_wheel import wheel_platforms
 from darkcl.device.workarounds.known_quirks import known_quirks
 from darkcl.device.workarounds.nvidia import usable_capability
 from darkcl.device.workarounds.pocl_cache import pocl_settings
@@ -52,13 +54,19 @@ def find_platforms() -> list[Platform]:
     with _listing:
         _fit_drivers_in_memory()
         with pocl_settings():
-            try:
+            listed = []
+            with suppress(*DRIVER_ERRORS):
                 listed = cl.get_platforms()
-            except DRIVER_ERRORS:
-                return []
+            if sys.platform == "win32" and not any(map(_is_intels_cpu_driver, listed)):
+                listed = [*listed, *wheel_platforms()]
             # The loader may list one platform twice. Two with the same name may be different drivers, as Intel's are.
             distinct = {_ask(each, "int_ptr", id(each)): each for each in listed}
             return [_describe_platform(each) for each in distinct.values()]
+
+
+def _is_intels_cpu_driver(platform: Any) -> bool:
+    """Intel's graphics drivers may install it too, and two copies in one process would share their libraries."""
+    return bool(_ask(platform, "name", "").strip() == "Intel(R) OpenCL")
 
 
 @cache
@@ -203,18 +211,34 @@ def _why_empty(platform: Platform) -> str:
     return " ".join([state, *(hint for name, hint in _WHY_EMPTY.items() if name in platform.name)])
 
 
+_POCL_COMMANDS = {
+    "apt": "apt install pocl-opencl-icd",
+    "dnf": "dnf install pocl",
+    "pacman": "pacman -S pocl",
+    "zypper": "zypper install pocl",
+}
+
+
+def _pocl_command() -> str:
+    """For this system's package manager, or else for Debian's."""
+    command = _POCL_COMMANDS[next(filter(shutil.which, _POCL_COMMANDS), "apt")]
+    return f"sudo {command}" if shutil.which("sudo") else command
+
+
 def no_device_advice() -> str:
     if sys.platform == "darwin":
         install = (
             "macOS has OpenCL built in, but not in a virtual machine. There, use conda's PoCL with conda's pyopencl, "
             "as PyPI's misses it: `pip uninstall pyopencl`, then `conda install -c conda-forge pyopencl pocl`."
         )
+    elif sys.platform == "win32" and host.machine() == "ARM64":
+        install = "Install your GPU maker's driver, or the OpenCL Compatibility Pack from the Microsoft Store."
     elif sys.platform == "win32":
-        install = "Install your GPU maker's driver, or Intel's CPU runtime for OpenCL."
+        install = "Install your GPU maker's driver, or Intel's CPU runtime: `pip install intel-opencl-rt`."
     elif host.machine() == "x86_64":
         install = "Install your GPU maker's driver, or for the CPU: `pip install pocl-binary-distribution`."
     else:
-        install = "Install your GPU maker's driver, or for the CPU: `apt install pocl-opencl-icd`."
+        install = f"Install your GPU maker's driver, or for the CPU: `{_pocl_command()}`."
     hints = [f"no OpenCL device was found. {install}"]
     hints += map(_why_empty, find_platforms())
     if other_loader_is_global():

@@ -50,7 +50,8 @@ def _identities(path: StrPath) -> set[Hashable]:
     found: set[Hashable] = set()
     for spelling in spellings:
         with suppress(OSError, ValueError):
-            if not stat.S_ISCHR((status := Path(spelling).stat()).st_mode):
+            status = os.fstat(0) if spelling == "/dev/stdin" else Path(spelling).stat()  # Windows has no such path.
+            if not stat.S_ISCHR(status.st_mode):
                 # Some of Windows' network drives give every file the number 0.
                 found.add((status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(spelling))))
     return found

@@ -33,6 +33,7 @@ class OutputFolder:
 
     def path_for(self, source: object, name: str) -> Path:
         """The same source always gets the same path."""
+        source = PurePath(source) if isinstance(source, str) else source  # On Windows, either slash may spell it.
         while source not in self._paths:
             wanted = path = self._folder / name
             self._uses[_folded(name)] += 1

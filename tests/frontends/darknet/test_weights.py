@@ -2,6 +2,7 @@
 
 import errno
 import struct
+import sys
 import tempfile
 from types import SimpleNamespace
 
@@ -89,6 +90,8 @@ def test_a_model_does_not_depend_on_its_file(copy, detector, monkeypatch):
     if copy == "no temporary folder":
         monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
     if copy == "full disk":
+        if sys.platform != "linux":
+            pytest.skip("this needs /dev/full")
         monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "w+b"))  # noqa: PTH123, SIM115
     model = opened(*detector)
     for change in (lambda path: overwrite(path, 20, bytes(999)), lambda path: path.write_bytes(b"cut")):
