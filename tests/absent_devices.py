@@ -1,5 +1,6 @@
 """Devices that are not here, as their drivers describe them, and every source that each can be given."""
 
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from support import REFERENCE
 
 from darkcl.device.discovery import describe
 from darkcl.device.profiles import profiled
-from darkcl.device.target import MIB, Family
+from darkcl.device.target import MIB
 from darkcl.diagnosis.cases import cases
 from darkcl.frontends.darknet.cfg import read_cfg
 from darkcl.frontends.darknet.model import DarknetModel
@@ -77,6 +78,12 @@ TARGETS = {
     "llvmpipe": target_of("rusticl", fake_device("llvmpipe (LLVM 15.0.6, 256 bits)", "CPU", 1024)),
 }
 HOPPER = target_of("NVIDIA CUDA", fake_device("NVIDIA H100", "GPU", 1024, 48 << 10, 1 << 34, 1 << 36, **_HOPPER))
+_CURRENT = {"local": 64 << 10, "buffer": 1 << 32, "memory": 1 << 33, "extensions": "cl_khr_fp16"}
+RDNA = target_of("AMD Accelerated Parallel Processing", fake_device("gfx1030", max_compute_units=36, **_CURRENT))
+ARC = target_of(
+    "Intel(R) OpenCL Graphics", fake_device("Intel(R) Arc(TM) A770", group=1024, max_compute_units=512, **_CURRENT)
+)
+PI_5 = replace(TARGETS["sse"], instructions=frozenset({"neon", "fullfp16"}))
 
 _NETS = (
     "models/yolo-fastest-1.1/yolo-fastest-1.1.cfg",
@@ -111,7 +118,7 @@ def is_merged(site):
 
 def offered(target, nets=True):
     """Each site's variants with their launches, best first."""
-    for precision in Precision if target.family == Family.GPU else [Precision.FP32]:
+    for precision in Precision if target.gains_from_fp16 else [Precision.FP32]:
         for site in sites(target, precision, nets):
             # A merged site that nothing is offered for is never made.
             if (offers := list(variants(site, target))) or not is_merged(site):

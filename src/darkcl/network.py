@@ -49,7 +49,7 @@ def load(
             classes are named by their numbers.
         device: An index from `darkcl devices`, or part of a device's or platform's name.
             The default is DARKCL_DEVICE, or else the fastest.
-        precision: "fp16" is faster on GPUs, and moves confidences by about 0.01 at most.
+        precision: "fp16" is for GPUs and recent Arm processors, and moves confidences by about 0.01 at most.
         dialect: Whose arithmetic and preprocessing to follow where Darknet's forks differ.
         size: The (width, height) that pictures are resized to, in place of the model's.
         layout: An ONNX model's family, such as "yolov8", "yolox" or "deim", if it is not recognised. That decides

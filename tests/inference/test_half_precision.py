@@ -17,7 +17,6 @@ from support import (
 
 import darkcl
 from darkcl.device.device import open_device
-from darkcl.device.target import Family
 
 DETECTORS = sorted(path.stem for path in (REFERENCE / "expected/detections").glob("*.json"))
 
@@ -50,8 +49,8 @@ def test_overflow_falls_back_to_floats(gpu, tmp_path, input_scale, weight_scale)
 @needs_reference
 @pytest.mark.parametrize("name", DETECTORS)
 def test_reference_confidences_move_little(name):
-    if open_device().target.family != Family.GPU:
-        pytest.skip("this needs a GPU, or a GPU's profile")
+    if not open_device().target.gains_from_fp16:
+        pytest.skip("this needs a GPU, a GPU's profile, or an Arm processor that computes with halves")
     network, moves = darkcl.load(*model_files(name), precision="fp16"), [0.0]
     for image, answers in reference_json(f"expected/detections/{name}.json")["results"].items():
         for mode in ("stretch", "letterbox"):

@@ -6,14 +6,14 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from absent_devices import HOPPER, TARGETS, offered
+from absent_devices import HOPPER, PI_5, TARGETS, offered
 
 from darkcl import kernels
 from darkcl.kernels import source
 
 FOLDER = Path(kernels.__file__).parent
 KERNELS = {path.relative_to(FOLDER).with_suffix("").as_posix(): path for path in sorted(FOLDER.rglob("*.cl"))}
-ADDED_BY_PYTHON = ("vectors.h", "tensors.h", "maths.h", "ptx.h")
+ADDED_BY_PYTHON = ("vectors.h", "tensors.h", "maths.h", "ptx.h", "halves_neon.h")
 
 
 def opening(path):
@@ -39,7 +39,7 @@ def defined_by_python():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(source, "_assemble", recording)
-        for target in (TARGETS["avx-512"], TARGETS["vc4"], HOPPER):
+        for target in (TARGETS["avx-512"], TARGETS["vc4"], HOPPER, PI_5):
             list(offered(target, nets=False))
     assert {"conv/blocked", "chain/chain", "blas/axpby"} <= found.keys()
     return {

@@ -73,6 +73,19 @@ class Target:
         return self.platform, self.name, self.driver, self.cpu_target, str(self.vector_width)
 
     @property
+    def neon_halves(self) -> bool:
+        """Whether this is an Arm processor that computes with halves, eight at a time."""
+        return self.family == Family.CPU and "fullfp16" in self.instructions
+
+    @property
+    def gains_from_fp16(self) -> bool:
+        return self.family == Family.GPU or self.neon_halves
+
+    def has_32_registers(self, width: int) -> bool:
+        """For vectors of `width` floats. AVX-512 and NEON have 32, while AVX2 and SSE have 16."""
+        return width == 16 or "neon" in self.instructions
+
+    @property
     def loop_turns(self) -> int:
         """How many loop turns one work-item may take."""
         return 60_000 if Quirk.LOOPS_CUT_SHORT in self.quirks else 1 << 31

@@ -72,7 +72,7 @@ def examine(device: Device) -> Examination:
     ]
     offered = [
         (work, precision, kernels, role, job)
-        for precision in (Precision if target.family == Family.GPU else [Precision.FP32])
+        for precision in (Precision if target.gains_from_fp16 else [Precision.FP32])
         for work, site in cases(precision).items()
         for kernels, role, job in _best_of_each_kernel(engine, site, work not in MERGED)
     ]

@@ -29,7 +29,7 @@ _CPU_ACTIVATIONS = 32 * MIB  # A larger batch would only push a CPU's work out o
 
 
 def usable_precision(wanted: Precision, target: Target) -> Precision:
-    if wanted is Precision.FP16 and target.family != Family.GPU:
+    if wanted is Precision.FP16 and not target.gains_from_fp16:
         warnings.warn(f"FP16 gains nothing on {target.name}, so this runs in FP32", DarkclWarning, stacklevel=2)
         return Precision.FP32
     return wanted

@@ -46,6 +46,8 @@ def make_source(
     # A CPU driver's built-ins are calls into a library; ours are inlined and vectorised.
     own = BUILT_INS if target.family == Family.CPU else target.own_maths
     maths = {f"OWN_{name.upper()}": name in own for name in BUILT_INS} | {"ROUGH_MATHS": rough_maths}
+    if target.neon_halves and "half" in defines.values():
+        defines = {**defines, "NEON_HALVES": 1}
     ptx = target.ptx if "half" in defines.values() else 0
     return _assemble(file, tuple({**defines, **maths, "PTX": ptx}.items()), tuple(functions.items()))
 
@@ -54,7 +56,9 @@ def make_source(
 def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], functions: tuple[tuple[str, Expr], ...]) -> Source:
     lines = [f"#define {name} {value if isinstance(value, str) else int(value)}" for name, value in defines]
     headers = ["vectors.h", "tensors.h", "maths.h"]
-    if any(value == "half" for _, value in defines):
+    if "NEON_HALVES" in dict(defines):
+        headers.append("halves_neon.h")
+    elif any(value == "half" for _, value in defines):
         headers += ["ptx.h", "halves_ptx.h"] if dict(defines)["PTX"] else ["halves.h"]
     if any(value == "double" for _, value in defines):
         headers.append("doubles.h")

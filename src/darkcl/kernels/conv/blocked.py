@@ -13,6 +13,8 @@ from darkcl.kernels.launch import Argument, Launch, Operand, Pointer, Site, Vari
 
 # (pixels, vectors) that fill the register file: 16 registers with AVX2 and SSE, 32 with AVX-512.
 _BLOCKS = {16: ((6, 4), (8, 2), (8, 1)), 8: ((6, 2), (4, 3), (8, 1)), 4: ((6, 2), (4, 3), (8, 1))}
+# NEON has 32 too. The last two are never the default, but earlier tuning results name them.
+_NEON_BLOCKS = ((6, 4), (8, 3), (8, 2), (8, 1), (6, 2), (4, 3))
 _RUN_BYTES = 128 << 10  # A run's input stays in the second-level cache beside a panel of weights.
 _PANEL_BYTES = 512 << 10  # Two panels must fit in that cache, since the next is prefetched.
 _ITEMS_PER_CORE = 8
@@ -42,6 +44,11 @@ class Blocked(Variant[Conv]):
 
     def launches(self, site: Site[Conv], target: Target) -> list[Launch]:
         site = with_wide_groups(site, self.tile_n)
+        arguments, items, defines, turns = self.geometry(site, target)
+        return [conv_launch("blocked", site, target, arguments, items, self.width, defines, turns=turns)]
+
+    def geometry(self, site: Site[Conv], target: Target) -> tuple[dict[str, Argument], int, dict[str, int | str], int]:
+        """A launch's arguments, work-items, macros and loop turns."""
         (x, weights, *_), out, groups = site.inputs, convolved(site), site.op.groups
         panel_count = ceil_div(out.c // groups, self.tile_n)
         run = self._run(site, target, panel_count * groups)
@@ -58,7 +65,7 @@ class Blocked(Variant[Conv]):
         defines: dict[str, int | str] = {**self.defines(out.c), "INPUT_SPACE": "global", "POINTWISE": pointwise}
         items = groups * panel_count * ceil_div(out.pixels, run)
         turns = ceil_div(run, self.pixels) * site.op.window.taps * (weights.shape.c + 2)
-        return [conv_launch("blocked", site, target, arguments, items, self.width, defines, turns=turns)]
+        return arguments, items, defines, turns
 
     def _run(self, site: Site[Conv], target: Target, panel_count: int) -> int:
         """Pixels for one work-item: as many as fit in cache, but few enough to keep every core busy."""
@@ -86,7 +93,7 @@ def blockings(filters: int, target: Target, depth: int = 1) -> list[Blocked]:
         Blocked(width, pixels, vectors)
         for width in (16, 8, 4)
         if width == target.vector_width or filters <= width < target.vector_width
-        for pixels, vectors in _BLOCKS[width]
+        for pixels, vectors in (_NEON_BLOCKS if "neon" in target.instructions else _BLOCKS[width])
     ]
     slowdown = {1: 1.4, 2: 1.0, 3: 1.02, 4: 0.95}
 
@@ -97,9 +104,14 @@ def blockings(filters: int, target: Target, depth: int = 1) -> list[Blocked]:
     return sorted(choices, key=lambda choice: (cycles(choice), choice.width))
 
 
+def blockings_for(site: Site[Conv], target: Target) -> list[Blocked]:
+    """Those that merge the fewest groups come first."""
+    weights, groups = site.inputs[1].shape, site.op.groups
+    filters = weights.n if groups == 1 else max(weights.n // groups, 2 * target.vector_width)
+    choices = blockings(filters, target, weights.size // weights.n)
+    return sorted(choices, key=lambda choice: with_wide_groups(site, choice.tile_n).inputs[1].shape.c)
+
+
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
     if target.family == Family.CPU and not site.inputs[0].planar and not site.inputs[0].half:
-        weights, groups = site.inputs[1].shape, site.op.groups
-        filters = weights.n if groups == 1 else max(weights.n // groups, 2 * target.vector_width)
-        choices = blockings(filters, target, weights.size // weights.n)
-        yield from sorted(choices, key=lambda choice: with_wide_groups(site, choice.tile_n).inputs[1].shape.c)
+        yield from blockings_for(site, target)

@@ -6,6 +6,7 @@ from darkcl.kernels.chain import kernel as chain
 from darkcl.kernels.chain.op import Chain
 from darkcl.kernels.conv import (
     blocked,
+    blocked_half,
     plain,
     separable,
     sliced,
@@ -19,7 +20,7 @@ from darkcl.kernels.conv import (
 from darkcl.kernels.launch import Offer
 
 _FIRST = (tensor_stem.offer, sliding.offer)
-_DIRECT = (blocked.offer, sliced.offer_faster, tiled.offer, sliced.offer_slower, videocore.offer)
+_DIRECT = (blocked.offer, blocked_half.offer, sliced.offer_faster, tiled.offer, sliced.offer_slower, videocore.offer)
 
 # Only Conv has a baseline. Where a merged op has no variant that works, its parts run one by one.
 CONV_OFFERS: dict[type[Op], tuple[Offer, ...]] = {

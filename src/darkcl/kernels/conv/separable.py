@@ -53,10 +53,15 @@ def offer(site: Site[SeparableConv], target: Target) -> Iterator[Variant[Separab
     depthwise_width = vector_widths(target, x.shape.c, x)[0]
     small = x.shape.c <= _MOST_CHANNELS and weights.size <= _MOST_WEIGHTS
     # The choice ignores the number of cores, so that a rank with only a few gives bit-identical results.
-    if target.family == Family.CPU and small and depthwise_width > 1 and can_slide(site.op.depthwise.window):
-        width = blockings(weights.n, target)[0].width
-        vectors = 2 if weights.n > width else 1
-        # Twenty sums need AVX-512's 32 registers.
-        yield Separable(
-            depthwise_width, Blocked(width, _BLOCK if vectors == 1 or width == 16 else _BLOCK // 2, vectors)
-        )
+    if (
+        target.family == Family.CPU
+        and small
+        and not x.half
+        and depthwise_width > 1
+        and can_slide(site.op.depthwise.window)
+    ):
+        best = blockings(weights.n, target)[0]
+        vectors = best.vectors if "neon" in target.instructions else 2 if weights.n > best.width else 1
+        most_sums = 20 if target.has_32_registers(best.width) else 10
+        pixels = _BLOCK if _BLOCK * vectors <= most_sums else _BLOCK // 2
+        yield Separable(depthwise_width, Blocked(best.width, pixels, vectors))

@@ -79,6 +79,8 @@ def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
         return
     if x.planar and target.family == Family.CPU:
         width = target.vector_width if filters > 8 else min(8, target.vector_width)
+        if "neon" in target.instructions and filters % (4 * width) == 0 and site.op.pool == 1:
+            yield Stem(width, 4, 4)
         yield Stem(width, 4, 2) if filters > width else Stem(width, 8, 1)
     elif x.planar and target.family == Family.GPU:
         width = 8 if site.output.half else 4

@@ -93,8 +93,9 @@ class BlockedWeights(Variant[WeightGradient]):
 def _blocking(site: Site[WeightGradient], target: Target) -> BlockedWeights:
     _, _, channels, filters = site.output.shape
     width = target.vector_width if filters > 8 else min(8, target.vector_width)
-    vectors = 4 if width == 16 and filters > 32 else 2 if filters > width else 1
-    rows = 6 if vectors == 4 or (vectors == 2 and width < 16) else 8  # AVX-512 has twice the registers.
+    roomy = target.has_32_registers(width)
+    vectors = 4 if roomy and filters > 2 * width else 2 if filters > width else 1
+    rows = 6 if vectors == 4 or (vectors == 2 and not roomy) else 8
     return BlockedWeights(width, next(each for each in (rows, 3, 1) if each <= channels), vectors)
 
 
