@@ -3,12 +3,16 @@
 import os
 import re
 import subprocess
+import warnings
 from dataclasses import replace
 from functools import cache
 
+import kernel_cases
 import pytest
-from absent_devices import TARGETS, offered
+from absent_devices import ARC, PI_5, RDNA, TARGETS, offered
 
+from darkcl.diagnosis.cases import cases
+from darkcl.kernels.registry import variants
 from darkcl.kernels.source import BUILT_INS
 from darkcl.runtime.engine import ranked
 
@@ -22,6 +26,13 @@ OLAND = (
     "clang-15 -x cl -cl-std=CL1.2 -O2 -Werror -target amdgcn-mesa-mesa3d -mcpu=oland -nogpulib "
     "-Xclang -mlink-builtin-bitcode -Xclang /usr/lib/clc/oland-amdgcn-mesa-mesa3d.bc -S -o -"
 )
+# An RX 6800's, with ROCm's own library of built-ins.
+ROCM = (
+    "clang-15 -x cl -cl-std=CL1.2 -O3 -Werror -target amdgcn-amd-amdhsa -mcpu=gfx1030 "
+    "--rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode -S -o -"
+)
+# As on PoCL, a kernel is a plain function.
+AARCH64 = "clang-15 -x cl -cl-std=CL1.2 -O3 -target aarch64-linux-gnu -Dkernel= -DPOCL_DEVICE_ADDRESS_BITS=64 -S -o -"
 # The Pi's compiler, VC4C, reads LLVM's code from these options, and knows only these of its intrinsics.
 VC4C = "-O3 -ffp-contract=off -cl-single-precision-constant -emit-llvm -o -"
 VC4C_INTRINSICS = r"lifetime|fmuladd|mem(cpy|move|set)|bswap|fsh[lr]|[su](add|sub)\.sat|ctpop|expect|assume"
@@ -94,8 +105,8 @@ def joined(sources):
     return "\n".join(parts) + "\n"
 
 
-def ocloc(path):
-    log = run("ocloc compile -device tgllp -options -cl-std=CL1.2 -out_dir", path.parent, "-file", path)
+def ocloc(path, device="tgllp"):
+    log = run(f"ocloc compile -device {device} -options -cl-std=CL1.2 -out_dir", path.parent, "-file", path)
     assert "Build succeeded" in log and not re.search(r":\d+:\d+: warning", log), log
 
 
@@ -117,6 +128,92 @@ def test_llvms_oland_back_end(part, tmp_path):
         assembly = run(OLAND, path)
         assert "s_swappc" not in assembly, f"{path} calls a function that was not found"
         assert max(map(int, re.findall(r"LDSByteSize: (\d+)", assembly))) <= TARGETS["oland"].local_bytes
+
+
+def defaults(target):
+    """One source of each variant that is some site's default, and of each kernel that never is, with their names."""
+    offers = [offers for _, offers in offered(target)]
+    found = {}
+    for variant, launches in (first for first, *_ in offers):
+        for each in launches:
+            found.setdefault((each.source.name, variant), each.source)
+    for variant, launches in (offer for each in offers for offer in each):
+        for each in launches:
+            if each.source.name not in {name for name, _ in found}:
+                found[each.source.name, variant] = each.source
+    return {source: f"{name} of {variant}" for (name, variant), source in found.items()}
+
+
+def spills_on_rdna(path):
+    """The bytes of vector registers that each work-item spills, by kernel."""
+    assembly = run(ROCM, path)
+    assert "s_swappc" not in assembly, f"{path} calls a function that was not inlined"
+    found = re.findall(r"^    \.name: +(\w+)$.*?\.vgpr_spill_count: (\d+)", assembly, re.M | re.S)
+    return {name: 4 * int(count) for name, count in found}
+
+
+def spills_on_arc(path):
+    """The bytes of scratch memory that each hardware thread has for its spills, by kernel."""
+    ocloc(path, "acm-g10 --format zebin")
+    (binary,) = path.parent.glob("*.bin")
+    kernels = re.split(r"\n  - name: +(\w+)\n(?=    (?:user_attr|execution_env))", binary.read_text("latin-1"))[1:]
+    return {
+        name: sum(map(int, re.findall(r"usage: +(?:spill_fill_space|single_space)\s+size: +(\d+)", about)))
+        for name, about in zip(kernels[::2], kernels[1::2], strict=True)
+    }
+
+
+CURRENT_GPUS = {"RDNA": (RDNA, spills_on_rdna), "Arc": (ARC, spills_on_arc)}
+
+
+@pytest.mark.parametrize("gpu", CURRENT_GPUS)
+def test_current_gpus_compile_every_kernel(gpu, tmp_path):
+    """A spill only costs speed, so it is reported as a warning."""
+    target, spills_of = CURRENT_GPUS[gpu]
+    sources = defaults(target)
+    (tmp_path / "joined.cl").write_text(joined(sources))
+    spills = spills_of(tmp_path / "joined.cl")
+    assert len(spills) == len(sources)
+    spilled = [(spills[f"{source.name}_{index}"], name) for index, (source, name) in enumerate(sources.items())]
+    if lines := [f"{size} bytes in {name}" for size, name in spilled if size]:
+        warnings.warn("\n  ".join([f"On {gpu}, {len(lines)} of {len(sources)} programs spill:", *lines]), stacklevel=1)
+
+
+@pytest.mark.parametrize("gpu", CURRENT_GPUS)
+def test_a_spill_is_seen(gpu, tmp_path):
+    (tmp_path / "crowded.cl").write_text("""
+kernel void crowded(global volatile float16 *p) {
+    float16 held[20];
+    _Pragma("unroll") for (int i = 0; i < 20; i++) held[i] = p[get_global_id(0) + i];
+    _Pragma("unroll") for (int i = 0; i < 20; i++) p[get_global_id(0) + i] = held[19 - i];
+}
+""")
+    assert CURRENT_GPUS[gpu][1](tmp_path / "crowded.cl")["crowded"] > 0
+
+
+_PRODUCT = kernel_cases.conv((1, 8, 8, 64), 96, 3, 2)
+NEON_LOOPS = {  # Each with the sums that it keeps in registers, and their lanes.
+    "blocked": (_PRODUCT, 24, "4s"),
+    "blocked_half": (kernel_cases.in_half(_PRODUCT), 20, "8h"),
+    "separable": (kernel_cases.separable((1, 8, 8, 32), 32, 3, 1), 20, "4s"),
+    "stem": (kernel_cases.conv((1, 8, 8, 3), 32, 3, 2, planar=True), 16, "4s"),
+    "weights_blocked": (
+        next(site for site in cases().values() if type(site.op).__name__ == "WeightGradient"),
+        24,
+        "4s",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NEON_LOOPS)
+def test_neons_innermost_loops_fill_the_registers_and_spill_none(name, tmp_path):
+    site, sums, lanes = NEON_LOOPS[name]
+    source = next(variants(site, PI_5))[1][0].source
+    assert source.name == name
+    blocks = re.split(r"^\.LBB|^// %bb", run(AARCH64, *written([source], tmp_path)), flags=re.M)
+    loop = max((block for block in blocks if "Inner Loop" in block), key=lambda block: block.count("fmla"))
+    assert len(set(re.findall(rf"fmla\s+(v\d+)\.{lanes}", loop))) >= sums
+    assert not re.search("Spill|Reload", loop)
 
 
 def test_the_pis_compiler_knows_every_intrinsic(tmp_path):
