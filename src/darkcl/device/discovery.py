@@ -234,7 +234,10 @@ def no_device_advice() -> str:
     elif sys.platform == "win32" and host.machine() == "ARM64":
         install = "Install your GPU maker's driver, or the OpenCL Compatibility Pack from the Microsoft Store."
     elif sys.platform == "win32":
-        install = "Install your GPU maker's driver, or Intel's CPU runtime: `pip install intel-opencl-rt`."
+        install = (
+            "Install your GPU maker's driver, or Intel's CPU runtime: `pip install intel-opencl-rt`. "
+            "That needs Microsoft's Visual C++ Redistributable."
+        )
     elif host.machine() == "x86_64":
         install = "Install your GPU maker's driver, or for the CPU: `pip install pocl-binary-distribution`."
     else:
