@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, suppress
 
 import numpy as np
 import pytest
@@ -102,6 +102,20 @@ def test_ctrl_c_saves_and_the_resumed_run_is_the_same(folder, keys):
     assert (whole / "obj_ema.weights").exists() == bool(keys)
     for path in whole.glob("*.weights"):
         assert (folder / "backup" / path.name).read_bytes() == path.read_bytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGHUP")
+@pytest.mark.parametrize(("before", "iterations"), [(signal.SIG_DFL, 3), (signal.SIG_IGN, 8)], ids=["plain", "nohup"])
+def test_a_closed_terminal_saves(folder, before, iterations):
+    write_files(folder, {"obj.cfg": detector(max_batches=8)})
+    hang_up_twice = at(2, lambda: [signal.raise_signal(signal.SIGHUP) for _ in range(2)])
+    original = signal.signal(signal.SIGHUP, before)
+    try:
+        with suppress(KeyboardInterrupt):
+            darkcl.train("obj.data", "obj.cfg", on_step=hang_up_twice)
+    finally:
+        signal.signal(signal.SIGHUP, original)
+    assert seen("last") == iterations * 4
 
 
 def test_a_killed_run_at_random_sizes_resumes_exactly(folder):
