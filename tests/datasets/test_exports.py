@@ -17,6 +17,7 @@ SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
     "capital keys": lambda text: re.sub(r'</?\w+>|"\w+":|(?m:^\w+(:(?= |$)| =))', lambda key: key[0].upper(), text),
 }
@@ -199,6 +200,16 @@ def test_cvats_rotated_boxes_become_the_boxes_around_them(tmp_path):
     for name, text in {"4.xml": xml, "a.json": json.dumps(document)}.items():
         folder = written(tmp_path / name[0], {name: text, "3.png": 3, "4.png": 4})
         assert contents(folder)[1]["all"]["4"] == [("ant", 25, 10, 35, 30)]
+
+
+@pytest.mark.parametrize(
+    ("export", "file"), [("cvat-voc", "Annotations/4.xml"), ("roboflow-coco", "valid/_annotations.coco.json")]
+)
+def test_a_class_is_the_same_however_one_file_spells_it(export, file, tmp_path):
+    text = EXPORTS[export][file].replace("\\u00f1", "ñ")
+    assert contents(written(tmp_path, EXPORTS[export] | {file: text.replace("a añ", "a\xa0an\u0303")})) == CLEAN
+    written(tmp_path, {file: text.replace("vaca", "Vaca")})
+    assert "differ only in letter case" in succeeds("check", ".", cwd=tmp_path).out
 
 
 def test_a_picture_that_two_folders_have_is_not_guessed(tmp_path):

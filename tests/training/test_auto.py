@@ -220,6 +220,17 @@ def test_an_earlier_run_is_fine_tuned_for_other_classes(folder):
     assert darkcl.load("next").names == ["cow", "yak", "ant"]
 
 
+def test_a_model_of_the_other_kind_is_refused(folder):
+    write_model(folder, CLASSIFIER, "classifier")
+    write_files(folder, {"set/a/1.png": 1, "set/b/1.png": 2, "obj.names": "a\nb\npic\n"})
+    for data, model, words in [
+        ("set", "obj.cfg", "is a detector, but set has a folder for each class"),
+        ("obj.data", "classifier.cfg", "every picture of train.txt has the class 'pic'"),
+        ("pictures", "classifier.cfg", "a classifier needs a folder for each"),
+    ]:
+        assert words in command("train", data, model, "-iterations", 2, cwd=folder).err
+
+
 def test_bad_labels_stop_the_run_before_it_starts(folder):
     write_files(folder, {"pictures/2.txt": "0 0.5 0.5 0.2 0.2\n7 0.5 0.5 0.2 0.2\n"})
     done = command("train", "obj.data", cwd=folder)
@@ -238,6 +249,7 @@ def test_bad_labels_stop_the_run_before_it_starts(folder):
         ("obj.data large", "nano, small"),
         ("obj.data nano obj.weights", "needs the cfg"),
         ("obj.data model.onnx", "cannot be trained"),
+        ("obj-data", "no such folder"),
         (". -out inside", "never written to"),
     ],
 )

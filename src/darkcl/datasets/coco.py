@@ -15,6 +15,7 @@ from darkcl.datasets.pixel_boxes import (
     NamedBoxSplit,
     around,
     around_rotated,
+    class_name,
     number,
     picture_size,
     relative,
@@ -93,7 +94,7 @@ class _File:
             why = f"{self._split.problems[-1]}; nor can any other be used" if self._top["images"] else None
             raise FormatError(why or f"{self._path} lists no pictures")
         self._each("annotations", self._add_annotation)
-        parents = {str(each.get("supercategory")) for each in self._categories.values()}
+        parents = {class_name(str(each.get("supercategory"))) for each in self._categories.values()}
         for key, category in sorted(self._categories.items(), key=lambda item: (len(item[0]), item[0])):
             # Roboflow adds a first category, with no boxes, as the parent of the real ones.
             is_parent = category.get("supercategory") == "none" and category["name"] in parents
@@ -134,7 +135,7 @@ class _File:
             raise FormatError(f"an earlier category has the id {excerpt(key)} too")
         if not isinstance(name := record.get("name"), str | int):
             raise FormatError("`name` is missing")
-        self._categories[key] = record | {"name": str(name).strip()}
+        self._categories[key] = record | {"name": class_name(str(name))}
 
     def _add_image(self, record: Record) -> None:
         if (key := _id(record, "id")) in self._images:

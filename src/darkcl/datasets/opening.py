@@ -32,6 +32,8 @@ def open_dataset(path: StrPath, for_scoring: bool = False, is_classifier: bool |
     path = Path(path)
     if os.path.isdir(path):  # noqa: PTH112 (this one never raises)
         yield _read_folder(path, Tree(path), for_scoring, is_classifier)
+    elif not path.suffix and not os.path.exists(path):  # noqa: PTH110
+        raise FormatError(f"cannot read the data set {path}: there is no such folder or file")
     elif path.suffix.lower() != ".zip":
         yield _read_file(path, Tree(path.parent), for_scoring, is_classifier)
     else:

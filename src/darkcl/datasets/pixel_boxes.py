@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -49,6 +50,11 @@ class NamedBoxSplit(Split):
             return NO_LABELS
         class_ids = np.array([self.class_ids[each.name] for each in own], np.int64)
         return Labels(class_ids, np.array([each.box for each in own], np.float32))
+
+
+def class_name(text: str) -> str:
+    """Each file spells its classes again, so names that look the same are made the same."""
+    return " ".join(normalize("NFC", text).split())
 
 
 def number(value: object, what: str) -> float:

@@ -28,7 +28,7 @@ def is_description(path: Path) -> bool:
     """Whether a YAML file describes a data set, as opposed to a model or a training run."""
     text = start_of(path)
     keys = rb"names|nc", rb"train|val|valid|validation|test"
-    return all(re.search(rb"(?m)(^|[{,])\s*[\"']?(%s)[\"']?\s*:" % each, text) for each in keys)
+    return all(re.search(rb"(?m)(^|[{,\r])\s*[\"']?(%s)[\"']?\s*:" % each, text) for each in keys)
 
 
 def read(path: Path, tree: Tree, for_scoring: bool) -> Dataset:

@@ -16,6 +16,7 @@ from darkcl.datasets.pixel_boxes import (
     NamedBoxSplit,
     around,
     around_rotated,
+    class_name,
     number,
     picture_size,
     relative,
@@ -52,7 +53,7 @@ def read(origin: Path, paths: Sequence[Path], root: Path) -> Dataset:
         first = next((problem for split in splits.values() for problem in split.problems), origin)
         raise FormatError(f"{first}; no picture of the data set can be used")
     used = {box.name for split in splits.values() for boxes in split.boxes.values() for box in boxes}
-    stated = _stated_names(tree, used)
+    stated = list(map(class_name, _stated_names(tree, used)))
     dataset.names = list(dict.fromkeys([*stated, *sorted(used)]))
     dataset.has_class_ids = used <= set(stated)
     for key, split in in_split_order(splits).items():
@@ -123,7 +124,7 @@ def _add_file(path: Path, tree: Tree, split: NamedBoxSplit) -> None:
     boxes = split.boxes[sample] = []
     for element in top.findall("object"):  # An object's parts, such as a hand, are not objects.
         try:
-            if not (name := _text(element, "name")):
+            if not (name := class_name(_text(element, "name") or "")):
                 raise FormatError("the object has no <name>")
             is_difficult = (_text(element, "difficult") or "").lower() in ("1", "true", "yes")
             boxes.append(NamedBox(name, relative(_corners(element), size), "difficult" if is_difficult else "boxes"))

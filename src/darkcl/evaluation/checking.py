@@ -118,6 +118,7 @@ def check_dataset(
         told = f"{model.origin} has {model.classes}, the data set has {classes}"
         findings.report(Problem(where, f"the numbers of classes disagree: {told}"))
     _check_names(where, findings)
+    _check_letter_case(where, findings)
     lists = {
         key: _List(split, "the data set" if key == UNSPLIT else f"the {key} split", str(split.origin))
         for key, split in dataset.splits.items()
@@ -154,6 +155,15 @@ def _check_names(where: str, findings: Findings) -> None:
     for name, count in Counter(findings.names).items():
         if count > 1:
             findings.report(Problem(where, f"{count} classes are named {name!r}", is_warning=True))
+
+
+def _check_letter_case(where: str, findings: Findings) -> None:
+    """Where labels are typed by name, "Dog" beside "dog" is likely a slip. "A" beside "a" is not."""
+    spellings: dict[str, str] = {}
+    for name in findings.names:
+        if len(name) > 1 and (first := spellings.setdefault(name.casefold(), name)) != name:
+            what = f"{first!r} and {name!r} differ only in letter case, and are taken as two classes"
+            findings.report(Problem(where, what, is_warning=True))
 
 
 def _check_lists(
@@ -261,4 +271,6 @@ def _check_coverage(lists: dict[str, _List], findings: Findings) -> None:
             what = f"{lists[key].name} has no example of {len(absent)} of the {len(findings.names)} classes: {some}"
             findings.report(Problem(lists[key].where, what, is_warning=True))
         elif summary.pictures and not summary.per_class and not findings.errors:
-            findings.report(Problem(lists[key].where, f"{lists[key].name} has no boxes: every label file is empty"))
+            lacks = "boxes: every label file is empty"
+            lacks = "classes: a classifier needs a folder for each" if findings.is_classifier else lacks
+            findings.report(Problem(lists[key].where, f"{lists[key].name} has no {lacks}"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darkcl.datasets.dataset import Dataset, Sample, Split
+from darkcl.datasets.dataset import UNSPLIT, Dataset, Sample, Split
 from darkcl.errors import DarkclWarning, FormatError
 from darkcl.evaluation.checking import Findings, check_dataset
 from darkcl.evaluation.coco_metrics import MOST_DETECTIONS
@@ -52,7 +52,7 @@ def read_examples(
     dataset: Dataset, exif: bool, on_progress: Callable[[int, int], None], process_group: ProcessGroup
 ) -> Examples:
     """Any error in them stops the run before it starts. A test split is left alone, so that it stays a fair test."""
-    first = next(iter(dataset.splits))
+    first = next(key for key in ("train", UNSPLIT, *dataset.splits) if key in dataset.splits)
     dataset = replace(dataset, splits={key: each for key, each in dataset.splits.items() if key in (first, "valid")})
     started = time.monotonic()
     findings = check_dataset(dataset, None, on_progress, process_group)
@@ -63,6 +63,9 @@ def read_examples(
 
     train_split, valid_split = dataset.splits[first], dataset.splits.get("valid", dataset.splits[first])
     pictures = _labelled(train_split, dataset, findings)
+    if len(set(pictures.classes.values())) == 1:
+        only = names[next(iter(pictures.classes.values()))]
+        raise FormatError(f"every picture of {train_split.origin} has the class {only!r}, and a classifier needs two")
     is_held_out = valid_split is train_split
     classes = _classes_of(pictures if is_held_out else _labelled(valid_split, dataset, findings))
     if is_held_out:
