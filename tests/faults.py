@@ -47,7 +47,7 @@ class Fatal(Elementwise):
     tally: str = ""
     times: int = 99
 
-    def stand_in(self, site):
+    def stand_in(self, site, target):
         with Path(self.tally).open("ab") as tally:
             fatal = tally.tell() < self.times
             tally.write(b".")

@@ -6,6 +6,7 @@ import subprocess
 import warnings
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import kernel_cases
 import pytest
@@ -36,6 +37,8 @@ AARCH64 = "clang-15 -x cl -cl-std=CL1.2 -O3 -target aarch64-linux-gnu -Dkernel= 
 # The Pi's compiler, VC4C, reads LLVM's code from these options, and knows only these of its intrinsics.
 VC4C = "-O3 -ffp-contract=off -cl-single-precision-constant -emit-llvm -o -"
 VC4C_INTRINSICS = r"lifetime|fmuladd|mem(cpy|move|set)|bswap|fsh[lr]|[su](add|sub)\.sat|ctpop|expect|assume"
+# VC4C has been seen to miscompile these when their loops branch.
+PLAIN_LOOPS = {"videocore", "pad", "plain", "decode_scores", "decode_boxes", "softmax_totals", "suppress", "axpby"}
 
 PARTS = 4  # So that several processes can share one compiler's work.
 
@@ -216,7 +219,27 @@ def test_neons_innermost_loops_fill_the_registers_and_spill_none(name, tmp_path)
     assert not re.search("Spill|Reload", loop)
 
 
-def test_the_pis_compiler_knows_every_intrinsic(tmp_path):
-    for path in written(choosable("vc4"), tmp_path):
-        used = re.findall(r"^declare .*@llvm\.([\w.]+)", run(f"{front_end('clang-14', 'spir')} {VC4C}", path), re.M)
+def branching_loops(code):
+    """The blocks of LLVM's code that lie on a cycle through another block."""
+    blocks = re.findall(r"^([\w.]+):(.*?)(?=^[\w.]+:|^})", code, re.M | re.S)
+    targets = {name: set(re.findall(r"label %([\w.]+)", body)) - {name} for name, body in blocks}
+    for middle, name in product(targets, targets):
+        if middle in targets[name]:
+            targets[name] |= targets[middle]
+    return [name for name in targets if name in targets[name]]
+
+
+def test_the_pis_compiler_knows_every_intrinsic_and_gets_no_loop_that_it_miscompiles(tmp_path):
+    sources = choosable("vc4")
+    assert {source.name for source in sources} >= PLAIN_LOOPS
+    for source, path in zip(sources, written(sources, tmp_path), strict=True):
+        code = run(f"{front_end('clang-14', 'spir')} {VC4C}", path)
+        used = re.findall(r"^declare .*@llvm\.([\w.]+)", code, re.M)
         assert [name for name in used if not re.match(VC4C_INTRINSICS, name)] == [], path
+        assert source.name not in PLAIN_LOOPS or branching_loops(code) == [], path
+
+
+def test_a_branch_in_a_loop_is_noticed(tmp_path):
+    loop = "kernel void k(global int *y, int n) { do if (y[n]) y[n + 9] = 1; while (--n); }"
+    (tmp_path / "loop.cl").write_text(loop)
+    assert branching_loops(run(f"{front_end('clang-14', 'spir')} {VC4C}", tmp_path / "loop.cl"))

@@ -80,7 +80,8 @@ def test_a_device_without_atomics_is_given_none(name):
         for launch in launches
         if "atomic_" in without_comments(launch.source.text)
     }
-    assert built(open_device(), list(mentioning.values()), lambda source: source.replace("atomic_", "missing_"))
+    programs = built(open_device(), list(mentioning.values()), lambda source: source.replace("atomic_", "missing_"))
+    assert bool(programs) == (name != "vc4")  # The Pi's decoder does not even mention them.
 
 
 def test_a_cpus_kernels_call_no_built_in_that_pocl_may_not_inline():

@@ -37,7 +37,7 @@ class FakeChain(Variant):
 
     raised: int
 
-    def stand_in(self, site):
+    def stand_in(self, site, target):
         return Site(COPY, (dense(0, Shape(1, 1, 1, 4)),), dense(OUTPUT, Shape(1, 1, 1, 4)))
 
     def launches(self, site, target):

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from darkcl.device.device import Device
-from darkcl.device.target import Family
 from darkcl.diagnosis.cases import MERGED, cases
 from darkcl.diagnosis.throughput import gflops
 from darkcl.errors import DeviceError
 from darkcl.graph.precision import Precision
 from darkcl.kernels.launch import Site
+from darkcl.kernels.source import OWN_MATHS_FAMILIES
 from darkcl.runtime.engine import Engine, engine_for
 from darkcl.runtime.maths import LARGEST_ERROR, maths_errors
 from darkcl.runtime.verdicts import Job
@@ -66,7 +66,10 @@ def examine(device: Device) -> Examination:
     target = engine.target
     maths = [
         MathsFinding(
-            name, error, ours[name], "own" if target.family == Family.CPU or name in target.own_maths else "driver"
+            name,
+            error,
+            ours[name],
+            "own" if target.family in OWN_MATHS_FAMILIES or name in target.own_maths else "driver",
         )
         for name, error in drivers.items()
     ]

@@ -1,27 +1,10 @@
 // Decodes one detection head, and appends each (box, class) that scores over the threshold to the list `found`. Only
-// this list is read back. A task is `classes_per_task` classes of one box. BoxCoding, in graph/ops/decode.py, describes
-// a box's channels.
+// this list is read back. A task is `classes_per_task` classes of one box, or the whole box unless SCORES is EVERY.
 //
 // Macros:
-//   ATOMIC      1 if each work-item takes one task and appends atomically. With 0, a single work-item takes every task
-//               from `first` to `end`.
-//   BOXES       CELL, CENTRE or CORNERS.
-//   SCORES      EVERY, BEST or LABELLED. With the last two, a task is a whole box.
-//   OBJECTNESS  1 if a box has that channel.
-#define CELL 0
-#define CENTRE 1
-#define CORNERS 2
-#define EVERY 0
-#define BEST 1
-#define LABELLED 2
-
-HELPER float logistic_if(const float x, const int raw) {
-    return raw ? 1.0f / (1.0f + clamped_exp(-x)) : x;
-}
-
-HELPER float box_size(const float x, const int power) {
-    return power == 0 ? clamped_exp(x) : power == 2 ? x * x : x;
-}
+//   ATOMIC  1 if each work-item takes one task and appends atomically. With 0, a single work-item takes every task
+//           from `first` to `end`.
+#include "candidates.h"
 
 kernel void decode(global const float *restrict limit, READS(x), global const int *restrict anchor_bits,
                    global int *found, const int capacity, const int h, const int w, const int anchors,

@@ -146,7 +146,7 @@ class Variant(ABC, Generic[OpT]):
     def launches(self, site: Site[OpT], target: Target) -> list[Launch]:
         """The launches that compute the site, in order."""
 
-    def stand_in(self, site: Site[OpT]) -> Site[OpT]:
+    def stand_in(self, site: Site[OpT], target: Target) -> Site[OpT]:
         """The site that this variant's programs are checked on, after it has been made small."""
         return site
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkcl.device.target import Family, Quirk, Target
-from darkcl.graph.core import Array
-from darkcl.graph.ops.decode import Decode
+from darkcl.graph.core import Array, Shape
+from darkcl.graph.ops.decode import BoxCoding, Decode
 from darkcl.graph.ops.resize import Resize
-from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Table, Variant, ceil_div, grid_items, launch
+from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Table, Variant, ceil_div, dense, grid_items, launch
 
 _SIZE_POWER = {"exp": 0, "plain": 1, "square": 2}
 _CLASSES_PER_ITEM = 16
@@ -57,9 +57,8 @@ class AppendCandidates(Variant[Decode]):
             n, h, w, _ = head.shape
             classes_per_task = _CLASSES_PER_ITEM if self.atomic and coding.scores == "every" else coding.classes
             tasks_per_box = ceil_div(coding.classes, classes_per_task)
-            anchor_bits = Table(tuple(np.array(coding.anchors, np.float32).view(np.int32).ravel().tolist()))
             arguments: dict[str, Argument] = {
-                **{"limit": Pointer(site.inputs[0]), "x": head, "anchor_bits": anchor_bits, "found": found},
+                **{"limit": Pointer(site.inputs[0]), "x": head, "anchor_bits": _anchor_bits(coding), "found": found},
                 **{"capacity": site.op.capacity, "h": h, "w": w},
                 **{"anchors": len(coding.anchors), "classes": coding.classes, "extras": coding.extras},
                 **{"raw_centres": coding.raw_centres, "raw_scores": coding.raw_scores},
@@ -80,6 +79,47 @@ class AppendCandidates(Variant[Decode]):
         return launches
 
 
+@dataclass(frozen=True)
+class ScoresThenBoxes(Variant[Decode]):
+    """Two small kernels for each head, which the Raspberry Pi's compiler can build."""
+
+    def launches(self, site: Site[Decode], target: Target) -> list[Launch]:
+        found, capacity = Pointer(site.output), site.op.capacity
+        lists = {"found": found, "chosen": Pointer(dense("chosen", Shape(1, 1, capacity + 1, 4), "int32"))}
+        launches = [launch("clear_count", target, {"count": found}, 1)]
+        first_box = 0
+        for coding, head in zip(site.op.codings, site.inputs[1:], strict=True):
+            (n, h, w, _), anchors = head.shape, len(coding.anchors)
+            scoring: dict[str, Argument] = {
+                **{"limit": Pointer(site.inputs[0]), "x": head, **lists, "capacity": capacity},
+                **{"anchors": anchors, "classes": coding.classes, "box_channels": coding.channels},
+                "gate_only": coding.gate_only,
+            }
+            finishing: dict[str, Argument] = {
+                **{"x": head, "anchor_bits": _anchor_bits(coding), **lists, "capacity": capacity},
+                **{"h": h, "w": w, "anchors": anchors},
+                **{"first_extra": coding.channels - coding.extras, "extras": coding.extras},
+                **{"raw_centres": coding.raw_centres, "centre_scale": float(coding.centre_scale)},
+                **{"size_power": _SIZE_POWER[coding.sizes], "first_box": first_box},
+            }
+            scores: dict[str, int | str] = {"OBJECTNESS": coding.objectness, "SCORES": coding.scores.upper()}
+            scores["RAW_SCORES"] = coding.raw_scores
+            shapes: dict[str, int | str] = {"BOXES": coding.boxes.upper(), "EXTRAS": coding.extras > 0}
+            boxes, step = n * h * w * anchors, max(1, target.loop_turns // coding.classes)
+            for first in range(0, boxes, step):
+                span = {"first": first, "end": min(first + step, boxes)}
+                launches += [
+                    launch("decode_scores", target, scoring | span, 1, 2, scores, group=1, turns=coding.classes),
+                    launch("decode_boxes", target, finishing, min(capacity, boxes * coding.classes), 2, shapes),
+                ]
+            first_box += h * w * anchors
+        return launches
+
+
+def _anchor_bits(coding: BoxCoding) -> Table:
+    return Table(tuple(np.array(coding.anchors, np.float32).view(np.int32).ravel().tolist()))
+
+
 def offer_resize(site: Site[Resize], target: Target) -> Iterator[Variant[Resize]]:
     yield TapResize()
 
@@ -87,4 +127,4 @@ def offer_resize(site: Site[Resize], target: Target) -> Iterator[Variant[Resize]
 def offer_decode(site: Site[Decode], target: Target) -> Iterator[Variant[Decode]]:
     if target.family == Family.GPU and Quirk.NO_ATOMICS not in target.quirks:
         yield AppendCandidates(atomic=True)
-    yield AppendCandidates(atomic=False)
+    yield ScoresThenBoxes() if target.family == Family.VECTOR else AppendCandidates(atomic=False)

@@ -8,7 +8,13 @@ kernel void softmax_totals(READS(x), global const int *restrict bounds, global f
     FOR_EACH(pixel, pixels, run, runs, once, 1, 1) {
         const int start = AT(x, pixel, bounds[2 * run + once]), length = bounds[2 * run + 1];
         float largest = LOAD(x, start), total = 1.0f;
+#ifdef VIDEOCORE  // Its compiler may get a loop wrong that can be skipped, so the first value takes a turn too.
+        total = 0.0f;
+        __builtin_assume(length > 0);
+        ROLLED for (int i = 0; i != length; i++) {
+#else
         for (int i = 1; i < length; i++) {
+#endif
             const float value = LOAD(x, start + i);
             const float smaller = clamped_exp(-ABSOLUTE(value - largest) * sharpness);
             total = value > largest ? total * smaller + 1.0f : total + smaller;

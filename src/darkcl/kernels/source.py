@@ -16,6 +16,9 @@ from darkcl.graph.primitives import EXTRA
 # The built-ins that kernels call and that maths.h can replace.
 BUILT_INS = ("exp", "log", "sqrt")
 
+# These always use ours. A CPU driver's are calls into a library, and the Raspberry Pi's are three times as long.
+OWN_MATHS_FAMILIES = (Family.CPU, Family.VECTOR)
+
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*')
 
 _PRIMITIVES = {
@@ -43,19 +46,23 @@ class Source:
 def make_source(
     file: str, defines: Mapping[str, int | str], functions: Mapping[str, Expr], target: Target, rough_maths: bool
 ) -> Source:
-    # A CPU driver's built-ins are calls into a library; ours are inlined and vectorised.
-    own = BUILT_INS if target.family == Family.CPU else target.own_maths
+    own = BUILT_INS if target.family in OWN_MATHS_FAMILIES else target.own_maths
     maths = {f"OWN_{name.upper()}": name in own for name in BUILT_INS} | {"ROUGH_MATHS": rough_maths}
     if target.neon_halves and "half" in defines.values():
         defines = {**defines, "NEON_HALVES": 1}
     ptx = target.ptx if "half" in defines.values() else 0
-    return _assemble(file, tuple({**defines, **maths, "PTX": ptx}.items()), tuple(functions.items()))
+    every = tuple({**defines, **maths, "PTX": ptx}.items())
+    return _assemble(file, every, tuple(functions.items()), target.family == Family.VECTOR)
 
 
 @lru_cache(maxsize=4096)
-def _assemble(file: str, defines: tuple[tuple[str, int | str], ...], functions: tuple[tuple[str, Expr], ...]) -> Source:
+def _assemble(
+    file: str, defines: tuple[tuple[str, int | str], ...], functions: tuple[tuple[str, Expr], ...], videocore: bool
+) -> Source:
     lines = [f"#define {name} {value if isinstance(value, str) else int(value)}" for name, value in defines]
     headers = ["vectors.h", "tensors.h", "maths.h"]
+    if videocore:
+        headers.append("videocore.h")
     if "NEON_HALVES" in dict(defines):
         headers.append("halves_neon.h")
     elif any(value == "half" for _, value in defines):

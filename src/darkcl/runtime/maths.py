@@ -13,7 +13,7 @@ from darkcl.graph.core import Shape
 from darkcl.graph.expression import Pointwise, apply, operand, where_positive
 from darkcl.kernels.launch import OUTPUT, Site, dense
 from darkcl.kernels.pointwise import Elementwise
-from darkcl.kernels.source import BUILT_INS
+from darkcl.kernels.source import BUILT_INS, OWN_MATHS_FAMILIES
 from darkcl.runtime.trial import Trial, sources
 from darkcl.runtime.workers import NoWorkerError, Worker, WorkerDiedError
 
@@ -63,8 +63,8 @@ def _measure(device: Device, own: bool) -> dict[str, float]:
 
 
 def wrong_built_ins(device: Device) -> frozenset[str]:
-    if device.target.family == Family.CPU:
-        return frozenset()  # Kernels for CPUs never call them.
+    if device.target.family in OWN_MATHS_FAMILIES:
+        return frozenset()  # Their kernels never call them.
     name = f"maths-{_FORMAT}/{cache.digest(*device.target.identity, *BUILT_INS)}"
     if (known := cache.recall(name)) is not None:
         errors = json.loads(known)

@@ -36,7 +36,7 @@ def sources(launches: Sequence[Launch]) -> dict[str, str]:
 
 def small_case(site: Site[Any], variant: Variant[Any], target: Target) -> tuple[Site[Any], list[Array]]:
     """The smallest case like `site` that runs the very same programs."""
-    site = variant.stand_in(site)
+    site = variant.stand_in(site, target)
     wanted = sources(variant.launches(site, target)).keys()
     shapes = tuple(operand.shape for operand in site.inputs)
     for period in (32, 256, 1 << 30):

@@ -2,34 +2,12 @@
 // A work-item takes `column_tile` positions of one axis, for each of `row_tile` positions of another.
 //
 // Macros:
-//   INPUTS, EACH_INPUT   How many inputs there are, and a macro applied to each.
-//   LOOKUPS, EACH_INDEX  The same for the inputs that are indices into x0.
-//   REDUCES              1 if `run` positions give one result. The formula's last input is then the result so far.
 //   ACROSS               1 if a vector's lanes lie along the reduced axis. Otherwise they lie along the columns.
 //   COMBINE              With ACROSS, joins two partial results.
-//   CHECKED              1 if a result equal to INT_MAX sets `out_of_range`.
-//
-// Each entry of the table has a number for each input, one for y, three that count positions, and a length. The
-// entries are named below. Those from FIRST_LOOP on are the axes that work-items are spread over, from the fastest.
-#define Y INPUTS
-#define FIRST_COLUMN (INPUTS + 1)
-#define FIRST_ROW (INPUTS + 2)
-#define FIRST_DEPTH (INPUTS + 3)
-#define LENGTH (INPUTS + 4)
-#define FIELDS (INPUTS + 5)
+#include "strided.h"
 
-#define START 0
-#define COLUMN_STEP 1
-#define ROW_STEP 2
-#define DEPTH_STEP 3
-#define INDEX_LIMIT 4
-#define INDEX_STEP 5
-#define FIRST_LOOP 6
-
-#define TABLE(entry, field) table[(entry) * FIELDS + (field)]
 #define PLACE(i, t) (t##_offset + at[i] + row * row_step[i] + column * column_step[i] + k * depth_step[i])
 #define LANE_STEP(i) (ACROSS ? depth_step[i] : column_step[i])
-#define PARAMETER(i, t) READS(t),
 
 // The lanes past `count` repeat the last. `shift` is how far the indices move lane j.
 #define FETCH_LANES(i, t, shift)                                                \
@@ -53,12 +31,6 @@
 #define SHIFT(i, t) \
     + TABLE(INDEX_STEP, i) * in_range(as_int(t[PLACE(i, t) + j * LANE_STEP(i)]), TABLE(INDEX_LIMIT, i), &wrong)
 #define VARIES(i, t) | LANE_STEP(i)
-
-HELPER int in_range(const int index, const int length, int *wrong) {
-    const int place = index < 0 ? index + length : index;
-    *wrong |= (uint)place >= (uint)length;
-    return CLAMP(place, 0, length - 1);
-}
 
 kernel void strided(EACH_INPUT(PARAMETER) WRITES_Y, global int *out_of_range, global const int *restrict table,
                     const int loops, const int items, const int columns, const int column_tile, const int rows,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkcl.device.target import Family, Target
-from darkcl.graph.expression import apply, operand
+from darkcl.graph.expression import Expr, apply, operand
 from darkcl.graph.layout import Layout, pitched
 from darkcl.graph.ops.strided import Strided
 from darkcl.graph.primitives import LARGEST_INT
@@ -86,13 +86,8 @@ class StridedLoop(Variant[Strided]):
             **{"rows": rows.length, "row_tile": row_tile, "depth": reduced.length, "run": op.run},
             "neutral": int(_NEUTRAL[op.combine].view(np.int32)),
         }
-        defines: dict[str, int | str] = {
-            **{"INPUTS": count, "LOOKUPS": len(op.lookups), "REDUCES": bool(op.combine), "CHECKED": op.checked},
-            **{"ACROSS": self.across, "COMBINE(a, b)": _COMBINATIONS.get(op.combine, "")},
-            "EACH_INPUT(DO)": " ".join(f"DO({i}, x{i})" for i in range(count)),
-            "EACH_INDEX(DO)": " ".join(f"DO({i}, x{i})" for i in range(1, len(op.lookups) + 1)),
-        }
-        formula = apply(op.combine, operand(count), op.expr) if op.combine else op.expr
+        defines = {**_defines(site), "ACROSS": self.across, "COMBINE(a, b)": _COMBINATIONS.get(op.combine, "")}
+        formula = _formula(site)
         turns = len(loops) + row_tile * column_tile * (op.run + 2) * (32 if formula.uses("int_power") else 1)
         return [launch("arrays/strided", target, arguments, items, self.width, defines, formula, turns=turns)]
 
@@ -105,6 +100,43 @@ class StridedLoop(Variant[Strided]):
             costs[0] = 4 * _SCATTERED_COST * len(op.lookups)
         vector = op.run * (sum(costs[:-1]) + op.expr.size / 4) + costs[-1]
         return vector * ceil_div(axis.length, self.width) / axis.length
+
+
+@dataclass(frozen=True)
+class SingleValues(Variant[Strided]):
+    """One value to a work-item, in a form that the Raspberry Pi's compiler gets right."""
+
+    def launches(self, site: Site[Strided], target: Target) -> list[Launch]:
+        op, count = site.op, len(site.inputs)
+        axes, reduced, run_step = _axes(site)
+        runs, nothing = _loop(reduced, op.run, counter=2), _Axis(1, (0,) * (count + 1))
+        runs[count] = run_step
+        loops = [*map(_loop, axes), runs]
+        items = math.prod(each[-1] for each in loops)
+        arguments: dict[str, Argument] = {
+            **{f"x{index}": each for index, each in enumerate(site.inputs)},
+            **{"y": site.output, "out_of_range": OVERFLOW, "table": _table(site, (nothing, nothing, reduced), loops)},
+            **{"loops": len(loops), "items": items, "depth": reduced.length, "run": op.run},
+            "neutral": int(_NEUTRAL[op.combine].view(np.int32)),
+        }
+        formula = _formula(site)
+        turns = len(loops) + op.run * (32 if formula.uses("int_power") else 1)
+        return [launch("arrays/strided_single", target, arguments, items, 1, _defines(site), formula, turns=turns)]
+
+
+def _defines(site: Site[Strided]) -> dict[str, int | str]:
+    """The macros of strided.h."""
+    op, count = site.op, len(site.inputs)
+    return {
+        **{"INPUTS": count, "LOOKUPS": len(op.lookups), "REDUCES": bool(op.combine), "CHECKED": op.checked},
+        "EACH_INPUT(DO)": " ".join(f"DO({i}, x{i})" for i in range(count)),
+        "EACH_INDEX(DO)": " ".join(f"DO({i}, x{i})" for i in range(1, len(op.lookups) + 1)),
+    }
+
+
+def _formula(site: Site[Strided]) -> Expr:
+    op = site.op
+    return apply(op.combine, operand(len(site.inputs)), op.expr) if op.combine else op.expr
 
 
 def _loop(axis: _Axis, tile: int = 1, counter: int | None = None) -> list[int]:
@@ -176,4 +208,4 @@ def offer(site: Site[Strided], target: Target) -> Iterator[Variant[Strided]]:
             contiguous = {layout.strides[-1] for layout in op.layouts} <= {0, 1}
             vectors.insert(0 if contiguous else 1, StridedLoop(target.vector_width, across=True))
         yield from vectors
-    yield StridedLoop(1)
+    yield SingleValues() if target.family == Family.VECTOR else StridedLoop(1)

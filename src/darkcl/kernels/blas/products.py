@@ -57,6 +57,8 @@ def product_launches(
     arguments += [batches, m, n, depth, per_split, splits]
     arguments += [Pointer((layers if splits > 1 else op.c).storage), *result_arguments(op)]
     matrices = {"a": op.a, "b": op.b, "c": op.c}
+    if target.family == Family.VECTOR:
+        defines = {**defines, "SPLIT": splits > 1}
     launches = [blas_launch(file, target, matrices, arguments, items * splits, width, defines, **needs)]
     if splits > 1:
         launches.append(
@@ -75,6 +77,13 @@ class PlainProduct(ProductVariant):
         return product_launches(
             "product_plain", op, target, per_split, batches * m * n, 1, {}, conjugated, turns=per_split
         )
+
+    def stand_in(self, site: Site[Product], target: Target) -> Site[Product]:
+        """The Raspberry Pi's compiler may get any one step wrong, so there no axis is left with a length of 1."""
+        if target.family != Family.VECTOR:
+            return site
+        a, b, c = site.op.a, site.op.b, site.op.c
+        return Product(a.resized((2, 3, 75), 16), b.resized((2, 75, 5), 16), c.resized((2, 3, 5), 1)).site
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,14 @@
 // Macros:
 //   KIND                Which reduction this is.
 //   NORM, SUM, LARGEST  The values of KIND, for nrm2, asum and iamax.
+//   FIRST_PASS, MORE_PASSES
+//                       Which pass this is. Python makes them constants for the Raspberry Pi: see videocore.h.
 #include "blas.h"
+
+#ifndef FIRST_PASS
+#define FIRST_PASS first_pass
+#define MORE_PASSES items > 1
+#endif
 
 // `size` is the sum so far for SUM, and otherwise the largest magnitude. For NORM, the sum of squares is size * size *
 // squares, a form that neither overflows nor underflows.
@@ -42,7 +49,7 @@ kernel void reduction(MATRIX(x), const int first_pass, const int count, const in
     Partial partial;
     partial.size = partial.squares = (TERM)0, partial.index = 0;
     for (int turn = 0, i = ITEM * item_step; turn < per_item && i < count; turn++, i += value_step) {
-        if (first_pass) {
+        if (FIRST_PASS) {
             const number value = ABSOLUTE(GET(x, INDEX(x, 0, 0, i)));
 #if COMPLEX && KIND == NORM
             combine(&partial, value.x, (TERM)1, i);
@@ -56,7 +63,7 @@ kernel void reduction(MATRIX(x), const int first_pass, const int count, const in
             combine(&partial, partials[2 * (from + i)], partials[2 * (from + i) + 1], indices[from + i]);
         }
     }
-    if (items > 1) {
+    if (MORE_PASSES) {
         partials[2 * (to + ITEM)] = partial.size;
         partials[2 * (to + ITEM) + 1] = partial.squares;
         indices[to + ITEM] = partial.index;

@@ -10,7 +10,7 @@ from darkcl.kernels.blas.common import blas_launch, matrix_arguments, result_arg
 from darkcl.kernels.blas.ops import Axpby, Reduction
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, dense
 
-_CPU_RUN = 1 << 14
+_RUNS = {Family.CPU: 1 << 14, Family.VECTOR: 1}
 _REDUCTION_KINDS = ("norm", "sum", "largest")
 _VALUES_PER_ITEM = 256
 
@@ -25,7 +25,7 @@ class AxpbyKernel(Variant[Axpby]):
     def launch(self, op: Axpby, target: Target, factor: complex = 1, layer_size: int = 0) -> Launch:
         batches, rows, columns = op.c.shape
         # Computing a work-item's indices costs more than moving one number, so each takes several.
-        run = _CPU_RUN if target.family == Family.CPU else max(self.width, 4 if op.layers == 1 else 1)
+        run = _RUNS.get(target.family) or max(self.width, 4 if op.layers == 1 else 1)
         arguments: list[Argument] = [*matrix_arguments(op.x), int(op.x.conjugated), op.layers, layer_size]
         arguments += [batches, rows, columns, run, *result_arguments(op, factor)]
         items, turns = batches * rows * ceil_div(columns, run), min(run, columns) * (op.layers + 1)
@@ -40,6 +40,8 @@ class ReductionKernel(Variant[Reduction]):
         counts = [x.shape[2]]
         while len(counts) == 1 or counts[-1] > 1:
             counts.append(ceil_div(counts[-1], _VALUES_PER_ITEM))
+        if target.family == Family.VECTOR:  # Each pass has its own program there, and every length must use the same.
+            counts[2:] = [1]
         room = Shape(1, 1, sum(counts[1:]), 1)
         partials = dense("partials", room._replace(c=2), "float64" if x.part == "float64" else "float32")
         defines = {
@@ -50,13 +52,16 @@ class ReductionKernel(Variant[Reduction]):
         launches: list[Launch] = []
         source = destination = 0
         for count, items in pairwise(counts):
+            per_item = max(_VALUES_PER_ITEM, ceil_div(count, items))
             # On a CPU each work-item reads consecutive values. On a GPU, consecutive work-items do.
             steps = (_VALUES_PER_ITEM, 1) if target.family == Family.CPU else (1, items)
-            arguments: list[Argument] = [*matrix_arguments(x), int(not launches), count, items, _VALUES_PER_ITEM]
+            arguments: list[Argument] = [*matrix_arguments(x), int(not launches), count, items, per_item]
             arguments += [*steps, Pointer(partials), Pointer(dense("indices", room, "int32"))]
             arguments += [source, destination, answer]
+            if target.family == Family.VECTOR:
+                defines |= {"FIRST_PASS": not launches, "MORE_PASSES": not launches}
             launches.append(
-                blas_launch("reduction", target, {"x": x, "c": c}, arguments, items, 1, defines, turns=_VALUES_PER_ITEM)
+                blas_launch("reduction", target, {"x": x, "c": c}, arguments, items, 1, defines, turns=per_item)
             )
             source, destination = destination, destination + items
         if site.op.anywhere:

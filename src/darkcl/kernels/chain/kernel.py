@@ -86,7 +86,7 @@ class Chained(Variant[Chain]):
     tiles: Mma
     warpgroups: int
 
-    def stand_in(self, site: Site[Chain]) -> Site[Chain]:
+    def stand_in(self, site: Site[Chain], target: Target) -> Site[Chain]:
         return PROBE
 
     def cycles(self, layer: Site[Any], target: Target) -> int:

@@ -85,6 +85,24 @@ def split_depth(site: Site[Conv], splits: int, target: Target) -> tuple[Site[Con
     return Site(Conv(site.op.window, site.op.groups), site.inputs[:2], partial), [total]
 
 
+def with_every_step(site: Site[Conv], padded: bool) -> Site[Conv]:
+    """A small convolution like this one, in which every loop turns and wraps.
+
+    The Raspberry Pi's compiler may get any one step wrong. A binary that was checked on a 1x1 also runs the 3x3s.
+    """
+    (x, weights, *_), op = site.inputs, replace(site.op, window=Window((3, 3), (1, 2), (2 * padded, 2 * padded)))
+    picture, filters = x.shape._replace(n=2, h=4, w=11), weights.shape._replace(h=3, w=3)
+    if op.groups == 1:
+        picture = picture._replace(c=16 + picture.c % 16)
+        filters = filters._replace(n=(1 << min(filters.n, 16).bit_length()) - 1, c=picture.c)  # Two panels, as wide.
+    shapes = picture, filters, Shape(1, 1, 1, filters.n), op.convolved(picture, filters)
+
+    def resized(operand: Operand, shape: Shape) -> Operand:
+        return replace(operand, shape=shape, pitch=operand.pitch - operand.shape.c + shape.c)
+
+    return Site(op, tuple(map(resized, site.inputs, shapes)), resized(site.output, op.shape(picture, filters)))
+
+
 def with_wide_groups(site: Site[Conv], multiple: int) -> Site[Conv]:
     """The same convolution with neighbouring groups merged, until each has a `multiple` of filters.
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from darkcl.device.target import Target
+from darkcl.device.target import Family, Target
 from darkcl.graph.ops.conv import Conv
-from darkcl.kernels.conv.common import conv_launch, convolved, panels, split_depth, window_arguments
+from darkcl.kernels.conv.common import conv_launch, convolved, panels, split_depth, window_arguments, with_every_step
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, grid_items
 
 
@@ -28,6 +28,9 @@ class Plain(Variant[Conv]):
         items = grid_items(target, self.splits * out.n * out.h, out.w, out.c)
         turns = site.op.window.taps * (per_split + 2)
         return [conv_launch("plain", summing, target, arguments, items, 1, {}, turns=turns), *finishing]
+
+    def stand_in(self, site: Site[Conv], target: Target) -> Site[Conv]:
+        return with_every_step(site, padded=True) if target.family == Family.VECTOR else site
 
 
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:

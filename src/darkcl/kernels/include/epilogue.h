@@ -45,7 +45,11 @@ HELPER void finish(floatv v, const int pixel, const int c, EPILOGUE) {
     LOAD_SOME(added, residual, AT(residual, pixel, c), count)
     v = rectify(v + added, after_slope);
 #endif
+#ifdef VIDEOCORE
+    const int row = UPSAMPLE == 1 ? 0 : quotient(pixel, out_w);
+#else
     const int row = UPSAMPLE == 1 ? 0 : pixel / out_w;
+#endif
     const int corner = (pixel + row * out_w * (UPSAMPLE - 1)) * UPSAMPLE;
     UNROLL for (int copy = 0; copy < UPSAMPLE * UPSAMPLE; copy++) {
         const int at = AT(y, corner + copy / UPSAMPLE * out_w * UPSAMPLE + copy % UPSAMPLE, c);

@@ -5,7 +5,12 @@
 //   PRODUCT    Declares the parameters.
 //   STORE_SUM  Stores one sum, in c or in `partial`. STORE_SUMS stores a vector of them.
 //   LANE_LOOP  UNROLL or ROLLED, for the loop in STORE_SUMS. Set by the kernel.
+//   SPLIT      Whether there are several splits. Python makes it a constant for the Raspberry Pi: see videocore.h.
 #include "result.h"
+
+#ifndef SPLIT
+#define SPLIT splits > 1
+#endif
 
 #define PRODUCT                                                                                              \
     MATRIX(a), MATRIX(b), const int batches, const int m, const int n, const int depth, const int per_split, \
@@ -15,7 +20,7 @@
 
 #define STORE_SUM(v, split, batch, row, column)                                          \
     {                                                                                    \
-        if (splits > 1) put_float(v, partial, PARTIAL_INDEX(split, batch, row, column)); \
+        if (SPLIT) put_float(v, partial, PARTIAL_INDEX(split, batch, row, column));      \
         else put_result(v, INDEX(c, batch, row, column), RESULT_ARGUMENTS);              \
     }
 
