@@ -54,6 +54,11 @@ def test_the_size_follows_the_boxes_and_the_pictures():
     assert (tiny.width, tiny.height) == (96, 128)
 
 
+def test_a_short_run_keeps_its_objects_large_enough():
+    assert chosen(CPU, 30).model == "nano"
+    assert chosen(CPU, 60).width == chosen(CPU, 30).width > chosen(CPU, 3).width
+
+
 def test_a_batch_that_does_not_fit_is_subdivided():
     roomy, tight = chosen(GPU), chosen(Hardware(Family.GPU, 1, 20e12, 1024 * MIB, 256 * MIB))
     assert tight.batch == roomy.batch

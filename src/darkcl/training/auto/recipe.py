@@ -32,9 +32,11 @@ _LADDER = (
 _SCALES = (2.0, 1.5, 1.25, 1.0, 0.8, 0.6)  # For a model that is named.
 _ENOUGH_PICTURES = 20_000  # From scratch, besides `_ENOUGH_EPOCHS`. Trained weights need a quarter.
 _ENOUGH_EPOCHS = 10
+_TOO_FEW = 0.125  # Of enough. Only then does the input shrink below what the objects need, since that costs the most.
 _ENOUGH_ITERATIONS = 4000  # The batch grows only while the run keeps this many.
 
-_EFFICIENCY = 0.5  # A training step's rate over a large matrix product's.
+_EFFICIENCY = 0.7  # The rate of training's convolutions over a large matrix product's.
+_OPERATIONS_PER_VALUE = 500  # A step's passes over one value of a layer's output take as long as this many operations.
 _HOST_SECONDS = 0.005  # No step is shorter, since the host must launch its kernels.
 _COPIES_OF_ACTIVATIONS = 4  # Before and after batch norm, their gradients, and workspace.
 _COPIES_OF_WEIGHTS = 12  # With gradients, Adam's two averages, the weights' average, and repacked layouts.
@@ -67,7 +69,8 @@ class Hardware:
 
     def seconds_to_train(self, model: DarknetModel) -> float:
         """On one picture. The backward pass has twice the arithmetic of the forward one."""
-        return 3 * count_operations(model) / (_EFFICIENCY * self.flops)
+        values = sum(layer.tensor.shape.size for layer in model.native.layers)
+        return (3 * count_operations(model) / _EFFICIENCY + _OPERATIONS_PER_VALUE * values) / self.flops
 
     def most_pictures(self, model: DarknetModel) -> int:
         """How many fit on one rank's device at once."""
@@ -83,6 +86,7 @@ class Recipe(NamedTuple):
 
 class _Candidate(NamedTuple):
     title: str
+    is_last_resort: bool  # Whether the next ones have too small an input.
     net: Section
     layers: list[Section]
     model: DarknetModel
@@ -94,9 +98,9 @@ def choose(request: Request, base: BaseModel | None, examples: Examples, hardwar
     enough = (_ENOUGH_PICTURES + _ENOUGH_EPOCHS * len(examples.train)) / (4 if pretrained else 1)
     for candidate in _candidates(request, base, examples, hardware):
         pictures = 0 if request.iterations else seconds / hardware.seconds_to_train(candidate.model)
-        if pictures >= enough:
+        if pictures >= enough * (_TOO_FEW if candidate.is_last_resort else 1):
             break
-    title, net, layers, model = candidate
+    title, _, net, layers, model = candidate
 
     batch, subdivisions = _batch(model, hardware, pictures, is_classifier)
     iterations = request.iterations or _rounded(min(pictures / batch, seconds / _HOST_SECONDS))
@@ -143,7 +147,8 @@ def _candidates(
 ) -> Iterator[_Candidate]:
     """Costliest first."""
     classes, is_classifier = len(examples.names), examples.dataset.is_classifier
-    for title, scale in _steps(request, base, hardware):
+    steps = _steps(request, base, hardware)
+    for title, scale in steps:
         width, height = request.size or input_size(examples, scale)
         if base:
             own = base.model.input_shape
@@ -157,7 +162,8 @@ def _candidates(
         else:
             kept, layers = {"channels": 3}, architectures.detector(ARCHITECTURES[title], classes)
         net = Section("net", {"width": width, "height": height, **kept})
-        yield _Candidate(title, net, layers, model_of([net, *layers], f"{title} at {width}x{height}"))
+        is_last_resort = scale <= 1 and title == steps[-1][0]
+        yield _Candidate(title, is_last_resort, net, layers, model_of([net, *layers], f"{title} at {width}x{height}"))
 
 
 def _steps(request: Request, base: BaseModel | None, hardware: Hardware) -> Sequence[tuple[str, float]]:
