@@ -13,6 +13,7 @@ from darkcl.video.detection import Frame, detect_video
 from darkcl.vision.results import Classification, Detections
 
 if TYPE_CHECKING:  # Most programs only run models, so the other workflows load at first use too.
+    from darkcl.compat.clblas.building import build_clblas
     from darkcl.evaluation.interface import evaluate
     from darkcl.evaluation.scores import ClassificationScores, DetectionScores
     from darkcl.exporting import export
@@ -42,6 +43,7 @@ __all__ = [
     "Tuning",
     "UsageError",
     "benchmark",
+    "build_clblas",
     "detect_video",
     "evaluate",
     "export",
@@ -57,6 +59,7 @@ _LAZY = {
     **dict.fromkeys(["evaluate", "DetectionScores", "ClassificationScores"], "evaluation.interface"),
     **dict.fromkeys(["benchmark", "Benchmark"], "performance.benchmarking"),
     **dict.fromkeys(["tune", "Tuning"], "performance.autotuning"),
+    "build_clblas": "compat.clblas.building",
     "export": "exporting",
     "serve": "serving.server",
 }

@@ -12,6 +12,7 @@ VERBS = {
     "tune": "tune:tune",
     "export": "export:export",
     "check": "check:check",
+    "clblas": "clblas:clblas",
     "info": "darknet.info:info",
     "partial": "darknet.partial:partial",
     "average": "darknet.average:average",

@@ -1,0 +1,4 @@
+/* The version of clBLAS whose interface this is. Written by `darkcl clblas`. */
+#define clblasVersionMajor @major
+#define clblasVersionMinor @minor
+#define clblasVersionPatch @patch
