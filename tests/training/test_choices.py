@@ -5,18 +5,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import write_files
+from exports import voc
 from support import write_model
 from training_support import detector
 
 from darkcl.datasets.dataset import Dataset, Sample
+from darkcl.datasets.opening import open_dataset
 from darkcl.device.target import MIB, Family
 from darkcl.errors import FormatError
 from darkcl.formats.labels import Labels
 from darkcl.frontends.darknet.cfg import parse_cfg
 from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
+from darkcl.ranks.group import SINGLE_PROCESS
 from darkcl.training.auto.base_model import BaseModel, starting_weights
-from darkcl.training.auto.examples import Examples, hold_out
+from darkcl.training.auto.examples import Examples, hold_out, read_examples
 from darkcl.training.auto.recipe import Hardware, choose
 from darkcl.training.auto.request import Request
 from darkcl.training.auto.schedule import WARM_UP, Pace
@@ -77,6 +81,14 @@ def test_the_held_out_fifth_has_every_class_whatever_the_order():
     assert hold_out(dict(reversed(classes.items())), None) == held
     with pytest.raises(FormatError, match="too few labelled pictures"):
         hold_out({samples(1)[0]: [0]}, Dataset(Path(), {}))
+
+
+def test_pictures_in_no_split_are_trained_on_beside_a_validation_split(tmp_path):
+    for stem in ("pictures/1", "pictures/2", "valid/3"):
+        write_files(tmp_path, {f"{stem}.png": 1, f"{stem}.xml": voc("", [(0, 2, 3, 20, 15)])})
+    with open_dataset(tmp_path) as dataset:
+        found = read_examples(dataset, True, lambda done, total: None, SINGLE_PROCESS)
+    assert [[each.picture.stem for each in own] for own in (found.train.boxes, found.valid)] == [["1", "2"], ["3"]]
 
 
 def test_a_resized_head_keeps_what_it_knows(tmp_path):

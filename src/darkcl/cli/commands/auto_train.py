@@ -19,6 +19,7 @@ from darkcl.training.auto.start import open_run
 from darkcl.training.run import TrainingStep
 
 _MOST_CLASSES_SHOWN = 20
+_FEW_ITERATIONS = 100
 
 
 @click.command(cls=MpiCommand)
@@ -64,6 +65,8 @@ def train(fp16: bool, no_exif: bool, process_group: ProcessGroup, **options: Any
 def _print_choices(choices: Choices) -> None:
     for title, line in choices.described().items():
         print(f"{title + ':':<14}{printable(line)}", flush=True)
+    if choices.minutes and choices.iterations < _FEW_ITERATIONS:
+        tell("darkcl: warning: so few iterations will learn little. Give more -minutes, or a smaller -size or MODEL.")
 
 
 def _train(run: Run) -> None:

@@ -48,7 +48,7 @@ class BaseModel:
         model = DarknetModel(read_cfg(files.model))
         Layout(model)
         if model.task is None or model.native.tree:
-            what = "has a class tree, which `darkcl classifier train` trains" if model.task else "finds no classes"
+            what = "has a class tree, so its classes cannot be replaced" if model.task else "finds no classes"
             raise UsageError(f"{model.origin} {what}")
         given = None if files.weights is None else WeightsFile(files.weights)
         names = read_names(files.names) if isinstance(files.names, str | os.PathLike) else files.names
