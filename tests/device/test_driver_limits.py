@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
@@ -80,6 +81,11 @@ def test_the_default_is_the_likely_fastest_that_can_compile(platforms):
             pick(devices, wanted)
 
 
+def pose_as(system, machine, monkeypatch):
+    monkeypatch.setattr("darkcl.device.discovery.sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr("platform.machine", lambda: machine)
+
+
 @pytest.mark.parametrize(
     ("system", "machine", "advice"),
     [
@@ -94,9 +100,8 @@ def test_the_default_is_the_likely_fastest_that_can_compile(platforms):
 def test_with_no_driver_the_advice_suits_the_system(system, machine, advice, monkeypatch):
     find_devices()
     monkeypatch.setattr(cl, "get_platforms", raising(-1001))
-    monkeypatch.setattr("sys.platform", system)
+    pose_as(system, machine, monkeypatch)
     monkeypatch.setattr("shutil.which", lambda program: None)
-    monkeypatch.setattr("platform.machine", lambda: machine)
     with pytest.raises(darkcl.DeviceError, match=advice):
         open_device()
 
@@ -106,8 +111,7 @@ def test_with_no_driver_the_advice_suits_the_system(system, machine, advice, mon
 )
 def test_on_arm_the_advice_is_one_command_for_this_package_manager(programs, command, platforms, monkeypatch):
     platforms()
-    monkeypatch.setattr("sys.platform", "linux")
-    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    pose_as("linux", "aarch64", monkeypatch)
     monkeypatch.setattr("shutil.which", lambda program: program if program in programs.split() else None)
     assert command in no_device_advice()
 

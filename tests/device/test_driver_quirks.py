@@ -21,7 +21,7 @@ NOTHING = "kernel void nothing(global int *y) { *y = 0; }"
 
 
 @pytest.fixture
-def platforms(monkeypatch):
+def platforms(monkeypatch, only_listed_drivers):
     monkeypatch.delenv("DARKCL_DEVICE", raising=False)
     return lambda *listed: monkeypatch.setattr(cl, "get_platforms", lambda: list(listed))
 
