@@ -92,7 +92,8 @@ check = Check(pyopencl.enqueue_marker(device._queue))
 import gc, pyopencl.array
 from darkcl import blas
 def work():
-    queue = pyopencl.CommandQueue(pyopencl.Context([open_device()._handle]))
+    context = pyopencl.Context([open_device()._handle])  # On Intel's driver, a queue does not keep its context.
+    queue = pyopencl.CommandQueue(context)
     a, c = (pyopencl.array.to_device(queue, numpy.ones((1024, 1024), "f")) for _ in range(2))
     for _ in range(30):
         blas.gemm(a, a, c)
