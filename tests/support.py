@@ -29,6 +29,11 @@ def native(text):
     return text.replace("/", os.sep)
 
 
+def link(path, target):
+    """A symbolic link, or on Windows a hard one, since the other kind needs a privilege there."""
+    Path(path).hardlink_to(target) if WINDOWS else Path(path).symlink_to(target)
+
+
 def reference_json(name):
     """Empty where the reference data is absent, so that tests can be collected and skipped."""
     path = REFERENCE / name
@@ -136,6 +141,6 @@ def run_command(*arguments, cwd, stdin=b"", env=None):
     """The real command in its own process. Whatever happens, it must not show a traceback."""
     command = [sys.executable, "-m", "darkcl", *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, env={**os.environ, **(env or {})})
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    done.stdout, done.stderr = (each.decode().replace(os.linesep, "\n") for each in (done.stdout, done.stderr))
     assert "Traceback" not in done.stderr, done.stderr
     return done

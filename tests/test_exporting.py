@@ -6,7 +6,7 @@ import pkgutil
 import numpy as np
 import onnxruntime
 import pytest
-from support import random_input
+from support import link, random_input
 
 import darkcl
 
@@ -19,7 +19,7 @@ def test_export_keeps_the_networks_size_names_and_values(classifier, tmp_path):
 
 
 def test_export_replaces_none_of_the_models_files(classifier, tmp_path):
-    (tmp_path / "link.onnx").symlink_to(classifier[1])
+    link(tmp_path / "link.onnx", classifier[1])
     for path, message in ((classifier[1], "ends in .onnx"), (tmp_path / "link.onnx", "one of the inputs")):
         with pytest.raises(darkcl.UsageError, match=message):
             darkcl.export(darkcl.load(*classifier), path)

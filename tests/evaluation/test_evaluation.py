@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from commands import append, command, refusal, succeeds, write_data_set, write_files
 from PIL import Image
-from support import DETECTOR, conv, net, random_picture, section
+from support import DETECTOR, conv, native, net, random_picture, section
 
 import darkcl
 from darkcl.datasets.dataset import Sample
@@ -95,7 +95,7 @@ def test_map_reports_each_fault_and_scores_the_rest(model, tmp_path):
     write_files(tmp_path, {"pictures/1.txt": "7 .5 .5 .1 .1\n" + (tmp_path / "pictures/1.txt").read_text()})
     done = command("detector", "map", *model, cwd=tmp_path)
     assert (done.code, done.out) == (1, clean.out)
-    places = ["valid.txt, line 4", "pictures/1.txt, line 1", "valid.txt, line 5"]
+    places = ["valid.txt, line 4", native("pictures/1.txt, line 1"), "valid.txt, line 5"]
     assert [error.split(":")[0] for error in done.errors[:-1]] == places
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import link
 
 from darkcl import UsageError
 from darkcl.formats import files
@@ -30,9 +31,10 @@ def contents():
 
 def test_an_input_is_recognised_by_any_name():
     whole = Path("a b").absolute()
-    Path("soft").symlink_to("a b")
+    link("soft", "a b")
     Path("hard").hardlink_to("a b")
-    urls = [whole.as_uri(), f"file://{whole}", f"FILE://localhost{whole}", f"file:{whole}", "file:a b"]
+    rooted = "/" + whole.as_posix().lstrip("/")
+    urls = [whole.as_uri(), f"file://{rooted}", f"FILE://localhost{rooted}", f"file:{whole}", "file:a b"]
     for name in [whole, f"../{Path.cwd().name}/a b", "soft", "hard", *urls]:
         for output, given in ((name, "a b"), ("a b", name)):
             with pytest.raises(UsageError, match="is one of the inputs"):

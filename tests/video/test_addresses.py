@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from support import link
 from videos import numbered_picture, read_video, write_video
 
 from darkcl.video.addresses import as_video, display_name, input_files, output_name
@@ -20,7 +21,7 @@ def inputs(arguments):
     for number in range(1, 4):
         for prefix in ("f", "50%"):
             Image.fromarray(numbered_picture(number)).save(f"{prefix}_{number:08}.jpg")
-    Path("link.mkv").symlink_to("in.mkv")
+    link("link.mkv", "in.mkv")
     Path("lists").mkdir()
     Path("lists/a.m3u8").write_text("#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n../in.mkv\n#EXT-X-ENDLIST\n")
     Path("a.ffconcat").write_text("ffconcat version 1.0\nfile 'in.mkv'\n")

@@ -9,6 +9,7 @@ import sys
 import onnx
 import pytest
 from onnx_support import assert_matches, by_numpy, model_of, node, noise
+from support import WINDOWS
 
 from darkcl import DarkclError, FormatError, UsageError
 from darkcl.frontends.onnx.file import OnnxFile
@@ -63,10 +64,11 @@ def test_external_data_is_read_only_from_the_models_folder(tmp_path):
         OnnxFile(path.read_bytes())
     (tmp_path / "weights.bin").write_bytes(data := (folder / "weights.bin").read_bytes())
     (folder / "weights.bin").write_bytes(data[:-4])
-    (folder / "link.bin").symlink_to(tmp_path / "weights.bin")
-    messages = dict.fromkeys(
-        ["../weights.bin", str(tmp_path / "weights.bin"), "link.bin"], "outside the model's folder"
-    )
+    outside = ["../weights.bin", str(tmp_path / "weights.bin")]
+    if not WINDOWS:  # A symbolic link needs a privilege there.
+        (folder / "link.bin").symlink_to(tmp_path / "weights.bin")
+        outside.append("link.bin")
+    messages = dict.fromkeys(outside, "outside the model's folder")
     for location, message in (messages | {"weights.bin": "cut short", "absent.bin": "absent.bin"}).items():
         model.graph.initializer[0].external_data[0].value = location
         path.write_bytes(model.SerializeToString())
