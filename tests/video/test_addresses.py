@@ -53,7 +53,8 @@ def inputs(arguments):
     ],
 )
 def test_no_output_replaces_an_input(demo, inputs, source, flag, output, capsys):
-    status = demo(source.format(here=Path.cwd()), flag, output.format(here=Path.cwd()))
+    here = "/" + Path.cwd().as_posix().lstrip("/")
+    status = demo(source.format(here=here), flag, output.format(here=here))
     assert {path: path.read_bytes() for path in inputs} == inputs
     assert status == 1
     assert "is one of the inputs" in capsys.readouterr().err
