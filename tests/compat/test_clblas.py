@@ -1,14 +1,21 @@
 """What the clBLAS library decides without a device. every_driver/check_clblas.py runs real programs on it."""
 
+import os
 import random
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from commands import refusal
 
+import darkcl
 from darkcl.compat.clblas.arguments import Arguments, Call, RefusedError
+from darkcl.compat.clblas.building import planner_command
 from darkcl.compat.clblas.interface import ROUTINES
 from darkcl.compat.clblas.operations import OPERATIONS
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the library is for Linux")
 
 GOOD = {"order": 1, "M": 4, "N": 3, "K": 2, "KL": 1, "KU": 1, "ldA": 4, "ldB": 4, "ldC": 4, "incX": 1, "incY": 1}
 
@@ -73,9 +80,38 @@ def test_any_arguments_are_refused_or_stay_inside_their_buffers():
     assert accepted == set(ROUTINES)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the library is for Linux")
+@on_linux
 def test_a_missing_compiler_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
     assert "no C compiler" in refusal("clblas", "out", cwd=tmp_path)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_planner_runs_this_copy_of_darkcl_when_it_came_from_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", ["", str(tmp_path)])
+    assert Path(planner_command()[3]) == Path(darkcl.__file__).resolve().parents[1]
+
+
+@on_linux
+def test_the_planner_gets_all_the_callers_drivers_but_not_its_files_or_python(tmp_path):
+    """A stand-in package has the real driver_list.py, and a planner that prints what it has inherited."""
+    for folder in ("compat/clblas", "device/workarounds"):
+        (tmp_path / "darkcl" / folder).mkdir(parents=True)
+    shared = "device/workarounds/driver_list.py"
+    (tmp_path / "darkcl" / shared).symlink_to(Path(darkcl.__file__).parent / shared)
+    (tmp_path / "darkcl/compat/clblas/planner.py").write_text(
+        "import os\ndef serve():\n"
+        "    print(os.getenv('OCL_ICD_FILENAMES'), os.getenv('PYTHONHOME'), os.path.exists('/proc/self/fd/99'))"
+    )
+    caller = """
+import ctypes, os, subprocess, sys
+libc = ctypes.CDLL(None)
+libc.getenv.restype = ctypes.c_void_p
+libc.strtok(ctypes.c_void_p(libc.getenv(b"OCL_ICD_FILENAMES")), b":")  # As some OpenCL loaders do.
+os.putenv("PYTHONHOME", "/absent")
+print(subprocess.check_output(sys.argv[1:], pass_fds=[os.dup2(1, 99)], text=True))
+"""
+    command = [sys.executable, "-c", caller, *planner_command()[:3], tmp_path, Path(os.__file__).parent]
+    printed = subprocess.check_output(command, env=os.environ | {"OCL_ICD_FILENAMES": "a.so:b.so"}, text=True)
+    assert printed.split() == ["a.so:b.so", "None", "False"]

@@ -6,6 +6,7 @@ Netlib's programs for levels 2 and 3 get fewer sizes than their own, unless DARK
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -26,8 +27,8 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("clblas")
-    run(sys.executable, "-m", "darkcl", "clblas", folder)
+    folder = tmp_path_factory.mktemp("clblas") / "it's #1"
+    run(sys.executable, "-m", "darkcl", "clblas", folder.name, cwd=folder.parent)
     (folder / "debian.icd").write_text("libpocl.so.2\n")
     return folder
 
@@ -39,7 +40,8 @@ def environment(folder):
 
 
 def compile_with(folder, *arguments):
-    flags = run("pkg-config", "--cflags", "--libs", folder / "lib/pkgconfig/clBLAS.pc").stdout.split()
+    """The paths here are relative, and the programs must still run from any folder."""
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "lib/pkgconfig/clBLAS.pc", cwd=folder).stdout)
     run("cc", f"-I{HERE}", *arguments, *flags, "-lOpenCL", cwd=folder)
 
 
@@ -51,9 +53,10 @@ def caller(folder):
 
 @pytest.fixture(scope="module")
 def shim(folder):
+    """It is beside the folder, since LD_PRELOAD takes no spaces."""
     (folder / "shim.c").write_text(runpy.run_path(str(HERE / "netlib_shim.py"))["source"]())
-    compile_with(folder, "shim.c", "-shared", "-fPIC", "-o", "shim.so")
-    return folder / "shim.so"
+    compile_with(folder, "shim.c", "-shared", "-fPIC", "-o", "../shim.so")
+    return folder.parent / "shim.so"
 
 
 def test_it_exports_clblas_functions_and_nothing_else(folder):
@@ -63,7 +66,7 @@ def test_it_exports_clblas_functions_and_nothing_else(folder):
     assert len(names) >= 147
 
 
-@pytest.mark.parametrize("scenario", ["statuses", "events", "contexts", "threads", "transfers"])
+@pytest.mark.parametrize("scenario", re.findall(r"SCENARIO\((\w+)\);", (HERE / "caller.c").read_text()))
 def test_a_c_program(scenario, caller, environment):
     done = run(caller, scenario, env=environment)
     assert done.stdout + done.stderr == ""

@@ -1,6 +1,8 @@
 // How programs use the library, apart from its arithmetic. The argument names one scenario.
+#include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -60,9 +62,27 @@ static void statuses(void) {
     clblasTeardown();
     EXPECT(clblasNotInitialized, clblasSscal(N, 2, x, 0, 1, QUEUES));
     EXPECT(2, read_one(own, x, N - 1));
+    // clBLAS's gemm needs no setup.
+    OK(clblasSgemm(clblasRowMajor, clblasNoTrans, clblasNoTrans, 1, 1, 16, 1, x, 0, 16, x, 0, 1, 0, x, N - 1, 1, QUEUES));
+    EXPECT(64, read_one(own, x, N - 1));
+}
+
+// Most of clBLAS's routines write one event however many queues there are, so a caller may have room for only one.
+static void several_queues(void) {
+    struct opened own = open_device(0);
+    cl_command_queue queues[2] = {own.queue, clCreateCommandQueue(own.context, own.device, 0, NULL)};
+    cl_mem x = filled(own, N, 1);
+    cl_event done[2] = {NULL, NULL};
+    OK(clblasSscal(N, 2, x, 0, 1, 2, queues, 0, NULL, done));
+    EXPECT(1, done[0] && !done[1]);
+    OK(clblasSgemm(clblasRowMajor, clblasNoTrans, clblasNoTrans, 1, 1, 16, 1, x, 0, 16, x, 0, 1, 0, x, N - 1, 1, 2,
+                   queues, 0, NULL, done));
+    OK(clWaitForEvents(2, done));
+    OK(clReleaseEvent(done[0]) || clReleaseEvent(done[1]));
 }
 
 static void events(void) {
+    several_queues();
     for (int unordered = 0; unordered < 2; unordered++) {
         struct opened own = open_device(unordered ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0);
         cl_mem a = filled(own, N * N, 1), b = filled(own, N * N, 0), c = filled(own, N * N, 0);
@@ -141,6 +161,54 @@ static void transfers(void) {
            clblasCopySubMatrix(clblasRowMajor, 4, a, 0, 6, 3, 4, 2, 2, b, 0, ld, 2, 3, 0, 1, 2, 2, own.queue, 0, NULL));
 }
 
+static void buffers(void) {
+    struct opened own = open_device(0);
+    static _Alignas(64) float host[1 + N * N];
+    for (int i = 0; i <= N * N; i++) host[i] = 2;
+    cl_mem unaligned = clCreateBuffer(own.context, CL_MEM_USE_HOST_PTR | CL_MEM_READ_ONLY, 4 * N * N, host + 1, NULL);
+    cl_mem whole = filled(own, 3 * N * N, 1);
+    const cl_buffer_region region = {4096, 4 * N * N};
+    cl_mem part = clCreateSubBuffer(whole, CL_MEM_WRITE_ONLY, CL_BUFFER_CREATE_TYPE_REGION, &region, NULL);
+    OK(clblasSsymm(clblasRowMajor, clblasLeft, clblasLower, N, N, 1, unaligned, 0, N, unaligned, 0, N, 0, part, 0, N,
+                   QUEUES));
+    EXPECT(4 * N, read_one(own, whole, 1024 + N * N - 1));
+    EXPECT(1, read_one(own, whole, 1024 + N * N));
+    EXPECT(clblasInsufficientMemVecX, clblasSscal(N, 2, part, N * N - 1, 1, QUEUES));
+
+    cl_mem x = filled(own, N, 3);  // One buffer is every argument.
+    OK(clblasSaxpy(N, 2, x, 0, 1, x, 0, 1, QUEUES));
+    OK(clblasSdot(16, x, N - 1, x, 0, 1, x, 0, 1, x, QUEUES));
+    EXPECT(9, read_one(own, x, 0));
+    EXPECT(16 * 81, read_one(own, x, N - 1));
+}
+
+// As a daemon does, this closes every descriptor after setup. Its own socket then gets the library's number.
+static void descriptors(void) {
+    int ends[2];
+    char byte;
+    for (int i = 3; i < 16; i++) close(i);
+    OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
+    for (int i = 5; i < 16; i++) dup2(ends[0], i);
+    struct opened own = open_device(0);
+    multiply(own, 1);
+    EXPECT(-1, read(ends[0], &byte, 1));
+    EXPECT(-1, read(ends[1], &byte, 1));
+    for (int i = 3; i < 16; i++) OK(fcntl(i, F_GETFD));
+
+    int ended = 0;  // The planner ends when its socket does, and the next new shape starts another.
+    for (int i = 16; i < 64; i++) ended += !shutdown(i, SHUT_RDWR);
+    EXPECT(1, ended);
+    OK(clblasSscal(N, 2, filled(own, N, 1), 0, 1, QUEUES));
+}
+
+static void forks(void) {
+    const pid_t child = fork();
+    multiply(open_device(0), !child);
+    int status = 0;
+    if (child) waitpid(child, &status, 0);
+    OK(status);
+}
+
 int main(int count, char **words) {
     OK(clblasSetup());
 #define SCENARIO(name) if (!strcmp(words[1], #name)) return name(), clblasTeardown(), 0
@@ -149,5 +217,8 @@ int main(int count, char **words) {
     SCENARIO(contexts);
     SCENARIO(threads);
     SCENARIO(transfers);
+    SCENARIO(buffers);
+    SCENARIO(descriptors);
+    SCENARIO(forks);
     return 2;
 }

@@ -52,7 +52,7 @@ def _routine(routine: Routine) -> Function:
         for each in routine.having("factor")
     )
     fields = f"{{{listed('integer')}}}, {{{factors or '{0}'}}}, {{{listed('buffer')}}}, {{{listed('offset')}}}"
-    call = f'&(struct call){{"{routine.name}", {fields}}}'
+    call = f'&(struct call){{"{routine.name}", {fields}, {routine.needs_setup:d}, {routine.event_for_each_queue:d}}}'
     return Function(
         routine.name,
         ", ".join([*(f"{each.c_type} {each.name}" for each in routine.parameters), _QUEUES]),

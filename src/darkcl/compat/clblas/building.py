@@ -1,6 +1,7 @@
 """Compile the library, and write it with its headers and package files."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -29,29 +30,18 @@ _TEMPLATES = {
     "clBLASConfigVersion.cmake": "lib/cmake/clBLAS",
 }
 
-# The planner detaches before it imports anything, so the caller has no child to wait for and shares no open file.
-_START_PLANNER = """
-import os, sys
-if os.fork():
-    os._exit(0)
-os.setsid()
-os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-sys.path[:] = sys.argv[1:]
-from darkcl.compat.clblas.planner import serve
-serve()
-"""
-
 
 def build_clblas(folder: StrPath) -> Path:
     """Write a C library that replaces clBLAS under `folder`, in include/ and lib/. Returns the library's path.
 
-    The library runs this Python and this copy of darkcl, so build it again if either moves. `CC` names the compiler.
+    The library runs this Python and this copy of darkcl, so build it again if either, or the folder, moves.
+    `CC` names the compiler.
     """
     if sys.platform != "linux":
         raise DarkclError("the clBLAS library can only be built on Linux")
     compiler, folder = _compiler(), Path(folder)
     with file_errors("write", folder), tempfile.TemporaryDirectory() as temporary:
-        files = _filled_templates()
+        files = _filled_templates(folder)
         for path, content in files.items():
             _write(Path(temporary, path), content)
         files[f"lib/{_LIBRARY}"] = _compile(compiler, Path(temporary))
@@ -77,11 +67,13 @@ class _Template(Template):
     delimiter = "@"  # pkg-config and CMake use "$" themselves.
 
 
-def _filled_templates() -> dict[str, bytes]:
+def _filled_templates(folder: Path) -> dict[str, bytes]:
     major, minor, patch = VERSION
     values = {"version": _VERSION, "major": major, "minor": minor, "patch": patch, **declarations()}
+    # It becomes the program's run path, so it must not be relative, as pkg-config's own ${pcfiledir} may be.
+    values["prefix"] = re.sub(r"""[\s\\'"#{]""", r"\\\g<0>", str(folder.resolve()))
     return {
-        f"{place}/{name}": _Template((_HERE / "templates" / name).read_text()).substitute(values).encode()
+        f"{place}/{name}": os.fsencode(_Template((_HERE / "templates" / name).read_text()).substitute(values))
         for name, place in _TEMPLATES.items()
     }
 
@@ -93,18 +85,22 @@ def _write(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _planner_command() -> str:
-    """In C. With -I, the caller's PYTHONPATH and PYTHONHOME have no effect, so the path is given as arguments."""
+def planner_command() -> list[str]:
+    """With -I, the caller's PYTHONPATH and PYTHONHOME have no effect, so the path is given as arguments."""
     searched = sys.path if sys.flags.safe_path else sys.path[1:]  # The first is the script's or the working folder.
-    path = dict.fromkeys([*(str(Path(each).absolute()) for each in searched), str(_HERE.parents[2])])
-    words = [sys.executable, "-I", "-c", _START_PLANNER, *path]
-    literals = ['"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + '"' for word in words]
+    path, own = [Path(each).resolve() for each in searched], _HERE.parents[2]
+    path = path if own in path else [own, *path]  # Before any other copy of darkcl.
+    return [sys.executable, "-I", str(_HERE / "start_planner.py"), *map(str, path)]
+
+
+def _planner_command_in_c() -> str:
+    literals = ['"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + '"' for word in planner_command()]
     return f"char *const planner_command[] = {{{', '.join(literals)}, NULL}};\n"
 
 
 def _compile(compiler: list[str], folder: Path) -> bytes:
     bindings, library = folder / "bindings.c", folder / _LIBRARY
-    bindings.write_text(f'#include "library.h"\n{_planner_command()}{definitions()}')
+    bindings.write_text(f'#include "library.h"\n{_planner_command_in_c()}{definitions()}')
     command = [*compiler, "-std=gnu11", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"]
     command += [f"-I{_HERE / 'c'}", f"-I{folder / 'include'}", str(bindings), *map(str, sorted(_HERE.glob("c/*.c")))]
     command += ["-o", str(library), f"-Wl,-soname,{_SONAME}", "-l:libOpenCL.so.1"]

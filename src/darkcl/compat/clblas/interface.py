@@ -117,6 +117,16 @@ class Routine:
     dtype: str
     parameters: tuple[Parameter, ...]
 
+    @property
+    def needs_setup(self) -> bool:
+        """clBLAS's gemm works without clblasSetup."""
+        return self.family != "gemm"
+
+    @property
+    def event_for_each_queue(self) -> bool:
+        """clBLAS spreads only these over the queues. The rest write one event, so a caller may have room for one."""
+        return self.family in ("gemm", "gemv", "syrk", "syr2k") or self.name in ("Ssymv", "Dsymv")
+
     def having(self, role: str) -> list[Parameter]:
         return [each for each in self.parameters if each.role == role]
 

@@ -17,10 +17,11 @@ _VARIABLE = "OCL_ICD_FILENAMES"
 
 
 @cache
-def restore_driver_list() -> None:
+def restore_driver_list(parent: int = 0) -> None:
+    """A process that has detached gives the id of the one that started it."""
     if not (first := os.environ.get(_VARIABLE)) or os.pathsep in first:
         return
-    ancestor = Path(f"/proc/{os.getppid()}")
+    ancestor = Path(f"/proc/{parent or os.getppid()}")
     with suppress(OSError, ValueError):  # Stop at an ancestor that we may not read, or that has another list.
         while True:
             entries = os.fsdecode((ancestor / "environ").read_bytes()).split("\0")

@@ -18,7 +18,7 @@ static struct key key_of(const struct call *call) {
 static struct cached_plan **bucket_of(struct context *context, const struct key *key) {
     uint32_t hash = 0;
     for (size_t i = 0; i < sizeof *key; i++) hash = hash * 31 + ((const unsigned char *)key)[i];
-    return &context->plans[hash % (PLAN_BUCKETS - 3)];  // A prime.
+    return &context->plans[hash % PLAN_BUCKETS];
 }
 
 static struct plan *find_plan(struct context *context, const struct key *key) {
@@ -157,7 +157,7 @@ static cl_int run_on(struct queue *queue, const struct call *call, cl_uint wait_
 
 cl_int run_call(const struct call *call, cl_uint queue_count, cl_command_queue *queues, cl_uint wait_count,
                 const cl_event *wait_list, cl_event *events) {
-    if (!is_set_up()) return clblasNotInitialized;
+    if (call->needs_setup && !is_set_up()) return clblasNotInitialized;
     if (!queue_count || !queues) return clblasInvalidValue;
     if (!queues[0]) return clblasInvalidCommandQueue;
     if (wait_count && !wait_list) return clblasInvalidEventWaitList;
@@ -170,7 +170,8 @@ cl_int run_call(const struct call *call, cl_uint queue_count, cl_command_queue *
     cl_event done = NULL;  // `events` may be the wait list itself.
     status = run_on(queue, call, wait_count, wait_count ? wait_list : NULL, events ? &done : NULL);
     release_queue(queue);
-    for (cl_uint i = 0; events && !status && i < queue_count; i++) {
+    const cl_uint event_count = call->event_for_each_queue ? queue_count : 1;
+    for (cl_uint i = 0; events && !status && i < event_count; i++) {
         if (i) clRetainEvent(done);
         events[i] = done;
     }

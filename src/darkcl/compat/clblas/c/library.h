@@ -1,4 +1,4 @@
-// What the library's source files share.
+// What the library's source files share. ../__init__.py says how the library and the planner divide the work.
 #pragma once
 #include <pthread.h>
 #include <stdbool.h>
@@ -11,7 +11,7 @@
 
 #include "messages.h"
 
-enum { PLAN_BUCKETS = 4096 };
+enum { PLAN_BUCKETS = 4093 };  // A prime, to spread the hashes.
 
 // One routine's arguments, each kind in the order of its parameters.
 struct call {
@@ -20,6 +20,7 @@ struct call {
     double factors[2][2];
     cl_mem buffers[MOST_BUFFERS];
     size_t offsets[MOST_BUFFERS];
+    bool needs_setup, event_for_each_queue;
 };
 
 struct cached_plan {
@@ -48,7 +49,7 @@ struct queue {
     cl_command_queue handle;
     struct context *context;
     bool in_order;
-    unsigned users;  // The calls in progress, and the list of queues.
+    unsigned users;  // One for each call in progress, and one while it is in the list of queues.
     double last_used;
     cl_mem scratch[MOST_SCRATCH];
     size_t scratch_sizes[MOST_SCRATCH];

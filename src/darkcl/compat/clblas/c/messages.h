@@ -2,7 +2,8 @@
 #pragma once
 #include <stdint.h>
 
-enum { PROTOCOL = 1, MOST_INTEGERS = 9, MOST_BUFFERS = 5, MOST_SCRATCH = 8, ALIGNMENT = 16, NAME_BYTES = 512 };
+enum { PROTOCOL = 1, MOST_INTEGERS = 9, MOST_BUFFERS = 5, MOST_SCRATCH = 8, NAME_BYTES = 512 };
+enum { ALIGNMENT = 16 };  // In elements. It is OFFSET_PERIOD in darkcl/blas/views.py.
 
 // All that a plan depends on, besides the device.
 struct key {

@@ -5,6 +5,7 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@ extern char **environ;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // Held from a request until its kernels are loaded.
 static int connection = -1;
+static struct stat connected_socket;
 static pid_t connected_process;
 
 // Nothing is ever printed in the caller's process.
@@ -41,9 +43,15 @@ static bool receive_all(void *bytes, size_t size) {
     return true;
 }
 
+// The caller may have closed the descriptor, as daemons do, and opened a file of its own with the same number.
+static bool owns_connection(void) {
+    struct stat now;
+    return !fstat(connection, &now) && now.st_dev == connected_socket.st_dev && now.st_ino == connected_socket.st_ino;
+}
+
 // The planner ends when its connection closes.
 __attribute__((destructor)) static void disconnect(void) {
-    if (connection >= 0) close(connection);
+    if (owns_connection()) close(connection);
     connection = -1;
 }
 
@@ -73,13 +81,14 @@ static int spawn(int input, int log) {
 }
 
 static bool connect_to_planner(void) {
-    if (connection >= 0 && connected_process == getpid()) return true;
+    if (owns_connection() && connected_process == getpid()) return true;
     disconnect();  // A forked child needs a planner of its own.
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return false;
     const int log = open_log(), error = spawn(ends[1], log);
     // If the caller has closed a standard stream, its number must not become ours.
     connection = fcntl(ends[0], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    fstat(connection, &connected_socket);
     connected_process = getpid();
     close(ends[0]);
     close(ends[1]);

@@ -88,7 +88,8 @@ static double seconds_now(void) {
     return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
-// On PoCL a buffer refers to the queue that last used it. So queues that are idle since `since` lose their scratch.
+// On PoCL a buffer retains the queue that last used it, so our scratch would hide that the caller has released it.
+// Queues that have not been used after `since` therefore lose their scratch first.
 static void drop_released_queues(double since) {
     for (struct queue **link = &queues, *queue; (queue = *link);) {
         if (queue->users == 1 && queue->last_used <= since) drop_scratch(queue);
@@ -106,7 +107,7 @@ cl_int acquire_queue(cl_command_queue handle, struct queue **acquired) {
     struct queue *queue = queues;
     while (queue && queue->handle != handle) queue = queue->next;
     const double now = seconds_now(), idle_seconds = queue ? 1 : 0;  // A new queue often replaces an old one.
-    const cl_int status = !set_up ? clblasNotInitialized : queue ? clblasSuccess : add_queue(handle, &queue);
+    const cl_int status = queue ? clblasSuccess : add_queue(handle, &queue);
     if (!status) queue->users++, queue->last_used = now;
     // After adding, so that a program that makes a queue for each call keeps its kernels.
     drop_released_queues(now - idle_seconds);
@@ -129,7 +130,7 @@ clblasStatus clblasSetup(void) {
     return status;
 }
 
-// The planner is left running, since a program may set up again. It ends by itself.
+// The planner is left running, since a program may set up again. It ends when the program does.
 void clblasTeardown(void) {
     pthread_mutex_lock(&lock);
     set_up = false;

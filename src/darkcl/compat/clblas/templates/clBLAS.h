@@ -21,8 +21,10 @@ void clblasTeardown(void);
 
 /* The BLAS routines. Each enqueues its work on the first queue, and returns without waiting.
  *
- * Offsets, leading dimensions and increments count elements. `events` is NULL, or has room for one event for each
- * queue, which the caller releases. The amax routines write a cl_uint that counts from 1.
+ * Offsets, leading dimensions and increments count elements. The amax routines write a cl_uint that counts from 1.
+ *
+ * `events` is NULL, or receives an event that the caller releases. gemm, gemv, symv, syrk and syr2k write one for each
+ * queue.
  *
  * `scratch` is never written, but must hold N elements for dot and asum, 2 N for nrm2 and amax, and as many as X spans
  * for trmv, tbmv and tpmv. */
