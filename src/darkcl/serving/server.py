@@ -71,7 +71,9 @@ def serve(
         def should_stop() -> bool:
             return interrupted.is_set() or bool(stop and stop.is_set()) or scheduler.failure is not None
 
-        asyncio.run(_run(http, listener, frigate, should_stop))
+        # pyzmq does not work on Windows' default loop. Elsewhere this loop is the default.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop if frigate else None) as runner:
+            runner.run(_run(http, listener, frigate, should_stop))
     if scheduler.failure:
         raise DeviceError(f"the server stopped because its device failed: {scheduler.failure}")
 
