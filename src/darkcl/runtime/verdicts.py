@@ -15,7 +15,7 @@ from darkcl.runtime.trial import TimedOutError, Trial, small_case, sources
 
 FORMAT = 1  # Part of each file's name, so that another version's files are never read.
 
-_BUILDS_WHEN_NOT_REPEATABLE = 4
+_BUILDS_WHEN_NOT_REPEATABLE = 6
 
 
 @dataclass(frozen=True)
