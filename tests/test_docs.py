@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import pytest
 from commands import succeeds, write_files
-from support import section, write_model
+from support import WINDOWS, section, write_model
 from training_support import BODY, detector, write_training_set
 from videos import write_video
 
@@ -91,6 +91,8 @@ def test_examples(page, stand_ins, tmp_path, monkeypatch):
         monkeypatch.chdir(scratch := shutil.copytree(stand_ins, tmp_path / str(index)))
         if language == "python":
             code = compile(text, page, "exec")
+            if WINDOWS and "create_some_context" in text:
+                pytest.skip("on Windows, a context of your own needs an installed driver")
             if runs:
                 exec(code, variables)
         elif runs:

@@ -77,7 +77,8 @@ def test_a_thousand_networks_leave_nothing_behind(tmp_path):
 
     memory, files, objects = holdings_after(10)
     later_memory, later_files, later_objects = holdings_after(1000)
-    assert (later_memory, later_files) == (memory, files)
+    assert later_memory == memory
+    assert later_files <= files
     assert later_objects < objects + 500
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from commands import command, refusal, succeeds, write_files
 from PIL import Image
-from support import conv, net, section
+from support import WINDOWS, conv, net, section
 from training_support import BODY, TRAIN, detector, numbers, saved, seen, write_training_set
 
 import darkcl
@@ -124,7 +124,7 @@ def test_a_killed_run_at_random_sizes_resumes_exactly(folder):
     saved("final").unlink(), saved("last").unlink()
     kill = "lambda step: step.iteration == 15 and os.kill(os.getpid(), 9)"
     killed = f"import darkcl, os; darkcl.train('obj.data', 'obj.cfg', on_step={kill})"
-    assert subprocess.run([sys.executable, "-c", killed]).returncode == -9
+    assert subprocess.run([sys.executable, "-c", killed]).returncode == (9 if WINDOWS else -9)
     assert seen("last") == 14 * 4
     assert darkcl.train("obj.data", "obj.cfg", saved("last")).read_bytes() == whole
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from support import link
+from support import WINDOWS, link
 from videos import numbered_picture, read_video, write_video
 
 from darkcl.video.addresses import as_video, display_name, input_files, output_name
@@ -40,9 +40,9 @@ def inputs(arguments):
         ("in.mkv", "-out_filename", "file:in.mkv"),
         ("in.mkv", "-out_filename", "file://{here}/in.mkv"),
         ("concat:file://{here}/link.mkv|my 100% video.mkv", "-out_filename", "my 100% video.mkv"),
-        ("cache:file://{here}/in.mkv", "-out_filename", "in.mkv"),
-        ("subfile,,start,0,end,0,,:file://{here}/in.mkv", "-out_filename", "in.mkv"),
-        ("concatf:file://{here}/bare.txt", "-out_filename", "in.mkv"),
+        ("cache:{nested}/in.mkv", "-out_filename", "in.mkv"),
+        ("subfile,,start,0,end,0,,:{nested}/in.mkv", "-out_filename", "in.mkv"),
+        ("concatf:{nested}/bare.txt", "-out_filename", "in.mkv"),
         ("b.ffconcat", "-out_filename", "in.mkv"),
         ("lists/a.m3u8", "-json_file_output", "in.mkv"),
         ("f_%08d.jpg", "-prefix", "f"),
@@ -54,7 +54,8 @@ def inputs(arguments):
 )
 def test_no_output_replaces_an_input(demo, inputs, source, flag, output, capsys):
     here = "/" + Path.cwd().as_posix().lstrip("/")
-    status = demo(source.format(here=here), flag, output.format(here=here))
+    nested = f"file:{here[1:]}" if WINDOWS else f"file://{here}"  # FFmpeg itself cannot open file:///C:/.
+    status = demo(source.format(here=here, nested=nested), flag, output.format(here=here))
     assert {path: path.read_bytes() for path in inputs} == inputs
     assert status == 1
     assert "is one of the inputs" in capsys.readouterr().err
@@ -79,7 +80,7 @@ def test_outputs_that_are_no_inputs_are_replaced(demo, inputs):
         ("srt://127.0.0.1:9000?passphrase=secret", "srt://127.0.0.1:9000?passphrase=***"),
         ("http://127.0.0.1/clip@2x.mp4", "http://127.0.0.1/clip@2x.mp4"),
         ("file:///clip@2x.mp4", "file:///clip@2x.mp4"),
-        ("/dev/video2", "camera 2"),
+        pytest.param("/dev/video2", "camera 2", marks=pytest.mark.skipif(WINDOWS, reason="Windows has no /dev")),
     ],
 )
 def test_passwords_are_left_out_of_names(address, shown):

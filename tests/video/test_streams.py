@@ -301,6 +301,8 @@ def cameras(tmp_path, monkeypatch):
         return FakeCamera(real_open(files.pop(0) if files else tmp_path / "unplugged"))
 
     monkeypatch.setattr(av, "open", fake_open)
+    # Windows opens a camera by the name that it lists.
+    monkeypatch.setattr(av, "enumerate_input_devices", lambda _: [av.DeviceInfo("a", "Webcam", False, ["video"])])
     return cameras
 
 
