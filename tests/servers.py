@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import pytest
 from PIL import Image
 
-from darkcl.serving.scheduler import Scheduler
+from darkcl.inference.executor import start_batch
 from darkcl.serving.server import serve
 
 
@@ -79,8 +79,14 @@ def wait_until(condition):
 @contextmanager
 def paused(monkeypatch):
     """The scheduler takes one batch, and then waits until the block ends. It gives the size of each batch."""
-    go, run, sizes = threading.Event(), Scheduler._run, []
-    monkeypatch.setattr(Scheduler, "_run", lambda self, batch: (sizes.append(len(batch)), go.wait(), run(self, batch)))
+    go, sizes = threading.Event(), []
+
+    def start_later(job, batch, overlap):
+        sizes.append(len(batch))
+        go.wait()
+        return start_batch(job, batch, overlap)
+
+    monkeypatch.setattr("darkcl.serving.scheduler.start_batch", start_later)
     try:
         yield sizes
     finally:

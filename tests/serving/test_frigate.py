@@ -100,9 +100,9 @@ def test_rubbish_is_refused_with_its_cause(server, header, frames, message):
 
 def test_a_backlog_over_http_does_not_keep_frigate_out_and_shutdown_answers_both(models, monkeypatch):
     monkeypatch.setattr(limits, "WAITING_REQUESTS", 3)
-    order, run = [], Scheduler._run
+    order, start = [], Scheduler._start
     monkeypatch.setattr(
-        Scheduler, "_run", lambda self, batch: (order.extend(e.client for e in batch), run(self, batch))
+        Scheduler, "_start", lambda self, batch: order.extend(e.client for e in batch) or start(self, batch)
     )
     with serving(models, zmq="tcp://127.0.0.1:*") as server, client(server) as ask, ThreadPoolExecutor(5) as clients:
         ask({"model_request": True, "model_name": "b"})

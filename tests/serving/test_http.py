@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -19,8 +19,10 @@ from support import DETECTOR, random_picture, write_model
 
 import darkcl
 from darkcl.device.device import Device
+from darkcl.inference.detection import DetectionJob
 from darkcl.serving import limits
 from darkcl.serving.parameters import PARAMETERS
+from darkcl.threads import submit
 
 NAMES = ["<img src=x onerror=document.title=1>", "dog", '&amp; "größe"']
 PICTURE = encoded(random_picture(300, 200))
@@ -187,6 +189,35 @@ def test_requests_with_the_same_options_share_a_batch_though_others_wait_between
             clients.submit(server.request, "POST", f"/v1/detect?thresh=0.{6 + count % 2}", PICTURE)
             wait_until(lambda count=count: sizes and waiting(server) == count)
     assert sizes == [1, 2, 2]
+
+
+def test_the_next_request_starts_before_this_one_is_answered_and_each_gets_its_own_answer(server, models, monkeypatch):
+    events, start = [], DetectionJob.start
+
+    def recording_start(job, pictures, overlap):
+        if job.nms == 0.1:
+            raise MemoryError
+        events.append("start")
+        finish = start(job, pictures, overlap)
+        return lambda: events.append("finish") or finish()
+
+    cases = [("a", 0.6, 0.45), ("a", 0.5, 0.45), ("a", 0.7, 0.45), ("a", 0.6, 0.1), ("b", 0.55, 0.45), ("a", 0.6, 0.3)]
+    pictures = [encoded(random_picture(40 + seed, 30, seed)) for seed in range(len(cases))]
+    with monkeypatch.context() as patch, ThreadPoolExecutor(len(cases)) as clients:
+        patch.setattr(DetectionJob, "start", recording_start)
+        patch.setattr("darkcl.serving.scheduler.submit", lambda work, item: wait([submit(work, item)]).done.pop())
+        with paused(patch) as sizes:
+            answers = []
+            for count, (case, picture) in enumerate(zip(cases, pictures, strict=True)):
+                path = "/v1/detect?model={}&thresh={}&nms={}".format(*case)
+                answers.append(clients.submit(server.request, "POST", path, picture))
+                wait_until(lambda count=count: sizes and waiting(server) == count)
+        assert [each.result()[0] for each in answers] == [200, 200, 200, 503, 200, 200]
+    assert events[:5] == ["start", "finish", "start", "start", "finish"]
+    for (name, thresh, nms), picture, answer in zip(cases, pictures, answers, strict=True):
+        if nms != 0.1:
+            got = [each["confidence"] for each in answer.result()[1]["detections"]]
+            np.testing.assert_allclose(got, models[name].detect(picture, thresh, nms).confidence, atol=1e-5)
 
 
 def test_others_are_served_while_a_large_files_header_is_sought(server, monkeypatch):

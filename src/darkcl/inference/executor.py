@@ -43,6 +43,11 @@ class Job(ABC, Generic[T]):
     def start(self, pictures: Sequence[Pixels], overlap: bool) -> Callable[[], list[T]]:
         """Returns a function that finishes this batch. With `overlap`, the device may begin before that is called."""
 
+    @property
+    def can_overlap(self) -> bool:
+        """Overlap needs memory for a second batch, and may run a batch twice, which would spoil a model's state."""
+        return self.runner.device.target.family in (Family.CPU, Family.GPU) and not self.runner.model.recurrent
+
     def read(self, picture: Picture) -> Pixels:
         return to_pixels(picture, self.shape.c, self.exif)
 
@@ -64,11 +69,10 @@ class Done(NamedTuple, Generic[K, T]):
 def execute(job: Job[T], decoded: Iterable[tuple[K, Pixels | ImageError]], live: bool = False) -> Items[Done[K, T]]:
     """A result for each `(item, pixels)`, in order. If `decoded` raises, the pictures before that still get theirs.
 
-    While a GPU runs one batch, the host finishes the one before and sends the one after. A `live` source may be slow
-    to give its next picture, so each of its batches is finished at once.
+    While the device runs one batch, the host finishes the one before and sends the one after. A `live` source may be
+    slow to give its next picture, so each of its batches is finished at once.
     """
-    # A CPU has no idle cores to overlap with, and an overlapped batch may have to run twice, which would spoil a state.
-    overlap = not live and job.runner.device.target.family == Family.GPU and not job.runner.model.recurrent
+    overlap = job.can_overlap and not live
     unfinished: Iterable[Done[K, T]] = ()
     failures: list[Exception] = []
     pictures, prepared = _until_failure(decoded, failures), False
@@ -76,7 +80,7 @@ def execute(job: Job[T], decoded: Iterable[tuple[K, Pixels | ImageError]], live:
         if not prepared and not all(isinstance(pixels, ImageError) for _, pixels in batch):
             job.prepare()
             prepared = True
-        started = _start(job, batch, overlap)
+        started = start_batch(job, batch, overlap)
         yield from unfinished if overlap else started
         unfinished = started
     yield from unfinished
@@ -92,7 +96,7 @@ def _until_failure(items: Iterable[T], failures: list[Exception]) -> Iterator[T]
         failures.append(error)
 
 
-def _start(job: Job[T], batch: Sequence[tuple[K, Pixels | ImageError]], overlap: bool) -> Iterator[Done[K, T]]:
+def start_batch(job: Job[T], batch: Sequence[tuple[K, Pixels | ImageError]], overlap: bool) -> Iterator[Done[K, T]]:
     """Starts the batch now. It is finished when the results are first read."""
     readable, before = [pixels for _, pixels in batch if not isinstance(pixels, ImageError)], time.perf_counter()
     finish: Callable[[], list[T]] = job.start(readable, overlap) if readable else list

@@ -2,7 +2,9 @@
 
 import io
 import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from PIL import Image
 
 from darkcl.device.device import OutOfMemoryError
 from darkcl.errors import DeviceError, ImageError, UsageError
-from darkcl.inference.executor import Job, execute
+from darkcl.inference.executor import Done, Job, start_batch
 from darkcl.inference.predictor import Predictor, Tile
 from darkcl.serving import limits
 from darkcl.serving.limits import Refusal
@@ -135,11 +137,17 @@ class Scheduler:
 
     def _work(self) -> None:
         while batch := self._next_batch():
-            if batch := [each for each in batch if each.answer.set_running_or_notify_cancel()]:
-                try:
-                    self._run(batch)
-                except Exception as error:
-                    self._fail([each for each in batch if not each.answer.done()], error)
+            finish = self._start(batch)
+            while following := self._next_batch_if_decoded():
+                finish_following = self._start(following)  # First, so that the device works while we answer.
+                finish()
+                finish = finish_following
+            finish()
+
+    def _next_batch_if_decoded(self) -> list[_Request]:
+        with self._changed:
+            decoding = self._waiting[0].decoding if self._waiting else None
+            return self._next_batch() if decoding and decoding.done() else []
 
     def _next_batch(self) -> list[_Request]:
         """It never waits for a batch to fill: requests gather only while the one before runs."""
@@ -159,14 +167,32 @@ class Scheduler:
                 self._waiting.remove(request)
             return batch
 
-    def _run(self, batch: list[_Request]) -> None:
-        decoded = [(each, each.decoding.result() if each.decoding else each.decode()) for each in batch]
-        self._metrics.batch_size.observe(len(batch))
-        for request, found, _, _ in execute(batch[0].model.job(batch[0].options, len(batch)), decoded, live=True):
-            if isinstance(found, ImageError):
-                request.answer.set_exception(found)
-            else:
-                request.answer.set_result(found)
+    def _start(self, batch: list[_Request]) -> Callable[[], None]:
+        """Returns a function that waits for the batch's results, and answers its requests."""
+        started: Iterable[Done[_Request, Detections]] = ()
+        if batch := [each for each in batch if each.answer.set_running_or_notify_cancel()]:
+            with self._answering_errors(batch):
+                decoded = [(each, each.decoding.result() if each.decoding else each.decode()) for each in batch]
+                self._metrics.batch_size.observe(len(batch))
+                job = batch[0].model.job(batch[0].options, len(batch))
+                started = start_batch(job, decoded, job.can_overlap)
+
+        def finish() -> None:
+            with self._answering_errors(batch):
+                for request, found, _, _ in started:
+                    if isinstance(found, ImageError):
+                        request.answer.set_exception(found)
+                    else:
+                        request.answer.set_result(found)
+
+        return finish
+
+    @contextmanager
+    def _answering_errors(self, batch: list[_Request]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._fail([each for each in batch if not each.answer.done()], error)
 
     def _fail(self, batch: list[_Request], error: Exception) -> None:
         if isinstance(error, OutOfMemoryError | MemoryError):
