@@ -78,7 +78,7 @@ def wait_until(condition):
 
 @contextmanager
 def paused(monkeypatch):
-    """The scheduler takes one batch, and then waits until the block ends. It gives the size of each batch."""
+    """The scheduler takes one batch, and then waits until the block ends. It gives the size of each that runs."""
     go, sizes = threading.Event(), []
 
     def start_later(job, batch, overlap):

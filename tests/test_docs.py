@@ -90,9 +90,8 @@ def test_examples(page, stand_ins, tmp_path, monkeypatch):
     for index, (language, text, runs) in enumerate(examples(page)):
         monkeypatch.chdir(scratch := shutil.copytree(stand_ins, tmp_path / str(index)))
         if language == "python":
-            code = compile(text, page, "exec")
-            if WINDOWS and "create_some_context" in text:
-                pytest.skip("on Windows, a context of your own needs an installed driver")
+            # On Windows, a queue of your own needs an installed driver.
+            code = compile(text.partition("queue = cl.")[0] if WINDOWS else text, page, "exec")
             if runs:
                 exec(code, variables)
         elif runs:

@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from faults import SMALL_DETECTOR, Driver
-from support import assert_close, net, oracle, random_input, random_picture, rows_of, section, write_model
+from support import WINDOWS, assert_close, net, oracle, random_input, random_picture, rows_of, section, write_model
 
 import darkcl
 from darkcl.device import cache
@@ -78,7 +78,7 @@ def test_a_thousand_networks_leave_nothing_behind(tmp_path):
     memory, files, objects = holdings_after(10)
     later_memory, later_files, later_objects = holdings_after(1000)
     assert later_memory == memory
-    assert later_files <= files
+    assert WINDOWS or later_files == files  # Windows has no /dev/fd.
     assert later_objects < objects + 500
 
 

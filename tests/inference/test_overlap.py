@@ -1,4 +1,4 @@
-"""On a GPU, batches of a list overlap. Each picture still gets the boxes that it would get alone."""
+"""The batches of a list overlap. Each picture still gets the boxes that it would get alone."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +7,8 @@ import pytest
 from support import assert_same_boxes, conv, net, random_picture, rows_of, section, write_model
 
 import darkcl
+from darkcl.inference.executor import execute
+from darkcl.network import predictor_of
 
 SMALL = (
     net(16, 16) + conv(8) + conv(8, 1, activation="linear") + section("yolo", anchors="4,6", classes=3, num=1, mask=0)
@@ -15,8 +17,10 @@ SMALL = (
 PICTURES = [random_picture(20 + 9 * seed, 30, seed) for seed in range(7)]
 
 
-@pytest.fixture
-def files(gpu, tmp_path, monkeypatch):
+@pytest.fixture(params=["this device", "gpu"])
+def files(request, tmp_path, monkeypatch):
+    if request.param == "gpu":
+        request.getfixturevalue("gpu")
     monkeypatch.setattr("darkcl.inference.predictor.GPU_BATCH", 2)
     return write_model(tmp_path, SMALL)
 
@@ -46,6 +50,14 @@ def test_threads_with_other_thresholds_share_a_network(files):
         assert_each_as_if_alone(found, files, thresh)
 
 
+def test_a_batch_that_cannot_start_loses_none_before_it(files):
+    job, done = predictor_of(darkcl.load(*files)).detection(), []
+    with pytest.raises(AttributeError):
+        done += (each.item for each in execute(job, enumerate([*PICTURES[:3], "no pixels", *PICTURES[3:]])))
+    assert done == [0, 1, 2]
+
+
+@pytest.mark.parametrize("files", ["gpu"], indirect=True)
 def test_batches_that_overflowed_halves_run_again(files):
     values = np.fromfile(files[1], np.float32)
     values[5 : 5 + 8 + 8 * 27] *= 1e5  # The first layer's outputs overflow, and the second scales them back.

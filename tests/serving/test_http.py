@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,7 +19,8 @@ from servers import Server, encoded, paused, serving, wait_until, waiting
 from support import DETECTOR, random_picture, write_model
 
 import darkcl
-from darkcl.device.device import Device
+from darkcl.device.device import Device, open_device
+from darkcl.device.target import Family
 from darkcl.inference.detection import DetectionJob
 from darkcl.serving import limits
 from darkcl.serving.parameters import PARAMETERS
@@ -192,16 +194,18 @@ def test_requests_with_the_same_options_share_a_batch_though_others_wait_between
 
 
 def test_the_next_request_starts_before_this_one_is_answered_and_each_gets_its_own_answer(server, models, monkeypatch):
+    if open_device().target.family != Family.CPU:
+        pytest.skip("this needs a CPU, where each request is a batch")
     events, start = [], DetectionJob.start
 
     def recording_start(job, pictures, overlap):
-        if job.nms == 0.1:
+        if pictures[0].shape[1] == 43:
             raise MemoryError
-        events.append("start")
+        events.append("start" if overlap else "put off")
         finish = start(job, pictures, overlap)
         return lambda: events.append("finish") or finish()
 
-    cases = [("a", 0.6, 0.45), ("a", 0.5, 0.45), ("a", 0.7, 0.45), ("a", 0.6, 0.1), ("b", 0.55, 0.45), ("a", 0.6, 0.3)]
+    cases = [("a", 0.6), ("a", 0.6), ("a", 0.6), ("a", 0.6), ("b", 0.6), ("a", 0.5)]
     pictures = [encoded(random_picture(40 + seed, 30, seed)) for seed in range(len(cases))]
     with monkeypatch.context() as patch, ThreadPoolExecutor(len(cases)) as clients:
         patch.setattr(DetectionJob, "start", recording_start)
@@ -209,15 +213,22 @@ def test_the_next_request_starts_before_this_one_is_answered_and_each_gets_its_o
         with paused(patch) as sizes:
             answers = []
             for count, (case, picture) in enumerate(zip(cases, pictures, strict=True)):
-                path = "/v1/detect?model={}&thresh={}&nms={}".format(*case)
+                path = "/v1/detect?model={}&thresh={}".format(*case)
                 answers.append(clients.submit(server.request, "POST", path, picture))
                 wait_until(lambda count=count: sizes and waiting(server) == count)
         assert [each.result()[0] for each in answers] == [200, 200, 200, 503, 200, 200]
-    assert events[:5] == ["start", "finish", "start", "start", "finish"]
-    for (name, thresh, nms), picture, answer in zip(cases, pictures, answers, strict=True):
-        if nms != 0.1:
-            got = [each["confidence"] for each in answer.result()[1]["detections"]]
-            np.testing.assert_allclose(got, models[name].detect(picture, thresh, nms).confidence, atol=1e-5)
+    assert " ".join(events) == "start finish start start finish finish start finish start finish"
+    for index in (0, 1, 2, 4, 5):
+        (name, thresh), found = cases[index], answers[index].result()[1]["detections"]
+        expected = models[name].detect(pictures[index], thresh).confidence
+        np.testing.assert_allclose([each["confidence"] for each in found], expected, atol=1e-5)
+
+
+def test_an_error_while_the_device_is_being_checked_does_not_end_the_worker(server, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Device, "run", Mock(side_effect=[darkcl.DeviceError("it failed"), MemoryError]))
+        assert server.request("POST", "/v1/detect", PICTURE)[0] == 503
+    assert server.request("POST", "/v1/detect", PICTURE)[0] == 200
 
 
 def test_others_are_served_while_a_large_files_header_is_sought(server, monkeypatch):

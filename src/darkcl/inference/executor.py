@@ -45,7 +45,7 @@ class Job(ABC, Generic[T]):
 
     @property
     def can_overlap(self) -> bool:
-        """Overlap needs memory for a second batch, and may run a batch twice, which would spoil a model's state."""
+        """Not on small devices, which are short of memory, nor for a recurrent model, since a batch may run twice."""
         return self.runner.device.target.family in (Family.CPU, Family.GPU) and not self.runner.model.recurrent
 
     def read(self, picture: Picture) -> Pixels:
@@ -67,7 +67,7 @@ class Done(NamedTuple, Generic[K, T]):
 
 
 def execute(job: Job[T], decoded: Iterable[tuple[K, Pixels | ImageError]], live: bool = False) -> Items[Done[K, T]]:
-    """A result for each `(item, pixels)`, in order. If `decoded` raises, the pictures before that still get theirs.
+    """A result for each `(item, pixels)`, in order. After a failure, the pictures before it still get theirs.
 
     While the device runs one batch, the host finishes the one before and sends the one after. A `live` source may be
     slow to give its next picture, so each of its batches is finished at once.
@@ -80,7 +80,11 @@ def execute(job: Job[T], decoded: Iterable[tuple[K, Pixels | ImageError]], live:
         if not prepared and not all(isinstance(pixels, ImageError) for _, pixels in batch):
             job.prepare()
             prepared = True
-        started = start_batch(job, batch, overlap)
+        try:
+            started = start_batch(job, batch, overlap)
+        except Exception as error:
+            failures.append(error)
+            break
         yield from unfinished if overlap else started
         unfinished = started
     yield from unfinished

@@ -4,7 +4,7 @@ import io
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -138,16 +138,18 @@ class Scheduler:
     def _work(self) -> None:
         while batch := self._next_batch():
             finish = self._start(batch)
-            while following := self._next_batch_if_decoded():
+            while following := self._next_batch_to_overlap(batch[0].options):
                 finish_following = self._start(following)  # First, so that the device works while we answer.
                 finish()
                 finish = finish_following
             finish()
 
-    def _next_batch_if_decoded(self) -> list[_Request]:
+    def _next_batch_to_overlap(self, options: Options) -> list[_Request]:
+        """Empty unless its first picture is decoded already. Other options could make the running batch run twice."""
         with self._changed:
-            decoding = self._waiting[0].decoding if self._waiting else None
-            return self._next_batch() if decoding and decoding.done() else []
+            first = self._waiting[0] if self._waiting else None
+            is_ready = first and first.options == options and first.decoding and first.decoding.done()
+            return self._next_batch() if is_ready else []
 
     def _next_batch(self) -> list[_Request]:
         """It never waits for a batch to fill: requests gather only while the one before runs."""
@@ -198,10 +200,11 @@ class Scheduler:
         if isinstance(error, OutOfMemoryError | MemoryError):
             error = Refusal(503, f"there is no memory for this picture now: {error}")
         elif isinstance(error, DeviceError):
-            try:
-                batch[0].model.run_blank()
-            except DeviceError:  # It was not this request's fault.
-                self.failure = error
+            with suppress(Exception):  # No other error may end this thread, or every request would hang.
+                try:
+                    batch[0].model.run_blank()
+                except DeviceError:  # It was not this request's fault.
+                    self.failure = error
         for request in batch:
             request.answer.set_exception(error)
 
