@@ -103,6 +103,7 @@ _ROW_CODINGS = (
     replace(_ROW, objectness=False, raw_scores=True, scores="every"),
 )
 _TABLE = Shape(1, 3, 4, 5)
+_WIDE_TABLE = Shape(1, 3, 4, 16)
 
 CASES = {
     "conv 3x3": conv((2, 5, 9, 32), 32, activation=named("leaky")),
@@ -122,6 +123,7 @@ CASES = {
     "conv depthwise 5x5 stride 2 ragged": conv((1, 7, 19, 10), 10, 5, 2, groups=10, residual=True),
     "conv first": conv((2, 6, 21, 3), 16, planar=True, activation=named("mish")),
     "conv first 5x5 stride 2": conv((1, 7, 23, 1), 6, 5, 2, planar=True),
+    "conv first 7x7 stride 2": conv((1, 9, 75, 3), 40, 7, 2, planar=True, activation=named("leaky")),
     "activations": site(Pointwise(_EVERY_ACTIVATION), view(0, (2, 3, 4, 16)), view(1, (2, 3, 4, 16), 8)),
     "powers": site(Pointwise(apply("log", _A) + apply("sqrt", _A) / _B), view(0, (1, 2, 3, 11)), view(1, (1, 2, 3, 1))),
     "scale channels": site(Pointwise(_A * _B), view(0, (2, 3, 4, 12), 1), view(1, (2, 1, 1, 12))),
@@ -131,6 +133,11 @@ CASES = {
     "maxpool 7x7": pool((1, 4, 5, 9), 7, 1),
     "maxpool past the edge": pool((1, 3, 3, 4), 2, 1, padding=6),
     "mean pool": pool((1, 5, 6, 16), 3, 2, "mean"),
+    "long mean pool": pool((2, 9, 12, 24), 7, 2, "mean", padding=0),
+    "gather vectors": site(
+        Gather(), view(0, (3, 4, 3, 6)), dense(1, _WIDE_TABLE, "int32"), dense(2, _WIDE_TABLE, "int32")
+    ),
+    "long softmax": site(Softmax(((1, 1), (2, 7), (11, 401)), 2.0), view(0, (2, 2, 3, 413))),
     "upsample": site(Upsample(3), view(0, (2, 2, 3, 16)), offset=8),
     "gather": site(Gather(), view(0, (2, 4, 3, 6)), dense(1, _TABLE, "int32"), dense(2, _TABLE, "int32")),
     "strided functions": strided(_EVERY_FUNCTION, "float32", "float32"),

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import integer_cases
 import pytest
 from absent_devices import HOPPER
 from kernel_cases import CASES as CORE_CASES
@@ -14,8 +15,11 @@ from darkcl.device.device import open_device
 from darkcl.device.target import Family
 from darkcl.graph.activations import named
 from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.integer import IntegerConv
+from darkcl.kernels.chain.layers import can_chain
 from darkcl.kernels.chain.probe import PROBE
-from darkcl.kernels.conv import sub_groups
+from darkcl.kernels.conv import sub_groups, tensor_pipeline
+from darkcl.kernels.integer.conv import IntegerPipeline
 from darkcl.kernels.registry import OFFERS, variants
 
 CASES = CORE_CASES | LAYER_CASES
@@ -83,6 +87,54 @@ TENSOR_CORE_CASES = {
 def test_each_generation_of_tensor_cores(name, generation):
     target = open_device().target
     check_variants(TENSOR_CORE_CASES[name], replace(target, ptx=min(generation, target.ptx)))
+
+
+PIPELINE_CASES = {
+    "3x3, residual": conv((3, 23, 26, 64), 128, residual=True, activation=named("mish")),
+    "3x3 ragged, unpadded": conv((2, 19, 21, 20), 141, pad=0, residual=True, offset=8),
+    "3x3, padded twice": conv((2, 19, 21, 32), 32, pad=2),
+    "3x3 stride 2": conv((3, 37, 42, 32), 64, stride=2, activation=named("leaky")),
+    "5x5 stride 2, upsampled": conv((2, 31, 33, 8), 72, 5, 2, upsample=2),
+    "dilated": conv((2, 21, 23, 16), 64, dilation=3),
+    "1x1": conv((3, 23, 26, 128), 256, 1),
+}
+
+
+@needs_nvidia
+@pytest.mark.parametrize("name", PIPELINE_CASES)
+def test_pipelines_whose_work_groups_take_many_tiles(name, monkeypatch):
+    site, target = in_half(PIPELINE_CASES[name]), replace(open_device().target, compute_units=2)
+    pipelines = [*tensor_pipeline.offer_faster(site, target), *tensor_pipeline.offer_slower(site, target)]
+    if not pipelines:
+        pytest.skip("this needs Hopper")
+    for pipeline in pipelines:
+        monkeypatch.setitem(OFFERS, Conv, (lambda *_, only=pipeline: [only],))
+        check_variants(site, target)
+
+
+@needs_nvidia
+@pytest.mark.parametrize(("size", "stride", "filters"), [(3, 1, 128), (3, 1, 27), (3, 2, 64), (1, 1, 128)])
+def test_pipelines_of_bytes(size, stride, filters, monkeypatch):
+    site = integer_cases.conv((3, 37, 42, 80), filters, size, stride, entries=256, add=integer_cases.ADD)
+    target = replace(open_device().target, compute_units=2)
+    if target.ptx != HOPPER.ptx:
+        pytest.skip("this needs Hopper")
+    for pipeline in (each for each in tensor_pipeline.PIPELINES if each.taps in (1, -(-size // stride))):
+        monkeypatch.setitem(OFFERS, IntegerConv, (lambda *_, only=pipeline: [IntegerPipeline(only)],))
+        check_variants(site, target)
+
+
+def test_only_large_layers_get_a_pipeline():
+    def best(batch):
+        return next(variants(in_half(conv((batch, 13, 13, 512), 512)), HOPPER))[0]
+
+    assert (type(best(1)).__name__, best(32).taps) == ("Wgmma", 3)
+
+
+@pytest.mark.parametrize(("size", "offered"), [(15, True), (16, False)])
+def test_a_window_too_large_for_the_masks_gets_no_tensor_cores(size, offered):
+    site = in_half(conv((1, 20, 20, 8), 8, size))
+    assert any(variant.risky for variant, _ in variants(site, HOPPER)) == can_chain(site) == offered
 
 
 def test_only_layers_too_small_to_fill_a_gpu_get_the_sliced_kernel():

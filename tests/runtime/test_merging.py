@@ -14,6 +14,7 @@ from darkcl.frontends.darknet.model import DarknetModel
 from darkcl.frontends.darknet.weights import WeightsFile
 from darkcl.graph.core import Shape, evaluate
 from darkcl.graph.ops.conv import Bottleneck, PooledConv
+from darkcl.graph.ops.pool import Pool
 from darkcl.graph.passes.fusion import fuse
 from darkcl.graph.precision import Precision
 from darkcl.inference.forward import ForwardPass
@@ -44,6 +45,16 @@ BRANCHING = (
     + section("route", layers="-1,1")
     + conv(21, 1, activation="linear")
 )
+
+
+def excited(width, height):
+    """A squeeze-and-excite block, and then a sum that no convolution can take as its residual."""
+    gate = section("avgpool") + conv(8, 1, activation="swish") + conv(16, 1, activation="logistic")
+    tail = section("scale_channels", from_=-4) + section("shortcut", from_=0, activation="leaky") + conv(8, 1)
+    return net(width, height) + conv(16) + conv(16, groups=16) + gate + tail
+
+
+CHAINED = {"branching": BRANCHING, "squeeze and excite": excited(32, 24)}
 
 
 def steps_of(files, target, half=True, wanted=()):
@@ -105,8 +116,21 @@ def test_a_pool_stays_apart_where_merging_would_change_a_value(tmp_path, text, w
     assert not any(step.parts for step in steps_of(write_model(tmp_path, text), HOPPER, wanted=wanted)[1])
 
 
-def test_a_chain_is_the_network_that_it_replaces(tmp_path):
-    lowered, (first, chain, _) = steps_of(write_model(tmp_path, BRANCHING), HOPPER)
+def test_a_gpu_takes_a_whole_mean_in_one_launch(gpu, tmp_path):
+    files, x = write_model(tmp_path, excited(40, 40)), random_input(2, 3, 40, 40)
+    network = darkcl.load(*files)
+    assert_close(network.forward(x), oracle(*files, x))
+    assert ops_of(network, x).count(Pool) == 1
+
+
+def test_a_huge_mean_keeps_its_two_launches(tmp_path):
+    steps = steps_of(write_model(tmp_path, excited(300, 300)), HOPPER, half=False)[1]
+    assert [type(step.site.op) for step in steps].count(Pool) == 2
+
+
+@pytest.mark.parametrize("text", CHAINED.values(), ids=CHAINED)
+def test_a_chain_is_the_network_that_it_replaces(tmp_path, text):
+    lowered, (first, chain, _) = steps_of(write_model(tmp_path, text), HOPPER)
     values = evaluate(lowered.graph.nodes, {lowered.input: random_input(1, 24, 32, 3)})
     got = chain.site.op.evaluate(chain.homes[0].constant.load(), values[first.homes[OUTPUT]])
     np.testing.assert_allclose(got, values[lowered.layers[-1].tensor], atol=0.02)
@@ -138,8 +162,9 @@ def test_only_tensor_cores_get_chains(tmp_path):
 
 @needs_nvidia
 @pytest.mark.parametrize("batch", [1, 3, 40])
-def test_a_chain_runs_again_and_again(tmp_path, batch):
-    files = write_model(tmp_path, BRANCHING)
+@pytest.mark.parametrize("text", CHAINED.values(), ids=CHAINED)
+def test_a_chain_runs_again_and_again(tmp_path, text, batch):
+    files = write_model(tmp_path, text)
     network, inputs = darkcl.load(*files, precision="fp16"), [random_input(batch, 3, 24, 32, seed=s) for s in (0, 1)]
     first = [network.forward(x) for x in inputs]
     assert Chain in ops_of(network, inputs[0])

@@ -119,6 +119,15 @@ def test_halves(name):
     check(case, list(variants(case, target))[:1], target)
 
 
+@pytest.mark.parametrize(("shape", "padding", "units"), [((8, 15, 18, 68), 2, 1), ((6, 20, 26, 64), 0, 200)])
+def test_winograds_weight_gradient(shape, padding, units):
+    window, target = Window((3, 3), padding=(padding, padding)), replace(posing_as(Family.GPU), compute_units=units)
+    case = site(WeightGradient(window), view(0, shape, 3), view(1, window.output(Shape(*shape))._replace(c=72)))
+    best = next(variants(case, target))
+    assert best[1][-1].source.name == "winograd_taps"
+    check(case, [best], target)
+
+
 def test_winograds_weights_are_transformed_on_the_device():
     target, case = open_device().target, live((2, 9, 10, 36), 44)
     offers = [each for each in variants(case, target) if each[1][0].source.name == "repack_winograd"]
@@ -133,7 +142,7 @@ def test_winograds_weights_are_transformed_on_the_device():
 def test_every_weight_gradient_on_nvidia(name, generation, half):
     target = replace(open_device().target, ptx=min(generation, open_device().target.ptx))
     case = in_half(WEIGHT_CASES[name]) if half else WEIGHT_CASES[name]
-    check(case, list(variants(case, target))[:4], target)
+    check(case, list(variants(case, target))[:8], target)
 
 
 def random_options(kind, rng):

@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from darkcl.device.target import Target
+from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
-from darkcl.graph.ops.softmax import Softmax
+from darkcl.graph.ops.softmax import LONG_RUN, Softmax
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Table, Variant, dense, grid_items, launch
+
+_THREADS = 128
 
 
 @dataclass(frozen=True)
 class TwoPassSoftmax(Variant[Softmax]):
+    sliced: bool = False
+
     def launches(self, site: Site[Softmax], target: Target) -> list[Launch]:
         x, runs = site.inputs[0], site.op.runs
         pixels, channels = x.shape.pixels, x.shape.c
@@ -23,8 +27,14 @@ class TwoPassSoftmax(Variant[Softmax]):
         summing: dict[str, Argument] = {"x": x, "bounds": bounds, "totals": totals, **sizes}
         dividing: dict[str, Argument] = {"x": x, "run_of": Table(tuple(run_of)), "totals": totals, "y": site.output}
         longest = max(length for _, length in runs)
+        if self.sliced:
+            needs = {"group": _THREADS, "local_bytes": 8 * _THREADS, "turns": 2 * longest // _THREADS + 16}
+            items, defines = pixels * len(runs) * _THREADS, {"THREADS": _THREADS}
+            first = launch("softmax_totals_sliced", target, summing, items, 1, defines, None, **needs)
+        else:
+            first = launch("softmax_totals", target, summing, grid_items(target, pixels, len(runs), 1), turns=longest)
         return [
-            launch("softmax_totals", target, summing, grid_items(target, pixels, len(runs), 1), turns=longest),
+            first,
             launch(
                 "softmax", target, {**dividing, **sizes, "channels": channels}, grid_items(target, pixels, 1, channels)
             ),
@@ -32,4 +42,6 @@ class TwoPassSoftmax(Variant[Softmax]):
 
 
 def offer(site: Site[Softmax], target: Target) -> Iterator[Variant[Softmax]]:
+    if target.family == Family.GPU and sum(length for _, length in site.op.runs) >= LONG_RUN * len(site.op.runs):
+        yield TwoPassSoftmax(sliced=True)
     yield TwoPassSoftmax()

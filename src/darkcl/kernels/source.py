@@ -28,8 +28,8 @@ _PRIMITIVES = {
     "subtract": "{} - {}",
     "multiply": "{} * {}",
     "divide": "DIVIDE({}, {})",
-    "maximum": "MAX({}, {})",
-    "minimum": "MIN({}, {})",
+    "maximum": "GREATER({}, {})",
+    "minimum": "LESSER({}, {})",
     "exp": "clamped_exp({})",
     "log": "LOG({})",
     "sqrt": "SQRT({})",
@@ -64,7 +64,7 @@ def _assemble(
     file: str, defines: tuple[tuple[str, int | str], ...], functions: tuple[tuple[str, Expr], ...], videocore: bool
 ) -> Source:
     lines = [f"#define {name} {value if isinstance(value, str) else int(value)}" for name, value in defines]
-    headers = ["vectors.h", "tensors.h", "maths.h"]
+    headers = ["vectors.h", "tensors.h", *["rough_maths.h"] * bool(dict(defines)["ROUGH_MATHS"]), "maths.h"]
     if videocore:
         headers.append("videocore.h")
     if "NEON_HALVES" in dict(defines):

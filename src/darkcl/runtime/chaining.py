@@ -9,7 +9,8 @@ import numpy as np
 
 from darkcl.device.target import Target
 from darkcl.graph.core import Array, Shape, Tensor, deferred
-from darkcl.kernels.chain.kernel import MOST_INPUTS, can_chain, chained_for
+from darkcl.kernels.chain.kernel import MOST_INPUTS, chained_for
+from darkcl.kernels.chain.layers import can_chain
 from darkcl.kernels.chain.op import ARENA, PARAMETERS, Chain
 from darkcl.kernels.conv.costs import LAUNCH_CYCLES
 from darkcl.kernels.launch import OUTPUT, Operand, Site, dense, round_up

@@ -4,7 +4,7 @@ Unlike fusion in the graph, this depends on the device. A merged step has no bas
 works, its parts run one by one.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,20 +13,27 @@ from darkcl.graph.activations import is_rectifier
 from darkcl.graph.core import Op, Tensor
 from darkcl.graph.ops.conv import Bottleneck, Conv, PooledConv, SeparableConv
 from darkcl.graph.ops.pool import Pool
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.conv.common import POINTWISE
 from darkcl.kernels.launch import OUTPUT, Site
+from darkcl.kernels.pool import SlicedMean
 from darkcl.kernels.registry import variants
 from darkcl.runtime.chaining import chain_small_steps
 from darkcl.runtime.placement import Step, count_uses
 
+_Merger = Callable[[Step, Step, Target], Step | None]
+
+_LARGEST_WHOLE_MEAN = 1 << 16  # Pixels. With more, a few work-groups would take longer than a second launch does.
+
 
 def merge(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -> list[Step]:
     for _ in range(2):  # A bottleneck is a pair whose second part is a pair.
-        steps = list(_pairs(steps, outputs, target))
-    return list(chain_small_steps(steps, outputs, target))
+        steps = list(_pairs(steps, outputs, target, _after_conv))
+    steps = list(chain_small_steps(steps, outputs, target))
+    return list(_pairs(steps, outputs, target, _whole_mean))  # Last, since a chain is faster with two means.
 
 
-def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -> Iterator[Step]:
+def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target, merger: _Merger) -> Iterator[Step]:
     uses = count_uses(steps, outputs)
     index = 0
     while index < len(steps):
@@ -34,13 +41,25 @@ def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) -
         between = first.homes[OUTPUT]
         private = rest and uses[between] == 2 and rest[0].homes[0] is between
         whole = private and rest[0].site.inputs[0].shape == first.site.output.shape
-        merged = None
-        if whole and _is_simple(first.site):
-            merged = next(
-                filter(None, (each(first, rest[0], target) for each in (_pooled, _separable, _bottleneck))), None
-            )
+        merged = merger(first, rest[0], target) if whole else None
         yield merged or first
         index += 2 if merged else 1
+
+
+def _whole_mean(first: Step, second: Step, target: Target) -> Step | None:
+    """The mean of each row, and then of those means."""
+    _, h, w, _ = first.site.inputs[0].shape
+    if (first.site.op, second.site.op) != (Pool(Window((1, w)), "mean"), Pool(Window((h, 1)), "mean")):
+        return None
+    site = Site(Pool(Window((h, w)), "mean"), first.site.inputs, second.site.output)
+    if h * w > _LARGEST_WHOLE_MEAN or _best_kind(site, target) is not SlicedMean:
+        return None
+    return Step(site, first.homes | {OUTPUT: second.homes[OUTPUT]}, first.label, (first, second))
+
+
+def _after_conv(first: Step, second: Step, target: Target) -> Step | None:
+    mergers = (_pooled, _separable, _bottleneck) if _is_simple(first.site) else ()
+    return next(filter(None, (each(first, second, target) for each in mergers)), None)
 
 
 def _is_simple(site: Site[Any]) -> bool:

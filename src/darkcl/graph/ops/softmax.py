@@ -6,6 +6,8 @@ import numpy as np
 
 from darkcl.graph.core import Array, Op, Sampler, Shape
 
+LONG_RUN = 128  # From this length, a GPU shares a run among several work-items.
+
 
 @dataclass(frozen=True)
 class Softmax(Op):
@@ -26,6 +28,6 @@ class Softmax(Op):
         return y
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
-        return Softmax(((1, 1), (2, 7), (11, 5)), self.temperature), [
-            sampler.noise(sampler.shrunk(inputs[0])._replace(c=17), 3)
-        ]
+        last = 401 if max(length for _, length in self.runs) >= LONG_RUN else 5
+        x = sampler.noise(sampler.shrunk(inputs[0])._replace(c=12 + last), 3)
+        return Softmax(((1, 1), (2, 7), (11, last)), self.temperature), [x]

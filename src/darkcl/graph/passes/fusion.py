@@ -92,14 +92,14 @@ def _as_epilogue(maker: Node, node: Node, index: int) -> Node | None:
         activation = expr.of(conv.activation)
         if expr == IDENTITY or (has_bias and _can_be_epilogue(activation)):
             return replace(maker, op=replace(conv, activation=activation), output=node.output)
-    elif len(node.inputs) == 2 and has_bias and (after := _rectifier_of_sum(expr)):
+    elif len(node.inputs) == 2 and has_bias and (after := rectifier_of_sum(expr)):
         other = node.inputs[1 - index]
         if other.shape == maker.output.shape and not other.planar and not other.constant:
             return Node(replace(conv, after=after), (*maker.inputs, other), node.output, maker.label)
     return None
 
 
-def _rectifier_of_sum(expr: Expr) -> Expr | None:
+def rectifier_of_sum(expr: Expr) -> Expr | None:
     """The rectifier f for which `expr` is f(a + b), if there is one."""
 
     def of_one_input(term: Expr) -> Expr:

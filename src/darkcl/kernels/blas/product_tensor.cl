@@ -41,9 +41,9 @@ HELPER void copy_side(const uint to, const Side side, const int tile_lines, cons
     }
 }
 
-HELPER void copy_stage(const uint stage, const int step, STAGE_SOURCE) {
-    copy_side(stage, left, TILE_M, LEFT_TRANSPOSED, step * TILE_K, count);
-    copy_side(stage + LEFT_BYTES, right, TILE_N, RIGHT_TRANSPOSED, step * TILE_K, count);
+HELPER void copy_stage(const Step at, STAGE_SOURCE) {
+    copy_side(at.left, left, TILE_M, LEFT_TRANSPOSED, at.number * TILE_K, count);
+    copy_side(at.right, right, TILE_N, RIGHT_TRANSPOSED, at.number * TILE_K, count);
 }
 
 #include "tensor_loop.h"
@@ -70,7 +70,7 @@ void product_tensor(const int c_whole, PRODUCT) {
 
     float sum[BANDS][WARP_N / 2];
     UNROLL for (int i = 0; i < BANDS; i++) UNROLL for (int j = 0; j < WARP_N / 2; j++) sum[i][j] = 0.0f;
-    multiply_tile(sum, ring, (count - 1) / TILE_K + 1, STAGE_SOURCE_ARGUMENTS);
+    multiply_tile(sum, ring, (count - 1) / TILE_K + 1, 1, STAGE_SOURCE_ARGUMENTS);
 
     const int top = first_row + WARP_ROW + LANE / 4, start = first_column + WARP_COLUMN;
     if (c_whole && splits == 1 && beta == 0.0f) {

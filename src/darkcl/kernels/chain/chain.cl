@@ -6,15 +6,20 @@
 //
 // Macros:
 //   LAYER_FIELDS           The names of the ints in a row of the table. See Chained.launches in kernel.py.
-//   PRODUCT, DEPTHWISE     Values of a layer's `kind`. Any other is a max-pool.
+//   PRODUCT, DEPTHWISE, MAXIMUM, MEAN, SCALE
+//                          Values of a layer's `kind`. See layers.py.
 //   MISH, SWISH, LOGISTIC  Values of its `activation`. Any other is a rectifier.
 #include "fragments.h"
+#include "taps.h"
 #include "tensor_patches.h"
 
 #define RING_BYTES (STAGES * STAGE_BYTES)
 #define PIECES 4
 #define GROUP ((int)get_group_id(0))
 #define GROUPS ((int)get_num_groups(0))
+// Consecutive warps are in different work-groups, so that a small layer still uses every compute unit.
+#define WARP ((int)get_local_id(0) / 32 * GROUPS + GROUP)
+#define WARPS (GROUPS * TILES_PER_GROUP * THREADS / 32)
 #define MOST_POLLS (1 << 22)  // Takes seconds. It is reached only if the work-groups cannot all run at once.
 
 typedef struct {
@@ -31,19 +36,23 @@ typedef struct {
     global uchar *y;
     global const uchar *weights;
     global const float *bias;
+    global const Layer *next;
     global int *finished, *overflowed;
     int known_finished, polls;
 } Buffers;
 
 HELPER void await_inputs(const Layer *layer, Buffers *buffers) {
-    if (layer->after <= buffers->known_finished) return;
-    if (get_local_id(0) == 0) {
-        while (load_acquiring(buffers->finished + layer->after) < GROUPS && ++buffers->polls < MOST_POLLS) {}
-        // A time-out sets both of the plan's flags. See runtime/flags.py.
-        if (buffers->polls >= MOST_POLLS) buffers->overflowed[0] = buffers->overflowed[1] = 1;
+    if (layer->after > buffers->known_finished) {
+        if (get_local_id(0) == 0) {
+            while (load_acquiring(buffers->finished + layer->after) < GROUPS && ++buffers->polls < MOST_POLLS) {}
+            // A time-out sets both of the plan's flags. See runtime/flags.py.
+            if (buffers->polls >= MOST_POLLS) buffers->overflowed[0] = buffers->overflowed[1] = 1;
+        }
+        buffers->known_finished = layer->after;
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
-    buffers->known_finished = layer->after;
-    barrier(CLK_LOCAL_MEM_FENCE);
+    // Acquiring empties the first-level cache, so this is the earliest time to fetch the table's next row.
+    if (get_local_id(0) < sizeof(Layer) / 4) PREFETCH_TO_L1((global const int *)buffers->next + get_local_id(0));
 }
 
 HELPER float8 rectify(const float8 v, const int slope_bits) {
@@ -51,7 +60,7 @@ HELPER float8 rectify(const float8 v, const int slope_bits) {
 }
 
 HELPER uint4 load_residual(const Layer *layer, const Buffers *buffers, const int pixel, const int c) {
-    const bool wanted = layer->residual_pitch && pixel < layer->pixels && c < layer->filters;
+    const bool wanted = layer->residual_pitch && pixel >= 0 && c < layer->filters;
     return wanted ? *(global const uint4 *)(buffers->residual + pixel * layer->residual_pitch + c) : (uint4)(0);
 }
 
@@ -104,53 +113,76 @@ HELPER void add_splits(float8 pieces[PIECES], const uint ring, const int split, 
 }
 
 HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared) {
-    const int warpgroup = (int)get_local_id(0) / THREADS, splits = 1 << layer->split_bits;
+    const int warpgroup = UNIFORM((int)get_local_id(0) / THREADS), splits = 1 << layer->split_bits;
     const int split = warpgroup & (splits - 1);
     const uint ring = shared + warpgroup * RING_BYTES;
     for (int task = GROUP; task < layer->tasks; task += GROUPS) {
         const uint tile = (task * TILES_PER_GROUP + warpgroup) >> layer->split_bits;
-        const int panel = tile % layer->panels, first_pixel = tile / layer->panels * TILE_M;
-        Patches patches;
-        start_patches(&patches, first_pixel + THREAD / ROW_CHUNKS, PATCH_ROW_STEP,
-                      split * layer->steps * TILE_K + THREAD % ROW_CHUNKS * CHUNK, 0, layer->x_pitch, layer->out_w,
-                      WINDOW_OF(layer));
-        // The first split's sums start from the bias, permuted as in fragments.h.
+        const int panel = tile % layer->panels, first_position = tile / layer->panels * TILE_POSITIONS(layer->taps);
+        const int c = panel * TILE_N + PIECE_COLUMN(LANE, 0);
+        // The first split's sums start from the bias, permuted as in fragments.h. Nothing waits for it until then.
         float sum[BANDS][WARP_N / 2];
-        UNROLL for (int j = 0; j < WARP_N / 2; j++) {
-            const float bias = buffers->bias[panel * TILE_N + PIECE_COLUMN(LANE, j / 16) + j % 16 / 4 * 2 + j % 2];
-            sum[0][j] = split == 0 ? bias : 0.0f;
-        }
+        UNROLL for (int j = 0; j < WARP_N / 2; j += 2)
+            load_pair_if(split == 0, buffers->bias + (c + j / 16 * 32 + j % 16 / 4 * 2), &sum[0][j], &sum[0][j + 1]);
+        Patches patches;
+        start_patches(&patches, first_position, split * layer->copies * TILE_K, 0, layer->x_pitch, layer->wide, WINDOW_OF(layer));
+        int own[2];
+        UNROLL for (int lower = 0; lower < 2; lower++)
+            own[lower] = pixel_of(first_position, WARP_ROW + PIECE_ROW(LANE, lower), layer->taps, layer->wide, layer->out_w,
+                                  layer->out_pixels);
         await_inputs(layer, buffers);
 
-        const int pixel = first_pixel + WARP_ROW + PIECE_ROW(LANE, 0), c = panel * TILE_N + PIECE_COLUMN(LANE, 0);
         uint4 residuals[PIECES];
         UNROLL for (int i = 0; i < PIECES; i++)
-            if ((i & (splits - 1)) == split)
-                residuals[i] = load_residual(layer, buffers, pixel + i / 2 * 8, c + i % 2 * 32);
-        global const uint4 *weights = (global const uint4 *)buffers->weights;
-        multiply_tile(sum, ring, layer->steps, &patches, buffers->x, 0, layer->x_pitch, 0,
-                      weights + (panel * splits + split) * layer->steps * WEIGHT_CHUNKS, WINDOW_OF(layer));
+            if ((i & (splits - 1)) == split) residuals[i] = load_residual(layer, buffers, own[i / 2], c + i % 2 * 32);
+        const int steps = layer->copies * layer->taps;
+        global const uint4 *weights = (global const uint4 *)buffers->weights + (panel * splits + split) * steps * WEIGHT_CHUNKS;
+        multiply_tile(sum, ring, steps, layer->taps, &patches, buffers->x, 0, layer->x_pitch, 0, weights, WINDOW_OF(layer));
 
         TILE_BARRIER();  // The ring is about to be written again.
         float8 pieces[PIECES];
         UNROLL for (int i = 0; i < PIECES; i++) pieces[i] = piece(sum[0], i % 2, i / 2);
         if (splits > 1) add_splits(pieces, ring, split, splits);
         UNROLL for (int i = 0; i < PIECES; i++)
-            if ((i & (splits - 1)) == split && pixel + i / 2 * 8 < layer->pixels && c + i % 2 * 32 < layer->filters)
-                finish(pieces[i], residuals[i], layer, buffers, pixel + i / 2 * 8, c + i % 2 * 32);
+            if ((i & (splits - 1)) == split && own[i / 2] >= 0 && c + i % 2 * 32 < layer->filters)
+                finish(pieces[i], residuals[i], layer, buffers, own[i / 2], c + i % 2 * 32);
     }
 }
 
-// A max-pool or a depthwise convolution. A work-item takes eight channels of a pixel. Consecutive warps of work go to
-// different work-groups, so that a small layer still uses every compute unit.
+// In the other kinds of layer, a task is eight channels of a pixel. This declares where they are, and their window.
+#define FIND_TASK(task)                                                                                             \
+    const uint pixel = (uint)(task) / (uint)(layer->filters / 8), row = pixel / layer->out_w, n = row / layer->out_h; \
+    const int c = (task) * 8 - pixel * layer->filters;                                                              \
+    const int top = (row - n * layer->out_h) * layer->stride_y - layer->pad_y;                                      \
+    const int left = (pixel - row * layer->out_w) * layer->stride_x - layer->pad_x;
+
+// A warp shares each task's taps among its lanes.
+HELPER void run_mean(const Layer *layer, Buffers *buffers) {
+    await_inputs(layer, buffers);
+    const int taps = layer->size_y * layer->size_x;
+    for (int task = WARP; task < layer->tasks; task += WARPS) {
+        FIND_TASK(task)
+        global const half *corner = buffers->x + ((n * layer->in_h + top) * layer->in_w + left) * layer->x_pitch + c;
+        float8 sum = SPLAT(0.0f);
+        _Pragma("unroll 4") for (int tap = LANE; tap < taps; tap += 32) {
+            const int ky = (uint)tap / (uint)layer->size_x;
+            sum += load_aligned_half(corner + (tap + ky * (layer->in_w - layer->size_x)) * layer->x_pitch);
+        }
+        float lanes[8];
+        vstore8(sum, 0, lanes);
+        UNROLL for (int mask = 16; mask > 0; mask /= 2)
+            UNROLL for (int i = 0; i < 8; i++) lanes[i] += as_float(shuffle_xor(as_uint(lanes[i]), mask));
+        if (LANE == 0) finish(vload8(0, lanes) * (1.0f / taps), (uint4)(0), layer, buffers, pixel, c);
+    }
+}
+
+// A work-item takes a whole task.
 HELPER void run_window(const Layer *layer, Buffers *buffers, const bool depthwise) {
     await_inputs(layer, buffers);
-    const int first = ((int)get_local_id(0) / 32 * GROUPS + GROUP) * 32 + LANE;
-    for (int task = first; task < layer->tasks; task += GROUPS * TILES_PER_GROUP * THREADS) {
-        const uint pixel = (uint)task / (uint)(layer->filters / 8), row = pixel / layer->out_w, n = row / layer->out_h;
-        const int c = task * 8 - pixel * layer->filters;
-        const int top = (row - n * layer->out_h) * layer->stride_y - layer->pad_y;
-        const int left = (pixel - row * layer->out_w) * layer->stride_x - layer->pad_x;
+    for (int task = WARP * 32 + LANE; task < layer->tasks; task += WARPS * 32) {
+        FIND_TASK(task)
+        const bool scales = !depthwise && layer->kind == SCALE;
+        const uint4 other = load_residual(layer, buffers, scales ? n : pixel, c);
         float8 result = depthwise ? *(global const float8 *)(buffers->bias + c) : SPLAT(-FLT_MAX);
         int ky = 0, kx = 0;
         _Pragma("unroll 5") for (int tap = 0; tap < layer->size_y * layer->size_x; tap++) {
@@ -166,7 +198,8 @@ HELPER void run_window(const Layer *layer, Buffers *buffers, const bool depthwis
             kx = kx + 1 == layer->size_x ? 0 : kx + 1;
             ky += kx == 0;
         }
-        finish(result, load_residual(layer, buffers, pixel, c), layer, buffers, pixel, c);
+        if (scales) result *= unpack_eight_halves(other);
+        finish(result, scales ? (uint4)(0) : other, layer, buffers, pixel, c);
     }
 }
 
@@ -185,6 +218,7 @@ void chain(global const Layer *restrict layers, const int count, global int *fin
     buffers.finished = finished, buffers.overflowed = overflowed, buffers.known_finished = -1, buffers.polls = 0;
     for (int index = 0; index < count; index++) {
         const Layer layer = layers[index];
+        buffers.next = layers + MIN(index + 1, count - 1);
         buffers.x = (global const half *)(BUFFER(layer.x_buffer) + layer.x_start);
         buffers.residual = (global const half *)(BUFFER(layer.residual_buffer) + layer.residual_start);
         buffers.y = BUFFER(layer.y_buffer) + layer.y_start;
@@ -193,6 +227,7 @@ void chain(global const Layer *restrict layers, const int count, global int *fin
 
         if (layer.kind == PRODUCT) run_product(&layer, &buffers, shared);
         else if (layer.kind == DEPTHWISE) run_window(&layer, &buffers, true);
+        else if (layer.kind == MEAN) run_mean(&layer, &buffers);
         else run_window(&layer, &buffers, false);
 
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,23 +1,22 @@
-"""The kernel that runs a chain, and which sites can be part of one."""
+"""The kernel that runs a chain."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
 
 from darkcl.device.target import Target
-from darkcl.graph.activations import is_rectifier, named, slope_argument
+from darkcl.graph.activations import slope_argument
 from darkcl.graph.core import Array, Shape
-from darkcl.graph.expression import COPY
 from darkcl.graph.ops.conv import Conv
-from darkcl.graph.ops.pool import Pool
-from darkcl.graph.ops.window import Window
+from darkcl.kernels.chain.layers import FORMULAS, Kind, as_conv, kind_of
 from darkcl.kernels.chain.op import ARENA, PARAMETERS, Chain
 from darkcl.kernels.chain.probe import PROBE
-from darkcl.kernels.conv.common import POINTWISE, pad_axis, window_arguments
-from darkcl.kernels.conv.tensor_cores import FIRST_PTX, HOPPER_PTX, Mma, pack_tiles, wgmma
+from darkcl.kernels.conv.common import convolved, pad_axis, to_halves
+from darkcl.kernels.conv.taps import Taps, shared_taps, tiles_by_tap
+from darkcl.kernels.conv.tensor_cores import FIRST_PTX, HOPPER_PTX, Mma, Wgmma, wgmma
 from darkcl.kernels.launch import (
     OUTPUT,
     OVERFLOW,
@@ -36,16 +35,42 @@ from darkcl.kernels.source import make_source
 
 MOST_INPUTS = 6  # Besides PARAMETERS. With the arena and the output, the kernel takes eight buffers.
 
-_PRODUCT, _DEPTHWISE, _MAXIMUM = range(3)
-_FORMULAS = {name: named(name) for name in ("mish", "swish", "logistic")}
-_FORMULA_NUMBERS = {expr: number for number, expr in enumerate(_FORMULAS.values())}
+_FORMULA_NUMBERS = {expr: number for number, expr in enumerate(FORMULAS.values())}
+_WARP = 32
+_SHARED_TAPS = 3
 _TILE = 64  # Pixels, and filters.
 _LINE = 128  # Each block of parameters starts a cache line.
 
 # Measured on an H200.
-_STEP_CYCLES = 1000
+_STEP_CYCLES = 1000  # Half of it is for copying patches.
 _ROUND_CYCLES = 2500
 _SPLIT_SUM_CYCLES = 300
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    """How a product is shared out."""
+
+    taps: Taps
+    tile_k: int
+    splits: int
+
+    @property
+    def copies(self) -> int:
+        """Of patches, in each split."""
+        return ceil_div(self.taps.copies(self.tile_k), self.splits)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.taps.site.inputs[1].shape.n, _TILE)
+
+    def tasks(self, warpgroups: int) -> int:
+        return ceil_div(self.taps.row_tiles(_TILE) * self.panels * self.splits, warpgroups)
+
+    def cycles(self, warpgroups: int, target: Target) -> int:
+        steps = self.copies * (1 + self.taps.count) * _STEP_CYCLES // 2
+        rounds = ceil_div(self.tasks(warpgroups), target.compute_units)
+        return rounds * (steps + _ROUND_CYCLES + (self.splits > 1) * _SPLIT_SUM_CYCLES)
 
 
 @dataclass(frozen=True)
@@ -54,15 +79,8 @@ class _LayerParameters:
 
     weights: Operand
     bias: Operand
-    tile_k: int  # 0 for a depthwise convolution.
-    splits: int
-
-    @property
-    def weights_bytes(self) -> int:
-        filters, high, wide, channels = self.weights.shape
-        if not self.tile_k:
-            return round_up(4 * self.weights.shape.size, _LINE)
-        return 2 * round_up(filters, _TILE) * round_up(high * wide * channels, self.tile_k * self.splits)
+    weights_bytes: int
+    tiling: tuple[int, ...]  # The options of `tiles_by_tap`. A depthwise convolution has none.
 
     @property
     def bytes(self) -> int:
@@ -70,7 +88,7 @@ class _LayerParameters:
 
     def pack(self, parameters: Array) -> Iterator[Array]:
         weights = self.weights.within(parameters)
-        weights = pack_tiles(weights, _TILE, self.tile_k, self.splits) if self.tile_k else weights.transpose(1, 2, 3, 0)
+        weights = tiles_by_tap(to_halves(weights), *self.tiling) if self.tiling else weights.transpose(1, 2, 3, 0)
         yield pad_axis(weights.ravel().view(np.uint8), 0, _LINE)
         yield pad_axis(self.bias.within(parameters).ravel(), 0, _TILE).view(np.uint8)
 
@@ -91,22 +109,18 @@ class Chained(Variant[Chain]):
 
     def cycles(self, layer: Site[Any], target: Target) -> int:
         """The layer's estimated time inside a chain."""
-        if _kind(layer) == _PRODUCT:
-            return self._product_cycles(layer, self._splits(layer, target), target)
-        rounds = ceil_div(layer.output.shape.size // 8, target.compute_units * self.warpgroups * self.tiles.threads)
-        return rounds * (_ROUND_CYCLES // 2 + _window(layer).taps * _STEP_CYCLES // 6)
+        if kind_of(layer) == Kind.PRODUCT:
+            return self._tiling(layer, target).cycles(self.warpgroups, target)
+        sharing = _WARP if kind_of(layer) == Kind.MEAN else 1
+        items, taps = sharing * layer.output.shape.size // 8, ceil_div(as_conv(layer).op.window.taps, sharing)
+        rounds = ceil_div(items, target.compute_units * self.warpgroups * self.tiles.threads)
+        return rounds * (_ROUND_CYCLES // 2 + taps * _STEP_CYCLES // 6)
 
-    def _splits(self, layer: Site[Conv], target: Target) -> int:
-        counts = [splits for splits in (1, 2, 4) if splits <= self.warpgroups]
-        return min(counts, key=lambda splits: self._product_cycles(layer, splits, target))
-
-    def _tasks(self, layer: Site[Conv], splits: int) -> int:
-        out = layer.op.convolved(layer.inputs[0].shape, layer.inputs[1].shape)
-        return ceil_div(ceil_div(out.pixels, _TILE) * ceil_div(out.c, _TILE) * splits, self.warpgroups)
-
-    def _product_cycles(self, layer: Site[Conv], splits: int, target: Target) -> int:
-        rounds, steps = ceil_div(self._tasks(layer, splits), target.compute_units), self.tiles.steps(layer)
-        return rounds * (ceil_div(steps, splits) * _STEP_CYCLES + _ROUND_CYCLES + (splits > 1) * _SPLIT_SUM_CYCLES)
+    def _tiling(self, layer: Site[Conv], target: Target) -> _Tiling:
+        shares = layer.op.groups == 1 and isinstance(self.tiles, Wgmma) and shared_taps(layer) == _SHARED_TAPS
+        choices = product([1, *[_SHARED_TAPS] * shares], [each for each in (1, 2, 4) if each <= self.warpgroups])
+        tilings = (_Tiling(Taps(layer, taps), self.tiles.tile_k, splits) for taps, splits in choices)
+        return min(tilings, key=lambda each: each.cycles(self.warpgroups, target))
 
     def launches(self, site: Site[Chain], target: Target) -> list[Launch]:
         layers = site.op.layers
@@ -117,7 +131,7 @@ class Chained(Variant[Chain]):
             bias_start = starts[index] + (block.weights_bytes if block else 0)
             parameters = {"weights_start": starts[index], "bias_start": bias_start}
             rows.append(
-                {"after": _last_writer(layer, layers[:index]), **parameters, **self._table_fields(layer, block)}
+                {"after": _last_writer(layer, layers[:index]), **parameters, **self._table_fields(layer, target)}
             )
 
         packed = site.inputs[PARAMETERS].packed(Shape(1, 1, 1, starts[-1]), _pack, blocks, dtype="uint8")
@@ -136,31 +150,32 @@ class Chained(Variant[Chain]):
             **self.tiles.defines(),
             **{"WIDTH": 8, "ROW_PER_ITEM": False, "x_type": "half", "POINTWISE": False, "WHOLE_CHUNKS": True},
             **{"TILES_PER_GROUP": self.warpgroups, "SHARED_BYTES": self.warpgroups * self.tiles.ring_bytes},
-            **{"PRODUCT": _PRODUCT, "DEPTHWISE": _DEPTHWISE, "LAYER_FIELDS": ", ".join(rows[0])},
-            **{name.upper(): index for index, name in enumerate(_FORMULAS)},
+            **{kind.name: kind.value for kind in Kind},
+            "LAYER_FIELDS": ", ".join(rows[0]),
+            **{name.upper(): index for index, name in enumerate(FORMULAS)},
         }
         group = self.warpgroups * self.tiles.threads
-        source = make_source("chain/chain", defines, _FORMULAS, target, rough_maths=True)
+        source = make_source("chain/chain", defines, FORMULAS, target, rough_maths=True)
         return [Launch(source, arguments, target.compute_units * group, group, whole=True)]
 
     def _parameters(self, layer: Site[Any], target: Target) -> _LayerParameters | None:
-        if _kind(layer) == _MAXIMUM:
+        if not isinstance(layer.op, Conv):
             return None
-        tiling = (self.tiles.tile_k, self._splits(layer, target)) if _kind(layer) == _PRODUCT else (0, 1)
-        return _LayerParameters(layer.inputs[1], layer.inputs[2], *tiling)
+        weights, bias = layer.inputs[1:3]
+        if kind_of(layer) == Kind.DEPTHWISE:
+            return _LayerParameters(weights, bias, round_up(4 * weights.shape.size, _LINE), ())
+        tiling = self._tiling(layer, target)
+        size = 2 * tiling.panels * _TILE * tiling.splits * tiling.copies * tiling.taps.count * tiling.tile_k
+        return _LayerParameters(weights, bias, size, (tiling.taps.columns, _TILE, tiling.tile_k, tiling.splits))
 
-    def _table_fields(self, layer: Site[Any], block: _LayerParameters | None) -> dict[str, Any]:
-        """Most fields of the kernel's Layer. A max-pool is described as a depthwise convolution with no activation."""
-        x, y, kind = layer.inputs[0], layer.output, _kind(layer)
-        if not block:
-            weights = dense(PARAMETERS, Shape(x.shape.c, *_window(layer).size, 1))
-            layer = Site(Conv(_window(layer), x.shape.c), (x, weights), y)
-        conv, splits, residual = layer.op, block.splits if block else 1, layer.inputs[3:]
-        out = conv.convolved(x.shape, layer.inputs[1].shape)
+    def _table_fields(self, layer: Site[Any], target: Target) -> dict[str, Any]:
+        """Most fields of the kernel's Layer."""
+        x, y, kind, layer = layer.inputs[0], layer.output, kind_of(layer), as_conv(layer)
+        conv, residual, out, tiling = layer.op, layer.inputs[3:], convolved(layer), self._tiling(layer, target)
         return {
-            **{"kind": kind, "tasks": self._tasks(layer, splits) if kind == _PRODUCT else out.size // 8},
-            **{"split_bits": splits.bit_length() - 1, "steps": ceil_div(self.tiles.steps(layer), splits)},
-            **{"panels": ceil_div(out.c, _TILE), "out_w": out.w, "filters": out.c, **window_arguments(layer)},
+            **{"kind": kind.value, "tasks": tiling.tasks(self.warpgroups) if kind == Kind.PRODUCT else out.size // 8},
+            **{"split_bits": tiling.splits.bit_length() - 1, "copies": tiling.copies, "taps": tiling.taps.count},
+            **{"panels": tiling.panels, "out_w": out.w, "filters": out.c, **tiling.taps.arguments()},
             **_buffer_fields("x", x),
             **(
                 _buffer_fields("residual", residual[0]) if residual else dict.fromkeys(_buffer_fields("residual", x), 0)
@@ -194,36 +209,6 @@ def _last_writer(layer: Site[Any], earlier: tuple[Site[Any], ...]) -> int:
         if any(slot == output.slot and read.start < written.stop and written.start < read.stop for slot, read in reads):
             return index
     return -1
-
-
-def _kind(layer: Site[Any]) -> int:
-    return _MAXIMUM if not isinstance(layer.op, Conv) else _PRODUCT if layer.op.groups == 1 else _DEPTHWISE
-
-
-def _window(layer: Site[Any]) -> Window:
-    """A copy runs as a 1x1 max-pool."""
-    return POINTWISE if layer.op == COPY else layer.op.window
-
-
-def can_chain(site: Site[Any]) -> bool:
-    op, x, y = site.op, site.inputs[0], site.output
-    if op == COPY and not x.planar and x.shape == y.shape:
-        return can_chain(Site(Pool(POINTWISE), site.inputs, y))
-    halves = [x, *site.inputs[3:], *[y] * y.half]
-    if not all(each.half and each.aligned(8) and each.shape.c % 8 == 0 for each in halves) or not y.aligned(4):
-        return False
-    if type(op) is Pool:
-        # The kernel clamps taps to the picture, which is right only if every window overlaps the picture.
-        return op.kind == "max" and all(
-            both < 2 * size - 1 for both, size in zip(op.window.padding, op.window.size, strict=True)
-        )
-    return (
-        type(op) is Conv
-        and len(site.inputs) >= 3
-        and (op.groups == 1 or (op.groups == x.shape.c == y.shape.c and op.window.dilation == 1))
-        and (is_rectifier(op.activation) or op.activation in _FORMULA_NUMBERS)
-        and op.upsample <= (2 if y.half else 1)
-    )
 
 
 def chained_for(target: Target) -> Chained | None:

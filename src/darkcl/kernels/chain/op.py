@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from darkcl.graph.core import Array, Op, Sampler, Shape
+from darkcl.graph.ops.conv import Conv
 from darkcl.kernels.launch import Operand, Site
 
 PARAMETERS = 0  # The slot of all the layers' weights and biases, end to end.
@@ -46,7 +47,7 @@ class Chain(Op):
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
         arrays = [sampler.noise(shape) for shape in inputs]
         for layer in self.layers:
-            for each in layer.inputs[1:2]:
-                weights = each.within(arrays[PARAMETERS].ravel())
+            if isinstance(layer.op, Conv):
+                weights = layer.inputs[1].within(arrays[PARAMETERS].ravel())
                 weights[:] = (weights * weights[0].size ** -0.5).astype(np.float16)
         return self, arrays

@@ -18,6 +18,7 @@ from darkcl.kernels.conv import (
     sliding,
     sub_groups,
     tensor_cores,
+    tensor_pipeline,
     tensor_stem,
     tiled,
     videocore,
@@ -36,7 +37,7 @@ def _offer_bf16(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
 
 
 _FIRST = (tensor_stem.offer, sliding.offer)
-_NARROW = (tensor_cores.offer, _offer_bf16)
+_NARROW = (tensor_pipeline.offer_faster, tensor_cores.offer, tensor_pipeline.offer_slower, _offer_bf16)
 _WINOGRAD = (winograd_fused.offer_faster, winograd.offer_faster)
 _SLOWER_WINOGRAD = (winograd.offer_slower, winograd_fused.offer_slower)
 _DIRECT = (blocked.offer, blocked_half.offer, sliced.offer_faster, tiled.offer, sliced.offer_slower, videocore.offer)

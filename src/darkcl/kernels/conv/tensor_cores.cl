@@ -21,10 +21,9 @@ void tensor_cores(READS(x), global const uint4 *restrict weights, WINDOW, const 
     UNROLL for (int i = 0; i < BANDS; i++) UNROLL for (int j = 0; j < WARP_N / 2; j++) sum[i][j] = (SUM_TYPE)0;
     UNROLL for (int part = 0; part < PARTS; part++) {
         Patches patches;
-        start_patches(&patches, first_pixel + THREAD / ROW_CHUNKS, PATCH_ROW_STEP, THREAD % ROW_CHUNKS * CHUNK, origin,
-                      x_pitch, out_w, WINDOW_ARGUMENTS);
+        start_patches(&patches, first_pixel, 0, origin, x_pitch, out_w, WINDOW_ARGUMENTS);
         if (part > 0) TILE_BARRIER();
-        multiply_tile(sum, ring, steps, &patches, READ_ARGUMENTS(x), ZERO_WORD,
+        multiply_tile(sum, ring, steps, 1, &patches, READ_ARGUMENTS(x), ZERO_WORD,
                       weights + (panel * PARTS + part) * steps * WEIGHT_CHUNKS, WINDOW_ARGUMENTS);
     }
 

@@ -8,6 +8,7 @@ import numpy as np
 from darkcl.device.target import HOPPER_MARK, Target
 from darkcl.graph.core import Array, Shape
 from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.conv.common import (
     POINTWISE,
     conv_launch,
@@ -155,9 +156,18 @@ def tiles_for(target: Target) -> tuple[Mma, ...]:
     return () if target.ptx < FIRST_PTX else (*(WGMMA_TILES if target.ptx == HOPPER_PTX else ()), *MMA_TILES)
 
 
+def fits_masks(window: Window) -> bool:
+    """See patch_copies.h."""
+    return sum(window.size) < 32
+
+
+def can_copy(site: Site[Conv]) -> bool:
+    return site.inputs[0].half and site.inputs[0].aligned(8) and fits_masks(site.op.window)
+
+
 def offer(site: Site[Conv], target: Target) -> Iterator[Variant[Conv]]:
     choices = []
-    for tiles in tiles_for(target) if site.inputs[0].half and site.inputs[0].aligned(8) else ():
+    for tiles in tiles_for(target) if can_copy(site) else ():
         wide = with_wide_groups(site, tiles.tile_n)
         if wide.op.groups == 1 or wide.inputs[1].shape.c % 8 == 0:
             choices.append((tile_cycles(tiles, wide, target), tiles))

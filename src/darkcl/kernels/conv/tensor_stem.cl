@@ -7,7 +7,8 @@
 // Macros:
 //   SIZE, STRIDE  The side of the square window, and its stride.
 //   CHANNELS      The input's channels.
-//   STEPS         The depth, SIZE * SIZE * CHANNELS, in steps of 16.
+//   SPAN          The window's width, padded with zero weights. If it is 8, a lane's depths all lie in one row.
+//   STEPS         The depth, SIZE * SPAN * CHANNELS, in steps of 16.
 //   THREADS       The work-group's size.
 #include "epilogue.h"
 #include "fragments.h"
@@ -30,10 +31,11 @@ void tensor_stem(global const float *restrict x, global const uint2 *restrict we
     int ky[STEPS][4], kx[STEPS][4], offset[STEPS][4];
     UNROLL for (int step = 0; step < STEPS; step++) {
         UNROLL for (int j = 0; j < 4; j++) {
-            const int depth = step * 16 + lane % 4 * 4 + j, channel = depth / (SIZE * SIZE);
+            const int depth = step * 16 + lane % 4 * 4 + j;
+            const int line = SPAN == 8 ? step * 2 + lane % 4 / 2 : depth / SPAN, channel = line / SIZE;
             b[step][j] = weights[((panel * STEPS + step) * 4 + j) * 32 + lane];
-            ky[step][j] = channel < CHANNELS ? top + depth / SIZE % SIZE : in_h;
-            kx[step][j] = depth % SIZE - pad;
+            ky[step][j] = channel < CHANNELS ? top + line % SIZE : in_h;
+            kx[step][j] = (SPAN == 8 ? lane % 2 * 4 + j : depth % SPAN) - pad;
             offset[step][j] = ((n * CHANNELS + channel) * in_h + ky[step][j]) * in_w + kx[step][j];
         }
     }

@@ -12,6 +12,7 @@ import numpy as np
 from darkcl.device.target import MIB, Family, Target
 from darkcl.graph.core import Array, Shape
 from darkcl.graph.ops.conv import Conv
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.conv.blocked import Blocked, blockings
 from darkcl.kernels.conv.common import POINTWISE, conv_launch, convolved, pad_axis
 from darkcl.kernels.conv.costs import with_launches
@@ -40,10 +41,6 @@ class Winograd(Variant[Conv]):
             tiles = min(step, total - first)
             products = _products(site, self.tile, tiles, self.product.tile_n)
             span = {**grid, "first_tile": first, "tiles": tiles}
-            before: dict[str, Argument] = {
-                **{"x": x, "y": products.inputs[0], "in_h": x.shape.h, "in_w": x.shape.w, "channels": x.shape.c},
-                **{"pad_y": window.lead[0], "pad_x": window.lead[1], **span},
-            }
             after: dict[str, Argument] = {
                 **{
                     "x": products.output,
@@ -52,15 +49,37 @@ class Winograd(Variant[Conv]):
                 },
                 **span,
             }
-            reading, writing = (grid_items(target, tiles, 1, c // self.width) for c in (x.shape.c, out.c))
+            writing = grid_items(target, tiles, 1, out.c // self.width)
             launches += [
-                launch("conv/winograd_input", target, before, reading, self.width, {"TILE": self.tile}),
+                input_transform(x, products.inputs[0], x.shape.c, window, span, self.tile, self.width, target),
                 *self.product.launches(products, target),
                 conv_launch(
                     "winograd_output", site, target, after, writing, self.width, {"TILE": self.tile, "RAGGED": 0}
                 ),
             ]
         return launches
+
+
+def input_transform(
+    x: Operand,
+    y: Operand,
+    point_pitch: int,
+    window: Window,
+    span: dict[str, int],
+    tile: int,
+    width: int,
+    target: Target,
+) -> Launch:
+    arguments: dict[str, Argument] = {"x": x, "y": y, "in_h": x.shape.h, "in_w": x.shape.w, "channels": x.shape.c}
+    arguments |= {"pad_y": window.lead[0], "pad_x": window.lead[1], "point_pitch": point_pitch}
+    arguments |= {name: span[name] for name in ("tiles_y", "tiles_x", "first_tile", "tiles")}
+    items = grid_items(target, span["tiles"], 1, x.shape.c // width)
+    return launch("conv/winograd_input", target, arguments, items, width, {"TILE": tile})
+
+
+def gpu_workspace(target: Target) -> int:
+    """The most bytes to spend on transformed tiles."""
+    return min(_GPU_WORKSPACE, target.largest_buffer // 2, target.memory // 16)
 
 
 def tile_count(site: Site[Conv], tile: int) -> int:
@@ -70,7 +89,7 @@ def tile_count(site: Site[Conv], tile: int) -> int:
 
 def _tiles_at_once(site: Site[Conv], tile: int, target: Target) -> int:
     filters, _, _, channels = site.inputs[1].shape
-    workspace = min(_GPU_WORKSPACE, target.largest_buffer // 2, target.memory // 16)
+    workspace = gpu_workspace(target)
     if target.family == Family.CPU:
         # Tiles are done in rounds, and each round reads all the weights. So large weights need large rounds.
         workspace = min(
@@ -96,14 +115,19 @@ def transformed_weights(weights: Operand, tile: int, panel: int) -> Operand:
     return weights.packed(shape, transform_weights, tile, panel)
 
 
-def transform_weights(weights: Array, tile: int, panel: int) -> Array:
+def transform_matrix(tile: int) -> Array:
+    """From the nine taps to the points, with a row for each point."""
     points = _POINTS[tile]
     rows = [np.array([1, p, p * p]) / np.prod([p - q for q in points if q != p]) for p in points]
     matrix = np.array([*rows, [0, 0, 1]])
+    return np.kron(matrix, matrix).astype(np.float32)
+
+
+def transform_weights(weights: Array, tile: int, panel: int) -> Array:
     taps = pad_axis(weights, 0, panel).reshape(-1, 9, weights.shape[3])
-    transformed = np.empty((len(matrix) ** 2, *taps.shape[::2]), np.float32)
+    transformed = np.empty(((tile + 2) ** 2, *taps.shape[::2]), np.float32)
     # One small product for each filter. A large one would wake BLAS's threads, which then spin and slow the start.
-    np.matmul(np.kron(matrix, matrix).astype(np.float32), taps, out=transformed.transpose(1, 0, 2))
+    np.matmul(transform_matrix(tile), taps, out=transformed.transpose(1, 0, 2))
     return transformed.reshape(-1, 1, 1, weights.shape[3])
 
 

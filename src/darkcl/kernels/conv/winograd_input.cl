@@ -1,13 +1,13 @@
-// Winograd's input transform, of the SPAN x SPAN patch under each output tile. Each tile is one row of y, which holds
-// all channels of the first transformed point, then all of the second, and so on.
+// Winograd's input transform, of the SPAN x SPAN patch under each output tile. Each tile is one row of y, and each
+// transformed point's channels start `point_pitch` after the one before.
 //
 // Macros: none of its own.
 #include "window.h"
 #include "winograd.h"
 
 kernel void winograd_input(READS(x), WRITES_Y, const int in_h, const int in_w, const int channels, const int pad_y,
-                           const int pad_x, const int tiles_y, const int tiles_x, const int first_tile,
-                           const int tiles) {
+                           const int pad_x, const int point_pitch, const int tiles_y, const int tiles_x,
+                           const int first_tile, const int tiles) {
     FOR_EACH(index, tiles, once, 1, c, channels, WIDTH) {
         const int tile = first_tile + index + once, row = tile / tiles_x, n = row / tiles_y;
         const int top = (row - n * tiles_y) * TILE - pad_y, left = (tile - row * tiles_x) * TILE - pad_x;
@@ -24,7 +24,7 @@ kernel void winograd_input(READS(x), WRITES_Y, const int in_h, const int in_w, c
         }
         UNROLL for (int j = 0; j < SPAN; j++) {
             transform_input(d + j, SPAN);
-            UNROLL for (int i = 0; i < SPAN; i++) STORE(d[i * SPAN + j], AT(y, index, (i * SPAN + j) * channels + c))
+            UNROLL for (int i = 0; i < SPAN; i++) STORE(d[i * SPAN + j], AT(y, index, (i * SPAN + j) * point_pitch + c))
         }
     }
 }

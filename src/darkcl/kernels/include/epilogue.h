@@ -37,11 +37,14 @@
 
 HELPER floatv rectify(const floatv v, const float slope) {
     const floatv scaled = v * slope;
+#if PTX
+    return fmax(v, scaled);  // It gives the same, in one instruction fewer.
+#else
     return MAX(v, scaled);
+#endif
 }
 
-HELPER void finish(floatv v, const int pixel, const int c, EPILOGUE) {
-    const int count = RAGGED ? filters - c : WIDTH;
+HELPER floatv activate(floatv v, const int c, EPILOGUE) {
 #if !BARE
     v += LOAD(bias, c);
 #if RECTIFIER
@@ -50,11 +53,11 @@ HELPER void finish(floatv v, const int pixel, const int c, EPILOGUE) {
     v = formula(&v);
 #endif
 #endif
-#if RESIDUAL
-    floatv added;
-    LOAD_SOME(added, residual, AT(residual, pixel, c), count)
-    v = rectify(v + added, after_slope);
-#endif
+    return v;
+}
+
+HELPER void store_output(const floatv v, const int pixel, const int c, EPILOGUE) {
+    const int count = RAGGED ? filters - c : WIDTH;
 #ifdef VIDEOCORE
     const int row = UPSAMPLE == 1 ? 0 : quotient(pixel, out_w);
 #else
@@ -65,5 +68,16 @@ HELPER void finish(floatv v, const int pixel, const int c, EPILOGUE) {
         const int at = AT(y, corner + copy / UPSAMPLE * out_w * UPSAMPLE + copy % UPSAMPLE, c);
         if (count >= WIDTH) STORE(v, at) else STORE_LANES(v, at, count, 1)
     }
+}
+
+HELPER void finish(floatv v, const int pixel, const int c, EPILOGUE) {
+    v = activate(v, c, EPILOGUE_ARGUMENTS);
+#if RESIDUAL
+    const int count = RAGGED ? filters - c : WIDTH;
+    floatv added;
+    LOAD_SOME(added, residual, AT(residual, pixel, c), count)
+    v = rectify(v + added, after_slope);
+#endif
+    store_output(v, pixel, c, EPILOGUE_ARGUMENTS);
 }
 #endif

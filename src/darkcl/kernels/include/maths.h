@@ -3,13 +3,19 @@
 // Macros:
 //   OWN_EXP, OWN_LOG, OWN_SQRT
 //                           1 to use the function below in place of the driver's. Set by Python.
-//   ROUGH_MATHS             1 to use the fast native_ functions, for results that are stored as halves. Set by Python.
+//   ROUGH_MATHS             1 to use rough_maths.h, for results that are stored as halves. Set by Python.
 //   EXP, LOG, SQRT, DIVIDE  Whichever function was chosen.
+//   LESSER, GREATER         MIN and MAX of two floatv.
 //   SPLAT(x)                A floatv with x in every lane.
 
 #define SPLAT(x) ((floatv)(x))
 #define as_floatv VECTOR_OF(as_float)
 #define as_intv VECTOR_OF(as_int)
+
+#ifndef LESSER
+#define LESSER MIN
+#define GREATER MAX
+#endif
 
 // e^x = 2^n * e^r with |r| <= ln(2) / 2. The conversion truncates, so no rounding mode is assumed.
 HELPER floatv own_exp(const floatv x) {
@@ -47,7 +53,7 @@ HELPER floatv own_floor(const floatv x) {
 #if OWN_EXP
 #define EXP own_exp
 #elif ROUGH_MATHS
-#define EXP native_exp
+#define EXP rough_exp
 #else
 #define EXP exp
 #endif
@@ -64,16 +70,15 @@ HELPER floatv own_floor(const floatv x) {
 #define SQRT sqrt
 #endif
 
-// The native functions are less exact, but a half keeps only 11 bits.
 #if ROUGH_MATHS
-#define DIVIDE native_divide
+#define DIVIDE rough_divide
 #else
 #define DIVIDE(a, b) ((a) / (b))
 #endif
 
 // Some devices have no infinity, so nothing may overflow.
 HELPER floatv clamped_exp(const floatv x) {
-    const floatv above = MAX(x, SPLAT(-87.0f)), within = MIN(above, SPLAT(87.0f));
+    const floatv above = ROUGH_MATHS && !OWN_EXP ? x : MAX(x, SPLAT(-87.0f)), within = LESSER(above, SPLAT(87.0f));
 #if defined(POCL_DEVICE_ADDRESS_BITS) && defined(__AVX512DQ__) && WIDTH == 16
     // An activation is bound by the latency of its steps. AVX-512 splits off the fraction of a power of two in one
     // instruction, and scales by the whole part in another. The error grows with x, to 1e-6 at 20.

@@ -74,6 +74,33 @@ HELPER uint shuffle_xor(const uint value, const int mask) {
     return other;
 }
 
+// The value held by one lane of this lane's block of `lanes`, which is a power of two.
+HELPER int from_lane(const int value, const int lane, const int lanes) {
+    int other;
+    __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;" : "=r"(other) : "r"(value), "r"(lane), "r"((32 - lanes) << 8 | 31));
+    return other;
+}
+
+// Shows the compiler that the whole warp has this value. wgmma's operands are otherwise converted again at each use.
+#define UNIFORM(value) from_lane(value, 0, 32)
+
+// The compiler would move a plain load down to where its value is used.
+HELPER uint4 load_now(global const void *p) {
+    uint x, y, z, w;
+    __asm__ volatile("ld.global.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p));
+    return (uint4)(x, y, z, w);
+}
+
+// Two floats, or else zeros. A selection would have to wait for the load.
+HELPER void load_pair_if(const int wanted, global const float *p, float *first, float *second) {
+    *first = *second = 0.0f;
+    __asm__ volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %2, 0; @wanted ld.global.v2.f32 {%0,%1}, [%3]; }"
+                     : "+f"(*first), "+f"(*second) : "r"(wanted), "l"(p));
+}
+
+#define PREFETCH_TO_L1(p) __asm__ volatile("prefetch.global.L1 [%0];" :: "l"(p))
+#define PREFETCH_TO_L2(p) __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(p))
+
 // A barrier for only `count` work-items. Barrier number 0 is the one that OpenCL's barrier() uses.
 #define PARTIAL_BARRIER(number, count) __asm__ volatile("bar.sync %0, " STRING(count) ";" :: "r"(number) : "memory")
 
@@ -98,6 +125,7 @@ HELPER int fetch_and_increment(global int *counter) {
     __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes))
 #define COMMIT_COPIES() __asm__ volatile("cp.async.commit_group;")
 #define AWAIT_COPIES(pending) __asm__ volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
+#define AWAIT_ALL_COPIES() __asm__ volatile("cp.async.wait_all;" ::: "memory")
 
 // sum (16x8) += a (16x16) * b (16x8)
 #define MULTIPLY_FRAGMENTS(sum, a, b0, b1)                                                                      \
@@ -145,8 +173,9 @@ HELPER void COPY_ASYNC(const uint to, global const void *from, const int bytes) 
     __asm__ volatile(HOPPER "wgmma.mma_async.sync.aligned.m64n" STRING(TILE_N) WGMMA_FORM ";" \
                      : SUM_OPERANDS(sum) : "l"(a), "l"(b))
 
-// Describes swizzled rows of 128 bytes, in groups of eight. The next block of 64 rows is 8 KiB on.
+// Describes swizzled rows of TILE_K halves, which is 64 or 32, in groups of eight. In a transposed matrix, the next
+// block of 64 lines is 8 KiB on.
 HELPER ulong tile_descriptor(const uint address) {
-    return upsample(1024u >> 4 | 1u << 30, address >> 4 | (8192u >> 4) << 16);
+    return upsample(8u * TILE_K * 2 >> 4 | (TILE_K == 64 ? 1u : 2u) << 30, address >> 4 | (8192u >> 4) << 16);
 }
 #endif

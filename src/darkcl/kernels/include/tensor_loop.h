@@ -1,5 +1,5 @@
 // The pipelined loop over a tensor-core tile's depth. The includer first defines copy_stage(), which starts the copies
-// that fill one stage.
+// of one step.
 //
 // Macros:
 //   STAGE_SOURCE  The last parameters of copy_stage(). STAGE_SOURCE_ARGUMENTS passes them on. Set by the includer.
@@ -15,22 +15,35 @@
 
 #define AHEAD (STAGES - 1 - LAG)
 
-// Adds `steps` steps of the depth to `sum`, while the copies for the next AHEAD steps are under way.
-HELPER void multiply_tile(SUM_TYPE sum[BANDS][WARP_N / 2], const uint ring, const int steps, STAGE_SOURCE) {
+HELPER uint next_stage(const uint ring, const uint address) {
+    return address >= ring + (STAGES - 1) * STAGE_BYTES ? address - (STAGES - 1) * STAGE_BYTES : address + STAGE_BYTES;
+}
+
+HELPER void next_step(Step *at, const uint ring, const int taps) {
+    at->tap = taps == 1 || at->tap + 1 == taps ? 0 : at->tap + 1;
+    at->right = next_stage(ring, at->right);
+    at->left = taps == 1 ? at->right - LEFT_BYTES : at->tap == 0 ? next_stage(ring, at->left) : at->left;
+    at->number++;
+}
+
+// Adds `steps` steps of the depth to `sum`, while the copies for the next AHEAD steps are under way. Each `taps` steps
+// in turn share their left matrix, as taps.h explains. Only wgmma can have more than one.
+HELPER void multiply_tile(SUM_TYPE sum[BANDS][WARP_N / 2], const uint ring, const int steps, const int taps, STAGE_SOURCE) {
+    Step writing = {ring, ring + LEFT_BYTES, 0, 0}, reading = writing;
     UNROLL for (int k = 0; k < AHEAD; k++) {
-        if (k < steps) copy_stage(ring + k * STAGE_BYTES, k, STAGE_SOURCE_ARGUMENTS);
+        if (k < steps) copy_stage(writing, STAGE_SOURCE_ARGUMENTS);
         COMMIT_COPIES();
+        next_step(&writing, ring, taps);
     }
     await_sums(sum);
-    uint reading = 0, writing = AHEAD * STAGE_BYTES;
-    ROLLED for (int next = AHEAD; next < steps + AHEAD; next++) {
+    ROLLED while (writing.number < steps + AHEAD) {
         AWAIT_COPIES(AHEAD - 1);
-        begin_step(sum, ring + reading);
-        if (next < steps) copy_stage(ring + writing, next, STAGE_SOURCE_ARGUMENTS);
+        begin_step(sum, reading);
+        if (writing.number < steps) copy_stage(writing, STAGE_SOURCE_ARGUMENTS);
         COMMIT_COPIES();
-        end_step(sum, ring + reading);
-        reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
-        writing = writing == (STAGES - 1) * STAGE_BYTES ? 0 : writing + STAGE_BYTES;
+        end_step(sum, reading);
+        next_step(&reading, ring, taps);
+        next_step(&writing, ring, taps);
     }
     await_sums(sum);
 }

@@ -33,3 +33,9 @@
 // The same for a transposed matrix. It lies in blocks of 64 lines, with 128 bytes for each depth.
 #define TRANSPOSED_BYTES (TILE_K * 128)
 #define SWIZZLED_TRANSPOSED(k, line) ((line) / 64 * TRANSPOSED_BYTES + (k) * 128 + (((line) / 8 % 8 ^ (k) % 8) << 4))
+
+// One step of the depth, and the addresses of its two matrices. See tensor_loop.h.
+typedef struct {
+    uint left, right;
+    int number, tap;
+} Step;

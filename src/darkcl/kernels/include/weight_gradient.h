@@ -16,7 +16,9 @@
 #define LEFT_LOADS (TILE_M / CHUNK / FETCHERS)
 #define RIGHT_LOADS (TILE_N / CHUNK / FETCHERS)
 #define MEMBER ((int)get_local_id(0))
+#ifndef FETCHED_CHUNK
 #define FETCHED_CHUNK(i) ((i) * FETCHERS + MEMBER % FETCHERS)
+#endif
 #define PADDED_CHANNELS ((channels + CHUNK - 1) / CHUNK * CHUNK)
 
 #define TILING const int out_w, const int filters, const int row_tiles, const int panels, const int run

@@ -12,7 +12,9 @@ from darkcl.graph.ops.integer import IntegerConv
 from darkcl.kernels.conv import dot_products, sliding
 from darkcl.kernels.conv.common import POINTWISE, pack_panels, pad_axis, window_arguments
 from darkcl.kernels.conv.dot_products import DotProducts, as_words, signed_parts
-from darkcl.kernels.conv.tensor_cores import HOPPER_PTX, Mma, swizzled_tiles, tile_cycles, tiles_for, wgmma
+from darkcl.kernels.conv.taps import tiles_by_tap
+from darkcl.kernels.conv.tensor_cores import HOPPER_PTX, Mma, fits_masks, swizzled_tiles, tile_cycles, tiles_for, wgmma
+from darkcl.kernels.conv.tensor_pipeline import Pipeline, ranked_pipelines
 from darkcl.kernels.conv.tiled import Tiled, tilings
 from darkcl.kernels.integer.common import as_conv, instructions, integer_launch
 from darkcl.kernels.launch import Argument, Launch, Operand, Pointer, Site, Variant, ceil_div, grid_items, round_up
@@ -119,6 +121,25 @@ class IntegerMma(Variant[IntegerConv]):
         return [integer_launch("conv/tensor_cores", site, target, arguments, items, 8, defines, group=tiles.threads)]
 
 
+def _pack_pipeline(weights: Array, *tiling: int) -> Array:
+    (whole,) = _parts_in_chunks(weights, 1)
+    return np.ascontiguousarray(tiles_by_tap(whole.view(np.int16), *tiling)).view(np.int32)
+
+
+@dataclass(frozen=True)
+class IntegerPipeline(Variant[IntegerConv]):
+    risky = True
+
+    tiles: Pipeline
+
+    def launches(self, site: Site[IntegerConv], target: Target) -> list[Launch]:
+        seen, tiles = _in_units(site, 2), self.tiles
+        (sizes, items, defines), (shape, tiling) = tiles.geometry(seen, target), tiles.packing(seen)
+        packed = site.inputs[1].packed(shape._replace(c=shape.c // 2), _pack_pipeline, *tiling, dtype="int32")
+        arguments, defines["x_type"] = _input_arguments(site, seen, packed) | sizes, "half"
+        return [integer_launch("conv/tensor_pipeline", site, target, arguments, items, 8, defines, group=tiles.threads)]
+
+
 def _pack_taps(weights: Array, parts: int, width: int) -> Array:
     return pad_axis(as_words(signed_parts(weights, parts)), 0, width).transpose(1, 2, 3, 4, 0)
 
@@ -156,7 +177,9 @@ def _on_gpu(site: Site[IntegerConv], target: Target) -> Iterator[Variant[Integer
         [*instructions(target), "PORTABLE"],
         site.inputs[0].aligned(_CHUNK) and site.inputs[0].shape.c > 4,
     )
-    if is_tiled and target.ptx >= _FIRST_INTEGER_PTX:
+    if is_tiled and target.ptx >= _FIRST_INTEGER_PTX and fits_masks(site.op.conv.window):
+        if site.op.parts == 1:
+            yield from map(IntegerPipeline, ranked_pipelines(_in_units(site, 2), target, faster=True))
         yield from map(IntegerMma, _tensor_tiles(site, target))
     whole = [each for each in tilings(_in_units(site, 4), target) if each.splits == 1] if is_tiled else []
     # Another instruction is more likely to cure a fault than another tiling is.

@@ -12,7 +12,7 @@ from darkcl.graph.core import Shape
 from darkcl.graph.expression import operand
 from darkcl.graph.ops.batch_norm import AffineGradient, Moments, NormalizeGradient, Normalizing
 from darkcl.kernels.launch import Argument, Launch, Operand, Site, Variant, ceil_div, grid_items, launch, vector_widths
-from darkcl.kernels.training.common import add_layers, layered
+from darkcl.kernels.training.common import add_layers, layered, loads_at_once
 
 _VALUES_IN_CACHE = 8192
 _ITEMS_PER_UNIT = 1024
@@ -88,7 +88,8 @@ class Summing(Variant[Moments | AffineGradient]):
         launches, few = _summed("moment_sums", site, target, {"x": x}, self.width)
         sizes = {"layers": few.shape.n, "pixels": x.shape.pixels, "channels": x.shape.c}
         arguments: dict[str, Argument] = {"x": x, "sums": few, "y": site.output, **sizes}
-        return [*launches, launch("training/moments", target, arguments, x.shape.c, turns=few.shape.n)]
+        last = launch("training/moments", target, arguments, x.shape.c, 1, loads_at_once(target), turns=few.shape.n)
+        return [*launches, last]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ zeros, so packing the weights' indices instead gives a table with which the devi
 import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.training import LiveConv
 from darkcl.kernels.conv.common import pad_axis
 from darkcl.kernels.conv.offers import CONV_OFFERS
-from darkcl.kernels.conv.winograd import transform_weights
+from darkcl.kernels.conv.winograd import transform_matrix, transform_weights
 from darkcl.kernels.launch import Argument, Launch, Operand, Pointer, Site, Variant, ceil_div, dense, grid_items, launch
 from darkcl.kernels.training.common import float_table
 
@@ -70,8 +71,8 @@ def _repack(site: Site[LiveConv], packing: Packing, into: Operand, target: Targe
 
 
 def _transform(site: Site[LiveConv], packing: Packing, into: Operand, target: Target) -> Launch:
-    (_, weights, order), (transform, (tile, panel)) = site.inputs, packing[0]
-    matrix = transform(np.eye(9, dtype=np.float32).reshape(9, 3, 3, 1), tile, 1).reshape(-1, 9)
+    (_, weights, order), (_, (tile, panel)) = site.inputs, packing[0]
+    matrix = transform_matrix(cast(int, tile))
     size = into.shape.size // len(matrix)
     table = order.packed(Shape(1, 1, 9, size), _indices_by_tap, panel, packing[1:], into.half, dtype="int32")
     run = math.gcd(size, _RUN)

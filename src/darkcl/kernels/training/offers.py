@@ -5,11 +5,11 @@ from darkcl.graph.core import Op
 from darkcl.graph.ops.batch_norm import AffineGradient, Moments, Normalize, NormalizeGradient
 from darkcl.graph.ops.training import Dropout, Interleave, LargestTap, LiveConv, PoolGradient, WeightGradient
 from darkcl.kernels.launch import Offer
-from darkcl.kernels.training import batch_norm, live_conv, losses, routing, weight_gradient
+from darkcl.kernels.training import batch_norm, live_conv, losses, routing, weight_gradient, winograd_weights
 
 TRAINING_OFFERS: dict[type[Op], tuple[Offer, ...]] = {
     LiveConv: (live_conv.offer,),
-    WeightGradient: (weight_gradient.offer,),
+    WeightGradient: (winograd_weights.offer, weight_gradient.offer),
     Dropout: (routing.offer_dropout,),
     **dict.fromkeys((Moments, Normalize, AffineGradient, NormalizeGradient), (batch_norm.offer,)),
     **dict.fromkeys((LargestTap, PoolGradient, Interleave), (routing.offer,)),

@@ -1,14 +1,16 @@
 """The weight gradient's kernels. Each splits the pixels, and a second launch adds the partial sums."""
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from darkcl.device.target import Family, Target
 from darkcl.graph.core import Shape
 from darkcl.graph.ops.conv import Conv
 from darkcl.graph.ops.training import WeightGradient
 from darkcl.kernels.conv.common import window_arguments
-from darkcl.kernels.conv.tensor_cores import FIRST_PTX
+from darkcl.kernels.conv.tensor_cores import FIRST_PTX, HOPPER_PTX, wgmma
 from darkcl.kernels.launch import (
     Argument,
     Launch,
@@ -40,7 +42,7 @@ def _partial(site: Site[WeightGradient], splits: int, multiple: int) -> Operand:
     return layered("partial", splits, site.output.shape.pixels, site.output.shape.c, multiple)
 
 
-def _most_splits(site: Site[WeightGradient], target: Target) -> int:
+def most_splits(site: Site[WeightGradient], target: Target) -> int:
     return max(1, min(_MOST_PARTIAL_BYTES, target.largest_buffer // 8) // (4 * site.output.shape.size))
 
 
@@ -57,7 +59,7 @@ class PlainWeights(Variant[WeightGradient]):
         out, (depth, filters) = site.inputs[1].shape, (site.output.shape.pixels, site.output.shape.c)
         lines, items = out.n * out.h, grid_items(target, depth, 1, filters // self.width)
         wanted = ceil_div(target.compute_units * (2048 if target.family == Family.GPU else 64), items)
-        run = ceil_div(lines, min(wanted, _most_splits(site, target)))
+        run = ceil_div(lines, min(wanted, most_splits(site, target)))
         run = max(1, min(run, target.loop_turns // (out.w + 2)))
         partial = _partial(site, ceil_div(lines, run), 4)
         arguments = {**_arguments(site, partial), "rows": partial.shape.pixels, "run": run}
@@ -80,7 +82,7 @@ class BlockedWeights(Variant[WeightGradient]):
     def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
         out, panel = site.inputs[1].shape, self.width * self.vectors
         panels, near = ceil_div(out.c, panel), min(128, _L1_BYTES // (4 * panel))
-        splits = min(ceil_div(4 * target.compute_units, panels), _most_splits(site, target), ceil_div(out.pixels, near))
+        splits = min(ceil_div(4 * target.compute_units, panels), most_splits(site, target), ceil_div(out.pixels, near))
         run = ceil_div(out.pixels, splits)
         partial = _partial(site, ceil_div(out.pixels, run), panel)
         arguments = {**_arguments(site, partial), "panels": panels, "run": run}
@@ -103,57 +105,97 @@ def _blocking(site: Site[WeightGradient], target: Target) -> BlockedWeights:
 class Tiles(Variant[WeightGradient]):
     """What the kernels on weight_gradient.h share."""
 
+    chunk: ClassVar[int]  # The channels in one load.
+    tile_k: ClassVar[int]
+
     tile_m: int
     tile_n: int
     resident: int  # How many work-groups a compute unit holds.
     speed: float  # Relative to the other tilings, on a shape that needs no padding.
 
-    def row_tiles(self, site: Site[WeightGradient], chunk: int) -> int:
-        return ceil_div(site.op.window.taps * round_up(site.output.shape.w, chunk), self.tile_m)
+    @property
+    def threads(self) -> int:
+        return _THREADS
 
-    def cost(self, site: Site[WeightGradient], chunk: int) -> float:
-        return self.row_tiles(site, chunk) * self.tile_m * round_up(site.output.shape.c, self.tile_n) / self.speed
+    @abstractmethod
+    def kernel(self) -> tuple[str, dict[str, int | str], int]:
+        """Its file, its own macros, and the bytes of its local arrays."""
 
-    def tiled(
-        self, file: str, site: Site[WeightGradient], target: Target, chunk: int, defines: dict[str, int], local: int
-    ) -> list[Launch]:
-        out, tile_k = site.inputs[1].shape, 4 * chunk
-        row_tiles, panels = self.row_tiles(site, chunk), ceil_div(out.c, self.tile_n)
-        tiles, room, steps = row_tiles * panels, self.resident * target.compute_units, ceil_div(out.pixels, tile_k)
-        # Try the splits that fill 1 to 8 waves of work-groups. Storing and summing a tile costs about 12 steps.
-        fillings = [max(1, min(waves * room // tiles, _most_splits(site, target), steps)) for waves in range(1, 9)]
-        splits = min(fillings, key=lambda each: ceil_div(tiles * each, room) * (ceil_div(steps, each) + 12))
-        run = min(ceil_div(steps, splits), target.loop_turns) * tile_k
+    def row_tiles(self, site: Site[WeightGradient]) -> int:
+        return ceil_div(site.op.window.taps * round_up(site.output.shape.w, self.chunk), self.tile_m)
+
+    def tiles(self, site: Site[WeightGradient]) -> int:
+        return self.row_tiles(site) * ceil_div(site.output.shape.c, self.tile_n)
+
+    def cost(self, site: Site[WeightGradient]) -> float:
+        return self.tiles(site) * self.tile_m * self.tile_n / self.speed
+
+    def best_splits(self, site: Site[WeightGradient], target: Target, choices: Iterable[int]) -> int:
+        """Storing and summing a tile costs about 12 steps."""
+        room, steps = self.resident * target.compute_units, ceil_div(site.inputs[1].shape.pixels, self.tile_k)
+        return min(choices, key=lambda each: ceil_div(self.tiles(site) * each, room) * (ceil_div(steps, each) + 12))
+
+    def summing(self, site: Site[WeightGradient], target: Target, run: int) -> tuple[Launch, Operand]:
+        """The launch that sums each `run` pixels, and where it leaves those sums."""
+        out, (file, defines, local) = site.inputs[1].shape, self.kernel()
         partial = _partial(site, ceil_div(out.pixels, run), self.tile_n)
-        arguments = {**_arguments(site, partial), "row_tiles": row_tiles, "panels": panels, "run": run}
-        defines |= {"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": tile_k, "THREADS": _THREADS}
-        items, width = partial.shape.n * tiles * _THREADS, 4 if local else 2
-        summing = launch(file, target, arguments, items, width, defines, None, _THREADS, local, run // tile_k)
+        tiling = {"row_tiles": self.row_tiles(site), "panels": ceil_div(out.c, self.tile_n), "run": run}
+        defines |= {"TILE_M": self.tile_m, "TILE_N": self.tile_n, "TILE_K": self.tile_k, "THREADS": self.threads}
+        items, width = partial.shape.n * self.tiles(site) * self.threads, 4 if local else 2
+        needs = {"group": self.threads, "local_bytes": local, "turns": ceil_div(run, self.tile_k)}
+        return launch(file, target, _arguments(site, partial) | tiling, items, width, defines, None, **needs), partial
+
+    def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
+        room, steps = self.resident * target.compute_units, ceil_div(site.inputs[1].shape.pixels, self.tile_k)
+        most = min(most_splits(site, target), steps)
+        whole_waves = [max(1, min(waves * room // self.tiles(site), most)) for waves in range(1, 9)]
+        run = min(ceil_div(steps, self.best_splits(site, target, whole_waves)), target.loop_turns) * self.tile_k
+        summing, partial = self.summing(site, target, run)
         return [summing, _finish(site, partial, target)]
 
 
 @dataclass(frozen=True)
 class TiledWeights(Tiles):
+    chunk, tile_k = 4, 16
+
     item_m: int
     item_n: int
 
-    def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
-        defines, local = {"ITEM_M": self.item_m, "ITEM_N": self.item_n}, 2 * 16 * 4 * (self.tile_m + self.tile_n)
-        return self.tiled("training/weights_tiled", site, target, 4, defines, local)
+    def kernel(self) -> tuple[str, dict[str, int | str], int]:
+        local = 2 * self.tile_k * 4 * (self.tile_m + self.tile_n)
+        return "training/weights_tiled", {"ITEM_M": self.item_m, "ITEM_N": self.item_n}, local
 
 
 @dataclass(frozen=True)
 class TensorWeights(Tiles):
     risky = True
+    chunk, tile_k = 8, 32
 
     warp_m: int
     warp_n: int
     stages: int
 
-    def launches(self, site: Site[WeightGradient], target: Target) -> list[Launch]:
-        ring = self.stages * 32 * 2 * (self.tile_m + self.tile_n)
-        defines = {"WARP_M": self.warp_m, "WARP_N": self.warp_n, "STAGES": self.stages, "SHARED_BYTES": ring}
-        return self.tiled("training/weights_tensor", site, target, 8, defines, 0)
+    def kernel(self) -> tuple[str, dict[str, int | str], int]:
+        ring = self.stages * self.tile_k * 2 * (self.tile_m + self.tile_n)
+        sizes = {"WARP_M": self.warp_m, "WARP_N": self.warp_n, "STAGES": self.stages, "SHARED_BYTES": ring}
+        return "training/weights_tensor", dict(sizes), 0
+
+
+@dataclass(frozen=True)
+class WgmmaWeights(Tiles):
+    risky = True
+    chunk, tile_k = 8, 64
+
+    stages: int
+    lag: int = 0
+
+    @property
+    def threads(self) -> int:
+        return 2 * self.tile_m
+
+    def kernel(self) -> tuple[str, dict[str, int | str], int]:
+        tiles = wgmma(self.tile_m, self.tile_n, self.stages, self.lag)
+        return "training/weights_wgmma", tiles.defines() | {"TILES_PER_GROUP": 1, "SHARED_BYTES": tiles.ring_bytes}, 0
 
 
 _TILED = (
@@ -170,6 +212,17 @@ _TENSOR = (
     TensorWeights(128, 32, 4, 0.45, 32, 32, 4),
 )
 
+_WGMMA = (
+    WgmmaWeights(128, 256, 1, 1.45, 4, lag=1),
+    WgmmaWeights(256, 128, 1, 1.45, 4, lag=1),
+    WgmmaWeights(128, 128, 2, 1.25, 3),
+    WgmmaWeights(128, 64, 2, 0.9, 4),
+)
+
+
+def tilings(site: Site[WeightGradient]) -> list[TiledWeights]:
+    return sorted(_TILED, key=lambda tiles: tiles.cost(site))
+
 
 def offer(site: Site[WeightGradient], target: Target) -> Iterator[Variant[WeightGradient]]:
     inputs, filters, groups = site.inputs, site.output.shape.c, site.op.groups
@@ -177,9 +230,10 @@ def offer(site: Site[WeightGradient], target: Target) -> Iterator[Variant[Weight
         yield _blocking(site, target)
     if groups == 1 and target.family == Family.GPU:
         if target.ptx >= FIRST_PTX and all(each.half and each.aligned(8) for each in inputs):
-            yield from sorted(_TENSOR, key=lambda tiles: tiles.cost(site, 8))
+            usable = (*_TENSOR, *(_WGMMA if target.ptx == HOPPER_PTX else ()))
+            yield from sorted(usable, key=lambda tiles: tiles.cost(site))
         if all(each.aligned(4) for each in inputs):
-            yield from sorted(_TILED, key=lambda tiles: tiles.cost(site, 4))
+            yield from tilings(site)
     for width in vector_widths(target, filters, *inputs):
         if groups == 1 or _is_depthwise(site) or filters // groups % width == 0:
             yield PlainWeights(width)
