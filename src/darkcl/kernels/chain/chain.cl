@@ -9,6 +9,14 @@
 //   PRODUCT, DEPTHWISE, MAXIMUM, MEAN, SCALE
 //                          Values of a layer's `kind`. See layers.py.
 //   MISH, SWISH, LOGISTIC  Values of its `activation`. Any other is a rectifier.
+
+// A small layer takes less time than its divisions would. This way is exact below 2^21, which layers.py ensures.
+#define QUOTIENT(a, b) ((uint)rough_quotient((float)(int)(a) + 0.5f, (float)(int)(b)))
+
+HELPER float rough_quotient(const float a, const float b) {
+    return rough_divide(SPLAT(a), SPLAT(b)).x;
+}
+
 #include "fragments.h"
 #include "taps.h"
 #include "tensor_patches.h"
@@ -22,7 +30,7 @@
 #define WARPS (GROUPS * TILES_PER_GROUP * THREADS / 32)
 #define MOST_POLLS (1 << 22)  // Takes seconds. It is reached only if the work-groups cannot all run at once.
 
-typedef struct {
+typedef struct __attribute__((aligned(16))) {
     int LAYER_FIELDS;
 } Layer;
 
@@ -36,23 +44,19 @@ typedef struct {
     global uchar *y;
     global const uchar *weights;
     global const float *bias;
-    global const Layer *next;
     global int *finished, *overflowed;
     int known_finished, polls;
 } Buffers;
 
 HELPER void await_inputs(const Layer *layer, Buffers *buffers) {
-    if (layer->after > buffers->known_finished) {
-        if (get_local_id(0) == 0) {
-            while (load_acquiring(buffers->finished + layer->after) < GROUPS && ++buffers->polls < MOST_POLLS) {}
-            // A time-out sets both of the plan's flags. See runtime/flags.py.
-            if (buffers->polls >= MOST_POLLS) buffers->overflowed[0] = buffers->overflowed[1] = 1;
-        }
-        buffers->known_finished = layer->after;
-        barrier(CLK_LOCAL_MEM_FENCE);
+    if (layer->after <= buffers->known_finished) return;
+    if (get_local_id(0) == 32) {  // The first warp gets here last, since it reports the layer before.
+        while (load_acquiring(buffers->finished + layer->after) < GROUPS && ++buffers->polls < MOST_POLLS) {}
+        // A time-out sets both of the plan's flags. See runtime/flags.py.
+        if (buffers->polls >= MOST_POLLS) buffers->overflowed[0] = buffers->overflowed[1] = 1;
     }
-    // Acquiring empties the first-level cache, so this is the earliest time to fetch the table's next row.
-    if (get_local_id(0) < sizeof(Layer) / 4) PREFETCH_TO_L1((global const int *)buffers->next + get_local_id(0));
+    buffers->known_finished = layer->after;
+    barrier(CLK_LOCAL_MEM_FENCE);
 }
 
 HELPER float8 rectify(const float8 v, const int slope_bits) {
@@ -86,7 +90,7 @@ HELPER void finish(float8 v, const uint4 residual, const Layer *layer, const Buf
     if (layer->upsample == 1) {
         store_aligned_half(v, to + pixel * layer->y_pitch);
     } else {
-        const int corner = 2 * (pixel + pixel / layer->out_w * layer->out_w);
+        const int corner = 2 * (pixel + QUOTIENT(pixel, layer->out_w) * layer->out_w);
         UNROLL for (int copy = 0; copy < 4; copy++)
             store_aligned_half(v, to + (corner + copy / 2 * 2 * layer->out_w + copy % 2) * layer->y_pitch);
     }
@@ -97,6 +101,7 @@ HELPER void finish(float8 v, const uint4 residual, const Layer *layer, const Buf
 HELPER void add_splits(float8 pieces[PIECES], const uint ring, const int split, const int splits) {
     const uint own = ring + THREAD * 16, apart = THREADS * 16;
     UNROLL for (int i = 0; i < PIECES; i++) {
+        if ((i & (splits - 1)) == split) continue;
         store_shared(pieces[i].lo, own + 2 * i * apart);
         store_shared(pieces[i].hi, own + (2 * i + 1) * apart);
     }
@@ -109,7 +114,6 @@ HELPER void add_splits(float8 pieces[PIECES], const uint ring, const int split, 
             }
         }
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
 }
 
 HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared) {
@@ -117,8 +121,10 @@ HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared)
     const int split = warpgroup & (splits - 1);
     const uint ring = shared + warpgroup * RING_BYTES;
     for (int task = GROUP; task < layer->tasks; task += GROUPS) {
+        if (splits > 1 && task != GROUP) barrier(CLK_LOCAL_MEM_FENCE);  // Others may still be reading this ring's sums.
         const uint tile = (task * TILES_PER_GROUP + warpgroup) >> layer->split_bits;
-        const int panel = tile % layer->panels, first_position = tile / layer->panels * TILE_POSITIONS(layer->taps);
+        const int row_tile = QUOTIENT(tile, layer->panels), panel = tile - row_tile * layer->panels;
+        const int first_position = row_tile * TILE_POSITIONS(layer->taps);
         const int c = panel * TILE_N + PIECE_COLUMN(LANE, 0);
         // The first split's sums start from the bias, permuted as in fragments.h. Nothing waits for it until then.
         float sum[BANDS][WARP_N / 2];
@@ -150,10 +156,10 @@ HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared)
 }
 
 // In the other kinds of layer, a task is eight channels of a pixel. This declares where they are, and their window.
-#define FIND_TASK(task)                                                                                             \
-    const uint pixel = (uint)(task) / (uint)(layer->filters / 8), row = pixel / layer->out_w, n = row / layer->out_h; \
-    const int c = (task) * 8 - pixel * layer->filters;                                                              \
-    const int top = (row - n * layer->out_h) * layer->stride_y - layer->pad_y;                                      \
+#define FIND_TASK(task)                                                                      \
+    const int pixel = QUOTIENT(task, layer->filters / 8), c = (task) * 8 - pixel * layer->filters; \
+    const int row = QUOTIENT(pixel, layer->out_w), n = QUOTIENT(row, layer->out_h);           \
+    const int top = (row - n * layer->out_h) * layer->stride_y - layer->pad_y;               \
     const int left = (pixel - row * layer->out_w) * layer->stride_x - layer->pad_x;
 
 // A warp shares each task's taps among its lanes.
@@ -165,7 +171,7 @@ HELPER void run_mean(const Layer *layer, Buffers *buffers) {
         global const half *corner = buffers->x + ((n * layer->in_h + top) * layer->in_w + left) * layer->x_pitch + c;
         float8 sum = SPLAT(0.0f);
         _Pragma("unroll 4") for (int tap = LANE; tap < taps; tap += 32) {
-            const int ky = (uint)tap / (uint)layer->size_x;
+            const int ky = QUOTIENT(tap, layer->size_x);
             sum += load_aligned_half(corner + (tap + ky * (layer->in_w - layer->size_x)) * layer->x_pitch);
         }
         float lanes[8];
@@ -203,9 +209,10 @@ HELPER void run_window(const Layer *layer, Buffers *buffers, const bool depthwis
     }
 }
 
-#define BUFFER(i)                                                      \
-    ((i) < 4 ? ((i) < 2 ? ((i) == 0 ? b0 : b1) : ((i) == 2 ? b2 : b3)) \
-             : ((i) < 6 ? ((i) == 4 ? b4 : b5) : ((i) == 6 ? b6 : b7)))
+// Lane i holds the address of buffer i.
+HELPER global uchar *buffer_at(const ulong held, const int i) {
+    return (global uchar *)upsample((uint)from_lane(held >> 32, i, 32), (uint)from_lane(held, i, 32));
+}
 
 // finished[i] counts the work-groups that have finished layer i. The last to finish resets all the counts to zero.
 kernel __attribute__((reqd_work_group_size(TILES_PER_GROUP * THREADS, 1, 1)))
@@ -214,14 +221,15 @@ void chain(global const Layer *restrict layers, const int count, global int *fin
            global uchar *b3, global uchar *b4, global uchar *b5, global uchar *b6, global uchar *b7) {
     uint shared;
     DECLARE_SHARED(shared, SHARED_BYTES);
+    const ulong held = (ulong)(LANE < 4 ? (LANE < 2 ? (LANE == 0 ? b0 : b1) : (LANE == 2 ? b2 : b3))
+                                        : (LANE < 6 ? (LANE == 4 ? b4 : b5) : (LANE == 6 ? b6 : b7)));
     Buffers buffers;
     buffers.finished = finished, buffers.overflowed = overflowed, buffers.known_finished = -1, buffers.polls = 0;
     for (int index = 0; index < count; index++) {
         const Layer layer = layers[index];
-        buffers.next = layers + MIN(index + 1, count - 1);
-        buffers.x = (global const half *)(BUFFER(layer.x_buffer) + layer.x_start);
-        buffers.residual = (global const half *)(BUFFER(layer.residual_buffer) + layer.residual_start);
-        buffers.y = BUFFER(layer.y_buffer) + layer.y_start;
+        buffers.x = (global const half *)(buffer_at(held, layer.x_buffer) + layer.x_start);
+        buffers.residual = (global const half *)(buffer_at(held, layer.residual_buffer) + layer.residual_start);
+        buffers.y = buffer_at(held, layer.y_buffer) + layer.y_start;
         buffers.weights = parameters + layer.weights_start;
         buffers.bias = (global const float *)(parameters + layer.bias_start);
 

@@ -134,6 +134,7 @@ class Chained(Variant[Chain]):
                 {"after": _last_writer(layer, layers[:index]), **parameters, **self._table_fields(layer, target)}
             )
 
+        assert len(rows[0]) % 4 == 0  # The kernel's Layer is aligned, so that it loads in few instructions.
         packed = site.inputs[PARAMETERS].packed(Shape(1, 1, 1, starts[-1]), _pack, blocks, dtype="uint8")
         buffers = [dense(ARENA, Shape(1, 1, 1, site.op.arena_bytes + 1), "uint8"), site.output, *site.inputs[1:]]
         buffers += [site.output] * (MOST_INPUTS + 2 - len(buffers))

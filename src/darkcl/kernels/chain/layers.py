@@ -16,6 +16,7 @@ from darkcl.kernels.launch import Site, dense
 
 FORMULAS = {name: named(name) for name in ("mish", "swish", "logistic")}
 
+_LARGEST_DIVIDEND = 1 << 21  # See QUOTIENT in chain.cl. A row of one pixel may have three positions.
 _SCALING = Pointwise(operand(0) * operand(1))
 
 
@@ -48,6 +49,8 @@ def as_conv(layer: Site[Any]) -> Site[Conv]:
 def can_chain(site: Site[Any]) -> bool:
     op, x, y = site.op, site.inputs[0], site.output
     if type(op) not in (Conv, Pool, Pointwise) or not _is_supported(site):
+        return False
+    if max(y.shape.size // 8, 3 * y.shape.pixels, x.shape.h * x.shape.w) >= _LARGEST_DIVIDEND:
         return False
     halves = [x, *as_conv(site).inputs[3:], *[y] * y.half]
     return y.aligned(4) and all(each.half and each.aligned(8) and each.shape.c % 8 == 0 for each in halves)

@@ -98,12 +98,14 @@ def ranked_pipelines(site: Site[Conv], target: Target, faster: bool) -> list[Pip
     if target.ptx != HOPPER_PTX or site.op.groups > 1:
         return []
     times = {each: each.cycles(site, target) for each in PIPELINES if each.taps in (1, shared_taps(site))}
+    sharing = {each.tile_n for each in times if each.taps > 1}
     other = min(tile_cycles(tiles, site, target) for tiles in tiles_for(target))
 
     def wins(each: Pipeline) -> bool:
         # `cycles` leaves out latency and repeated reads, which count when the tiles are few or narrow.
         is_busy = 2 * each.tiles(site) >= target.compute_units and each.tile_n >= min(convolved(site).c, 128)
-        return is_busy and site.op.upsample == 1 and times[each] < other
+        is_outdone = each.taps == 1 and each.tile_n in sharing
+        return is_busy and not is_outdone and site.op.upsample == 1 and times[each] < other
 
     return sorted((each for each in times if wins(each) == faster), key=times.__getitem__)
 

@@ -26,9 +26,9 @@ typedef struct {
 
 // Along one axis, a bit for each tap that is inside the picture.
 HELPER uint taps_inside(const int start, const int length, const int size, const int dilation) {
-    int first = MAX(-start, 0), end = MAX(length - start, 0);
-    if (dilation > 1) first = (uint)(first + dilation - 1) / dilation, end = (uint)(end + dilation - 1) / dilation;
-    return ((1u << MIN(end, size)) - 1) & ~0u << MIN(first, size);
+    int first = MAX(-start, 0), end = CLAMP(length - start, 0, size * dilation);
+    if (dilation > 1) first = QUOTIENT(first + dilation - 1, dilation), end = QUOTIENT(end + dilation - 1, dilation);
+    return ((1u << end) - 1) & ~0u << MIN(first, size);
 }
 
 HELPER void find_tap(Patches *patches, const int pitch, WINDOW) {
@@ -54,7 +54,7 @@ HELPER void start_patches(Patches *patches, const int first_pixel, const int dep
     // ROW_CHUNKS neighbouring lanes have the same rows, so each finds only some of them.
     UNROLL for (int done = 0; done < PATCH_ROWS; done += ROW_CHUNKS) {
         const uint pixel = (uint)MIN(first + (done + chunk) * PATCH_ROW_STEP, pixels - 1);
-        const uint row = pixel / (uint)out_w, picture = row / (uint)out_h;
+        const uint row = QUOTIENT(pixel, out_w), picture = QUOTIENT(row, out_h);
         const int top = (int)(row - picture * (uint)out_h) * stride_y - pad_y;
         const int left = (int)(pixel - row * (uint)out_w) * stride_x - pad_x;
         const int corner = origin + (((int)picture * in_h + top) * in_w + left) * pitch;

@@ -98,7 +98,6 @@ HELPER void load_pair_if(const int wanted, global const float *p, float *first, 
                      : "+f"(*first), "+f"(*second) : "r"(wanted), "l"(p));
 }
 
-#define PREFETCH_TO_L1(p) __asm__ volatile("prefetch.global.L1 [%0];" :: "l"(p))
 #define PREFETCH_TO_L2(p) __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(p))
 
 // A barrier for only `count` work-items. Barrier number 0 is the one that OpenCL's barrier() uses.

@@ -6,13 +6,14 @@
 //
 // Macros:
 //   TILE_POSITIONS(taps)  The distance from one tile's first position to the next tile's.
+#include "tensor_tiles.h"
 
 #define TILE_POSITIONS(taps) (TILE_M + 1 - (taps))
 
 // The output pixel of a tile's row, or -1 if it has none.
 HELPER int pixel_of(const int first_position, const int row, const int taps, const int wide, const int out_w,
                     const int out_pixels) {
-    const uint position = first_position + row, line = taps == 1 ? 0 : position / (uint)wide;
+    const uint position = first_position + row, line = taps == 1 ? 0 : QUOTIENT(position, wide);
     const int column = position - line * wide, pixel = line * out_w + column;
     return (taps == 1 || (row < TILE_POSITIONS(taps) && column < out_w)) && pixel < out_pixels ? pixel : -1;
 }

@@ -11,6 +11,11 @@
 //   SHARED_BYTES     The size of all the work-group's rings.
 //   THREAD, LANE     This work-item's number among its tile's THREADS, and in its warp.
 //   TILE_BARRIER()   A barrier for one tile's work-items.
+//   QUOTIENT(a, b)   a / b, for numbers that are not negative. The includer may define a quicker way.
+
+#ifndef QUOTIENT
+#define QUOTIENT(a, b) ((uint)(a) / (uint)(b))
+#endif
 
 #define CHUNK 8
 #define ROW_CHUNKS (TILE_K / CHUNK)
