@@ -18,8 +18,10 @@ from darkcl.graph.ops.pool import Pool
 from darkcl.graph.passes.fusion import fuse
 from darkcl.graph.precision import Precision
 from darkcl.inference.forward import ForwardPass
-from darkcl.kernels.chain.kernel import MOST_INPUTS
+from darkcl.kernels.chain.kernel import MOST_INPUTS, chained_for
+from darkcl.kernels.chain.layers import Kind, kind_of
 from darkcl.kernels.chain.op import Chain
+from darkcl.kernels.chain.probe import PROBE
 from darkcl.kernels.launch import OUTPUT
 from darkcl.kernels.registry import OFFERS, variants
 from darkcl.runtime.merging import merge
@@ -152,6 +154,15 @@ def test_a_chain_with_too_many_outputs_is_cut(tmp_path):
     chains = [step for step in steps_of(files, HOPPER)[1] if isinstance(step.site.op, Chain)]
     assert len(chains) > 1
     assert all(len(chain.site.inputs) <= 1 + MOST_INPUTS for chain in chains)
+
+
+def test_the_probe_takes_every_path_through_the_chain():
+    chained, layers = chained_for(HOPPER), PROBE.op.layers
+    tilings = [chained._tiling(each, HOPPER) for each in layers if kind_of(each) == Kind.PRODUCT]
+    assert set(map(kind_of, layers)) == set(Kind)
+    assert {each.splits for each in tilings} == {1, 2, 4}
+    assert {each.taps.count for each in tilings} == {1, 3}
+    assert {each.columns for each in tilings} == {32, 64}
 
 
 def test_only_tensor_cores_get_chains(tmp_path):

@@ -173,11 +173,14 @@ def launch(
     group: int = 0,
     local_bytes: int = 0,
     turns: int = 1,
+    rough: bool = False,
 ) -> Launch:
-    """A launch of `file` on `width`-wide vectors. The arguments are in the kernel's order, under its names."""
+    """A launch of `file` on `width`-wide vectors. The arguments are in the kernel's order, under its names.
+
+    With `rough`, or a `y` of halves, its maths need only be as exact as a half.
+    """
     preamble: dict[str, int | str] = {"WIDTH": width, "ROW_PER_ITEM": target.family == Family.CPU}
     ordered: list[Argument] = []
-    writes_half = False
     for name, value in arguments.items():
         ordered.append(value)
         if isinstance(value, Operand):
@@ -187,8 +190,8 @@ def launch(
             preamble |= {f"{name}_type": element, f"{name}_access": f"aligned_{element}" if aligned else element}
             if name == "y" and value.half:
                 ordered.append(OVERFLOW)
-                writes_half = True
-    functions, rough_maths = {"formula": function} if function else {}, writes_half and target.ptx > 0
+                rough = True
+    functions, rough_maths = {"formula": function} if function else {}, rough and target.ptx > 0
     source = make_source(file, {**preamble, **(defines or {})}, functions, target, rough_maths)
     return Launch(source, tuple(ordered), items, group, local_bytes, turns)
 

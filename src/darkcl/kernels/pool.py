@@ -51,15 +51,19 @@ class SlicedMean(Variant[Pool]):
         return Site(op, (x,), replace(site.output, shape=op.shape(x.shape)))
 
     def launches(self, site: Site[Pool], target: Target) -> list[Launch]:
-        vectors, taps, across = site.output.shape.size // self.width, site.op.window.taps, 2
-        # Longer reads are more efficient, so long as there are enough work-groups, or too few taps to share out.
-        while across < 32 and (
-            vectors >= 2 * across * _GROUPS_PER_UNIT * target.compute_units or taps * across < _THREADS
-        ):
-            across *= 2
-        arguments, items = _arguments(site) | {"across": across}, ceil_div(vectors, across) * _THREADS
-        needs = {"group": _THREADS, "local_bytes": 4 * self.width * _THREADS, "turns": taps * across // _THREADS + 9}
-        return [launch("mean_sliced", target, arguments, items, self.width, {"THREADS": _THREADS}, None, **needs)]
+        return [sliced_sum(site, 1 / site.op.window.taps, self.width, target)]
+
+
+def sliced_sum(site: Site[Pool], factor: float, width: int, target: Target) -> Launch:
+    """The sum under a window with no padding, times `factor`."""
+    vectors, taps, across = site.output.shape.size // width, site.op.window.taps, 2
+    plenty = _GROUPS_PER_UNIT * target.compute_units
+    # Longer reads are more efficient, so long as there are enough work-groups, or too few taps to share out.
+    while across < 32 and (vectors // (2 * across) >= plenty or taps * across < _THREADS):
+        across *= 2
+    arguments, items = _arguments(site) | {"across": across, "factor": factor}, ceil_div(vectors, across) * _THREADS
+    local, turns = 4 * width * _THREADS, taps * across // _THREADS + 9
+    return launch("sum_sliced", target, arguments, items, width, {"THREADS": _THREADS}, None, _THREADS, local, turns)
 
 
 def offer(site: Site[Pool], target: Target) -> Iterator[Variant[Pool]]:

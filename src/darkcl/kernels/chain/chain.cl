@@ -2,7 +2,8 @@
 // and each waits until all have finished the layer that it is about to read.
 //
 // A work-group has TILES_PER_GROUP warpgroups of 128 work-items. Each computes its own tile of a convolution. Where
-// tiles are few and deep, `splits` warpgroups divide one tile's depth instead.
+// tiles are few and deep, `splits` warpgroups divide one tile's depth instead. A tile may also use only half of its
+// `columns`, so that more compute units share the loading of the weights.
 //
 // Macros:
 //   LAYER_FIELDS           The names of the ints in a row of the table. See Chained.launches in kernel.py.
@@ -125,11 +126,12 @@ HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared)
         const uint tile = (task * TILES_PER_GROUP + warpgroup) >> layer->split_bits;
         const int row_tile = QUOTIENT(tile, layer->panels), panel = tile - row_tile * layer->panels;
         const int first_position = row_tile * TILE_POSITIONS(layer->taps);
-        const int c = panel * TILE_N + PIECE_COLUMN(LANE, 0);
+        const int c = panel * layer->columns + PIECE_COLUMN(LANE, 0);
+        const int end = MIN((panel + 1) * layer->columns, layer->filters);
         // The first split's sums start from the bias, permuted as in fragments.h. Nothing waits for it until then.
         float sum[BANDS][WARP_N / 2];
         UNROLL for (int j = 0; j < WARP_N / 2; j += 2)
-            load_pair_if(split == 0, buffers->bias + (c + j / 16 * 32 + j % 16 / 4 * 2), &sum[0][j], &sum[0][j + 1]);
+            load_pair_if(split == 0 && j / 16 * 32 < layer->columns, buffers->bias + (c + j / 16 * 32 + j % 16 / 4 * 2), &sum[0][j], &sum[0][j + 1]);
         Patches patches;
         start_patches(&patches, first_position, split * layer->copies * TILE_K, 0, layer->x_pitch, layer->wide, WINDOW_OF(layer));
         int own[2];
@@ -141,16 +143,16 @@ HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared)
         uint4 residuals[PIECES];
         UNROLL for (int i = 0; i < PIECES; i++)
             if ((i & (splits - 1)) == split) residuals[i] = load_residual(layer, buffers, own[i / 2], c + i % 2 * 32);
-        const int steps = layer->copies * layer->taps;
-        global const uint4 *weights = (global const uint4 *)buffers->weights + (panel * splits + split) * steps * WEIGHT_CHUNKS;
-        multiply_tile(sum, ring, steps, layer->taps, &patches, buffers->x, 0, layer->x_pitch, 0, weights, WINDOW_OF(layer));
+        const int steps = layer->copies * layer->taps, chunks = layer->columns * ROW_CHUNKS;
+        global const uint4 *weights = (global const uint4 *)buffers->weights + (panel * splits + split) * steps * chunks;
+        multiply_tile(sum, ring, steps, layer->taps, &patches, buffers->x, 0, layer->x_pitch, 0, weights, chunks, WINDOW_OF(layer));
 
         TILE_BARRIER();  // The ring is about to be written again.
         float8 pieces[PIECES];
         UNROLL for (int i = 0; i < PIECES; i++) pieces[i] = piece(sum[0], i % 2, i / 2);
         if (splits > 1) add_splits(pieces, ring, split, splits);
         UNROLL for (int i = 0; i < PIECES; i++)
-            if ((i & (splits - 1)) == split && own[i / 2] >= 0 && c + i % 2 * 32 < layer->filters)
+            if ((i & (splits - 1)) == split && own[i / 2] >= 0 && c + i % 2 * 32 < end)
                 finish(pieces[i], residuals[i], layer, buffers, own[i / 2], c + i % 2 * 32);
     }
 }

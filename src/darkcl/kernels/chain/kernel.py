@@ -43,6 +43,8 @@ _LINE = 128  # Each block of parameters starts a cache line.
 
 # Measured on an H200.
 _STEP_CYCLES = 1000  # Half of it is for copying patches.
+_LEAST_STEP_CYCLES = 550
+_UNITS_FED = 0.75  # The share of the compute units that the second-level cache can feed at full speed.
 _ROUND_CYCLES = 2500
 _SPLIT_SUM_CYCLES = 300
 
@@ -54,6 +56,7 @@ class _Tiling:
     taps: Taps
     tile_k: int
     splits: int
+    columns: int
 
     @property
     def copies(self) -> int:
@@ -62,14 +65,16 @@ class _Tiling:
 
     @property
     def panels(self) -> int:
-        return ceil_div(self.taps.site.inputs[1].shape.n, _TILE)
+        return ceil_div(self.taps.site.inputs[1].shape.n, self.columns)
 
     def tasks(self, warpgroups: int) -> int:
         return ceil_div(self.taps.row_tiles(_TILE) * self.panels * self.splits, warpgroups)
 
     def cycles(self, warpgroups: int, target: Target) -> int:
-        steps = self.copies * (1 + self.taps.count) * _STEP_CYCLES // 2
-        rounds = ceil_div(self.tasks(warpgroups), target.compute_units)
+        tasks, taps = self.tasks(warpgroups), self.taps.count
+        rounds, crowding = ceil_div(tasks, target.compute_units), min(1, tasks / target.compute_units) / _UNITS_FED
+        loading = _STEP_CYCLES * (1 + taps * self.columns / _TILE) / 2 * max(1, crowding)
+        steps = self.copies * int(max(loading, taps * _LEAST_STEP_CYCLES))
         return rounds * (steps + _ROUND_CYCLES + (self.splits > 1) * _SPLIT_SUM_CYCLES)
 
 
@@ -118,8 +123,9 @@ class Chained(Variant[Chain]):
 
     def _tiling(self, layer: Site[Conv], target: Target) -> _Tiling:
         shares = layer.op.groups == 1 and isinstance(self.tiles, Wgmma) and shared_taps(layer) == _SHARED_TAPS
-        choices = product([1, *[_SHARED_TAPS] * shares], [each for each in (1, 2, 4) if each <= self.warpgroups])
-        tilings = (_Tiling(Taps(layer, taps), self.tiles.tile_k, splits) for taps, splits in choices)
+        splits = [each for each in (1, 2, 4) if each <= self.warpgroups]
+        choices = product([1, *[_SHARED_TAPS] * shares], splits, (_TILE, _TILE // 2))
+        tilings = (_Tiling(Taps(layer, taps), self.tiles.tile_k, *rest) for taps, *rest in choices)
         return min(tilings, key=lambda each: each.cycles(self.warpgroups, target))
 
     def launches(self, site: Site[Chain], target: Target) -> list[Launch]:
@@ -134,11 +140,14 @@ class Chained(Variant[Chain]):
                 {"after": _last_writer(layer, layers[:index]), **parameters, **self._table_fields(layer, target)}
             )
 
-        assert len(rows[0]) % 4 == 0  # The kernel's Layer is aligned, so that it loads in few instructions.
+        padding = (0,) * (-len(rows[0]) % 4)  # The kernel's Layer is aligned, so that it loads in few instructions.
         packed = site.inputs[PARAMETERS].packed(Shape(1, 1, 1, starts[-1]), _pack, blocks, dtype="uint8")
         buffers = [dense(ARENA, Shape(1, 1, 1, site.op.arena_bytes + 1), "uint8"), site.output, *site.inputs[1:]]
         buffers += [site.output] * (MOST_INPUTS + 2 - len(buffers))
-        table, counters = Table(tuple(value for row in rows for value in row.values())), Table((0,) * len(layers))
+        table, counters = (
+            Table(tuple(value for row in rows for value in (*row.values(), *padding))),
+            Table((0,) * len(layers)),
+        )
         arguments: tuple[Argument, ...] = (
             table,
             len(layers),
@@ -166,8 +175,10 @@ class Chained(Variant[Chain]):
         if kind_of(layer) == Kind.DEPTHWISE:
             return _LayerParameters(weights, bias, round_up(4 * weights.shape.size, _LINE), ())
         tiling = self._tiling(layer, target)
-        size = 2 * tiling.panels * _TILE * tiling.splits * tiling.copies * tiling.taps.count * tiling.tile_k
-        return _LayerParameters(weights, bias, size, (tiling.taps.columns, _TILE, tiling.tile_k, tiling.splits))
+        size = 2 * tiling.panels * tiling.columns * tiling.splits * tiling.copies * tiling.taps.count * tiling.tile_k
+        return _LayerParameters(
+            weights, bias, size, (tiling.taps.columns, tiling.columns, tiling.tile_k, tiling.splits)
+        )
 
     def _table_fields(self, layer: Site[Any], target: Target) -> dict[str, Any]:
         """Most fields of the kernel's Layer."""
@@ -176,7 +187,8 @@ class Chained(Variant[Chain]):
         return {
             **{"kind": kind.value, "tasks": tiling.tasks(self.warpgroups) if kind == Kind.PRODUCT else out.size // 8},
             **{"split_bits": tiling.splits.bit_length() - 1, "copies": tiling.copies, "taps": tiling.taps.count},
-            **{"panels": tiling.panels, "out_w": out.w, "filters": out.c, **tiling.taps.arguments()},
+            **{"panels": tiling.panels, "columns": tiling.columns, "out_w": out.w, "filters": out.c},
+            **tiling.taps.arguments(),
             **_buffer_fields("x", x),
             **(
                 _buffer_fields("residual", residual[0]) if residual else dict.fromkeys(_buffer_fields("residual", x), 0)

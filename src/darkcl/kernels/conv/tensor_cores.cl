@@ -24,7 +24,7 @@ void tensor_cores(READS(x), global const uint4 *restrict weights, WINDOW, const 
         start_patches(&patches, first_pixel, 0, origin, x_pitch, out_w, WINDOW_ARGUMENTS);
         if (part > 0) TILE_BARRIER();
         multiply_tile(sum, ring, steps, 1, &patches, READ_ARGUMENTS(x), ZERO_WORD,
-                      weights + (panel * PARTS + part) * steps * WEIGHT_CHUNKS, WINDOW_ARGUMENTS);
+                      weights + (panel * PARTS + part) * steps * WEIGHT_CHUNKS, WEIGHT_CHUNKS, WINDOW_ARGUMENTS);
     }
 
     // Rows past the last pixel have computed that pixel again, and store it again. With no branch, loads can start early.

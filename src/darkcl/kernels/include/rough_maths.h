@@ -1,4 +1,4 @@
-// The maths of a kernel that stores halves on an NVIDIA GPU. A half keeps only 11 bits, so the hardware's approximate
+// The maths of a kernel that works in halves, on an NVIDIA GPU. A half keeps only 11 bits, so the hardware's approximate
 // instructions will do. OpenCL's native_ functions use the same ones, but add three more each for subnormal numbers.
 // source.py adds this header before maths.h.
 //

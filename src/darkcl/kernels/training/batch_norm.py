@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from darkcl.device.target import Family, Target
@@ -11,8 +11,11 @@ from darkcl.graph.autodiff.derivatives import derivative
 from darkcl.graph.core import Shape
 from darkcl.graph.expression import operand
 from darkcl.graph.ops.batch_norm import AffineGradient, Moments, NormalizeGradient, Normalizing
+from darkcl.graph.ops.pool import Pool
+from darkcl.graph.ops.window import Window
 from darkcl.kernels.launch import Argument, Launch, Operand, Site, Variant, ceil_div, grid_items, launch, vector_widths
-from darkcl.kernels.training.common import add_layers, layered, loads_at_once
+from darkcl.kernels.pool import sliced_sum
+from darkcl.kernels.training.common import add_layers, layered
 
 _VALUES_IN_CACHE = 8192
 _ITEMS_PER_UNIT = 1024
@@ -41,8 +44,9 @@ def _shared_launch(
     # Unrolling keeps more loads in flight. Other compilers warn that they cannot do it to a loop that stores.
     unrolling = '_Pragma("unroll 4")' if summing or target.ptx else ""
     defines: dict[str, int | str] = {"RECTIFIER": function is None, "PIXEL_LOOP": unrolling}
+    turns, rough = shares["run"], site.inputs[0].half
     return launch(
-        f"training/{file}", target, {**arguments, **shares}, items, width, defines, function, turns=shares["run"]
+        f"training/{file}", target, arguments | shares, items, width, defines, function, turns=turns, rough=rough
     )
 
 
@@ -59,37 +63,36 @@ def _normalizing(site: Site[Any]) -> dict[str, Argument]:
     }
 
 
-def _summed(
-    file: str, site: Site[Any], target: Target, arguments: dict[str, Argument], width: int
-) -> tuple[list[Launch], Operand]:
-    """The first two rounds of a reduction to two sums for each channel, and the partial sums that they leave."""
-    x = site.inputs[0].shape
-    shares = _shares(x, width, True, target)["shares"]
-    fan = math.isqrt(shares)
-    many, few = layered("many", shares, 2, x.c), layered("few", ceil_div(shares, fan), 2, x.c)
-    first = _shared_launch(file, site, target, {**arguments, "y": many}, width, True)
-    return [first, add_layers(many, few, fan, _adding_width(width, target), target)], few
-
-
-def _adding_width(width: int, target: Target) -> int:
-    """There are few sums, so a GPU needs a work-item for each."""
-    return 1 if target.family == Family.GPU else width
-
-
 @dataclass(frozen=True)
 class Summing(Variant[Moments | AffineGradient]):
+    """Each share of the pixels is summed first. A `sliced` launch adds all the shares' sums, and otherwise two do."""
+
     width: int
+    sliced: bool = False
 
     def launches(self, site: Site[Moments | AffineGradient], target: Target) -> list[Launch]:
-        x = site.inputs[0]
-        if isinstance(site.op, AffineGradient):
-            launches, few = _summed("affine_sums", site, target, _normalizing(site), self.width)
-            return [*launches, add_layers(few, site.output, few.shape.n, _adding_width(self.width, target), target)]
-        launches, few = _summed("moment_sums", site, target, {"x": x}, self.width)
+        x, is_gradient = site.inputs[0], isinstance(site.op, AffineGradient)
+        shares = _shares(x.shape, self.width, True, target)["shares"]
+        fan = shares if self.sliced else math.isqrt(shares)
+        many, few = layered("many", shares, 2, x.shape.c), layered("few", ceil_div(shares, fan), 2, x.shape.c)
+        file, given = ("affine_sums", _normalizing(site)) if is_gradient else ("moment_sums", {"x": x})
+        first = _shared_launch(file, site, target, {**given, "y": many}, self.width, True)
+        if self.sliced and is_gradient:
+            return [first, _add_sliced(many, site.output, target)]
+        width = 1 if target.family == Family.GPU else self.width  # There are few sums, so a GPU needs an item for each.
+        second = _add_sliced(many, few, target) if self.sliced else add_layers(many, few, fan, width, target)
+        if is_gradient:
+            return [first, second, add_layers(few, site.output, few.shape.n, width, target)]
         sizes = {"layers": few.shape.n, "pixels": x.shape.pixels, "channels": x.shape.c}
         arguments: dict[str, Argument] = {"x": x, "sums": few, "y": site.output, **sizes}
-        last = launch("training/moments", target, arguments, x.shape.c, 1, loads_at_once(target), turns=few.shape.n)
-        return [*launches, last]
+        return [first, second, launch("training/moments", target, arguments, x.shape.c, turns=few.shape.n)]
+
+
+def _add_sliced(layers: Operand, into: Operand, target: Target) -> Launch:
+    count, _, depth, channels = layers.shape
+    column, pool = replace(layers, shape=Shape(1, count, depth, channels)), Pool(Window((count, 1)), "mean")
+    site = Site(pool, (column,), replace(into, shape=Shape(1, 1, depth, channels)))
+    return sliced_sum(site, 1.0, vector_widths(target, channels, layers)[0], target)
 
 
 @dataclass(frozen=True)
@@ -106,5 +109,7 @@ class Applying(Variant[Normalizing]):
 
 def offer(site: Site[Any], target: Target) -> Iterator[Variant[Any]]:
     x = site.inputs[0]
-    kind = Summing if isinstance(site.op, Moments | AffineGradient) else Applying
-    return map(kind, vector_widths(target, x.shape.c, x))
+    widths, is_sum = vector_widths(target, x.shape.c, x), isinstance(site.op, Moments | AffineGradient)
+    if is_sum and target.family == Family.GPU:
+        yield Summing(widths[0], sliced=True)
+    yield from map(Summing if is_sum else Applying, widths)

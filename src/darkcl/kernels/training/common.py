@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from darkcl.device.target import Family, Target
+from darkcl.device.target import Target
 from darkcl.graph.core import Shape
 from darkcl.kernels.launch import Argument, Launch, Operand, Table, ceil_div, grid_items, launch, round_up
 
@@ -19,11 +19,6 @@ def layered(name: str, layers: int, depth: int, channels: int, multiple: int = 1
     return Operand(name, Shape(layers, 1, depth, channels), round_up(channels, multiple))
 
 
-def loads_at_once(target: Target) -> dict[str, int]:
-    """The macro AT_ONCE of add_layers.cl."""
-    return {"AT_ONCE": 16 if target.family == Family.GPU else 1}
-
-
 def add_layers(partial: Operand, into: Operand, fan: int, width: int, target: Target) -> Launch:
     """Adds each `fan` layers together. No sum is atomic, so a result is the same on every run."""
     layers, _, depth, channels = partial.shape
@@ -31,4 +26,4 @@ def add_layers(partial: Operand, into: Operand, fan: int, width: int, target: Ta
     arguments: dict[str, Argument] = {"x": partial, "y": into, "layers": layers, "fan": fan, "depth": depth}
     arguments |= {"rows": rows, "channels": channels}
     items = grid_items(target, rows, 1, channels // width)
-    return launch("training/add_layers", target, arguments, items, width, loads_at_once(target), turns=fan)
+    return launch("training/add_layers", target, arguments, items, width, turns=fan)

@@ -67,7 +67,8 @@ def _repack(site: Site[LiveConv], packing: Packing, into: Operand, target: Targe
     table = order.packed(into.shape, _indices, packing, into.half, dtype="int32")
     sizes = {"size": size, "rows": ceil_div(size, _RUN), "run": _RUN}
     arguments: dict[str, Argument] = {"weights": weights, "table": Pointer(table), "y": into, **sizes}
-    return launch("training/repack", target, arguments, grid_items(target, sizes["rows"], _RUN, 1))
+    width = 4 if target.family == Family.GPU and into.aligned(4) else 1
+    return launch("training/repack", target, arguments, grid_items(target, sizes["rows"], _RUN // width, 1), width)
 
 
 def _transform(site: Site[LiveConv], packing: Packing, into: Operand, target: Target) -> Launch:

@@ -27,6 +27,7 @@ from darkcl.kernels.launch import (
 from darkcl.kernels.training.common import add_layers, layered
 
 _THREADS = 128
+_SUMS_PER_UNIT = 1024  # With fewer, a GPU needs a work-item for each.
 _L1_BYTES = 24 << 10  # Of a CPU's first-level cache.
 _MOST_PARTIAL_BYTES = 64 << 20
 
@@ -47,7 +48,8 @@ def most_splits(site: Site[WeightGradient], target: Target) -> int:
 
 
 def _finish(site: Site[WeightGradient], partial: Operand, target: Target) -> Launch:
-    width = 1 if target.family == Family.GPU else vector_widths(target, partial.shape.c, partial)[0]
+    is_few = target.family == Family.GPU and site.output.shape.size < _SUMS_PER_UNIT * target.compute_units
+    width = 1 if is_few else vector_widths(target, partial.shape.c, partial)[0]
     return add_layers(partial, site.output, partial.shape.n, width, target)
 
 
