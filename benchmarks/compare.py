@@ -43,7 +43,9 @@ def compare(net, weights, precision, batch, device, peer_types, seconds):
     answers = [ours.forward(x), ours.forward(pictures("horses.jpg", net.size, batch))]
     answer, other_answer = answers if on_gpu else ([objectness_of(net.cfg, heads)] for heads in answers)
     shape = ours._shape._replace(n=batch)
-    runs = {"darkcl": resident_forward(ours._predictor.runner, shape) if on_gpu else lambda: ours.forward(x)}
+    runs = {"darkcl": resident_forward(ours._predictor.runner, shape, x) if on_gpu else lambda: ours.forward(x)}
+    if ours._predictor.runner.precision != precision:
+        sys.exit(f"{net.title} ran in {ours._predictor.runner.precision}, not {precision}")
     errors = {}
     for peer_type in peer_types:
         peer = peer_type(net.cfg, weights, x, precision)

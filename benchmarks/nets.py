@@ -73,10 +73,13 @@ def calibrated_weights(cfg: Path, size: int) -> bytes:
         # Removing all of the mean would make the net chaotic, and rounding errors would grow at every layer.
         mean = sums.mean(axis=(0, 1, 2)) * 0.25
         variance, bias = np.full(shape.n, np.mean((sums - mean) ** 2)), rng.normal(0, 0.1, shape.n)
-        if next(convolutions).flag("batch_normalize"):
+        if (section := next(convolutions)).flag("batch_normalize"):
             arrays += [bias, np.ones(shape.n), mean, variance, weights.transpose(0, 3, 1, 2)]
         else:
-            bias -= 2  # Few boxes score highly, as in a trained head.
+            if sums.shape[1:3] == (1, 1) and section.text("activation") == "logistic":
+                variance *= 256  # A steep squeeze-and-excite gate would make any other picture's values explode.
+            else:
+                bias -= 2  # Few boxes score highly, as in a trained head.
             arrays += [bias - mean / np.sqrt(variance), weights.transpose(0, 3, 1, 2) / np.sqrt(variance[0])]
         values[node.output] = ((sums - mean) / np.sqrt(variance) + bias).astype(np.float32)
     return Header().pack() + b"".join(array.astype("<f4").tobytes() for array in arrays)

@@ -1,6 +1,6 @@
-"""Time ONNX models beside their peers in one run, at batch 1, and check every output against ONNX Runtime's.
+"""Time ONNX models beside their peers in one run, and check every output against ONNX Runtime's.
 
-    python benchmarks/onnx_models.py [--device N] [--models yolov8n yolo11n] [--steps]
+    python benchmarks/onnx_models.py [--device N] [--models yolov8n yolo11n] [--batch 1 32] [--steps]
 
 A GPU is compared with PyTorch as a CUDA graph, with inputs and outputs on the device. A CPU is compared with ONNX
 Runtime and, if it is installed, OpenVINO in FP32, from host arrays to host arrays.
@@ -9,10 +9,13 @@ Runtime and, if it is installed, OpenVINO in FP32, from host arrays to host arra
 import argparse
 import sys
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 from nets import REFERENCE
+from onnx import numpy_helper
 from onnx_peers import OnnxRuntimePeer, OpenVinoPeer, error
 
 from darkcl.device.device import open_device
@@ -48,9 +51,21 @@ class Ours:
         return stage.plan
 
 
-def compare(name, precision, device, peer_types, options):
+def batched(model, inputs, batch):
+    """Changes a model that was exported for one picture. Each picture of the batch is shifted, so no two are alike."""
+    targets = {node.input[1] for node in model.graph.node if node.op_type == "Reshape"}
+    for each in model.graph.initializer:
+        if each.name in targets:
+            each.CopyFrom(numpy_helper.from_array(np.array([batch, *numpy_helper.to_array(each)[1:]]), each.name))
+    for each in (*model.graph.input, *model.graph.output):
+        each.type.tensor_type.shape.dim[0].dim_value = batch
+    del model.graph.value_info[:]
+    return {name: np.concatenate([np.roll(x, 7 * i, axis=3) for i in range(batch)]) for name, x in inputs.items()}
+
+
+def compare(name, precision, device, peer_types, options, batch=1):
     model = reference_model(name)
-    inputs = photo_inputs(model)
+    inputs = photo_inputs(model) if batch == 1 else batched(model, photo_inputs(model), batch)
     ours, expected = Ours(model, inputs, precision, device), OnnxRuntimePeer(model, inputs, precision).outputs()
     engines = [ours, *(each(model, inputs, precision) for each in peer_types)]
     ranked = any(node.op_type == "TopK" for node in model.graph.node)
@@ -68,7 +83,12 @@ def compare(name, precision, device, peer_types, options):
     times = {title: median(each[title] for each in rounds) for title in runs}
     own = times.pop("darkcl")
     cells = [f"{title} {ms:.3f} ({ms / own:.2f}x)" for title, ms in times.items()]
-    print(" | ".join([f"{name} {precision}", f"darkcl {own:.3f}", *cells, f"error {errors['darkcl']:.0e}"]), flush=True)
+    print(
+        " | ".join(
+            [f"{name} {precision}", f"batch {batch}", f"darkcl {own:.3f}", *cells, f"error {errors['darkcl']:.0e}"]
+        ),
+        flush=True,
+    )
     for stage, seconds in zip(plan.stages, stage_seconds(device, plan.stages), strict=True) if options.steps else ():
         step, variant = stage.step, stage.choice.job.variant
         print(f"  {seconds * 1e3:8.3f} {step.label[-50:]} {tuple(step.site.output.shape)} {variant}")
@@ -78,6 +98,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device")
     parser.add_argument("--models", nargs="+", choices=[*FLOAT_MODELS, HALF_MODEL, *INTEGER_MODELS])
+    parser.add_argument("--batch", nargs="+", type=int, default=[1, 32], help="on a GPU")
     parser.add_argument("--seconds", type=float, default=2, help="to time each engine for, in each case")
     parser.add_argument("--steps", action="store_true", help="also show each step's time")
     options = parser.parse_args()
@@ -89,9 +110,8 @@ def main():
     if device.target.kind == "GPU":
         from torch_onnx_peer import TorchOnnxPeer
 
-        for precision in ("fp32", "fp16"):
-            for name in options.models or FLOAT_MODELS[:2]:
-                compare(name, precision, device, [TorchOnnxPeer], options)
+        for precision, name, batch in product(("fp32", "fp16"), options.models or FLOAT_MODELS[:2], options.batch):
+            compare(name, precision, device, [TorchOnnxPeer], options, batch)
         return
     for name in options.models or [*FLOAT_MODELS, HALF_MODEL, *INTEGER_MODELS]:
         with_openvino = name in FLOAT_MODELS[:2] and find_spec("openvino")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkcl.device.device import Device
-from darkcl.graph.core import Shape
+from darkcl.graph.core import Array, Shape
 from darkcl.inference.forward import ForwardPass
 from darkcl.inference.runner import Runner
 from darkcl.runtime.plan import Stage
@@ -35,10 +35,13 @@ def median_ms(work: Callable[[], object], seconds: float = 1.0) -> float:
     return float(np.median(times)) * 1e3
 
 
-def resident_forward(runner: Runner, shape: Shape) -> Callable[[], None]:
-    """A function that runs a whole batch and waits for it, with the input and outputs staying on the device."""
+def resident_forward(runner: Runner, shape: Shape, x: Array | None = None) -> Callable[[], None]:
+    """A function that runs a whole batch and waits for it, with the input and outputs staying on the device.
+
+    The input is noise, unless `x` gives it.
+    """
     step = runner.largest_batch(shape)
-    parts = [_ready_pass(runner, shape._replace(n=min(step, shape.n - start))) for start in range(0, shape.n, step)]
+    parts = [_ready_pass(runner, shape._replace(n=min(step, shape.n - start)), x) for start in range(0, shape.n, step)]
 
     def run() -> None:
         for part in parts:
@@ -48,10 +51,11 @@ def resident_forward(runner: Runner, shape: Shape) -> Callable[[], None]:
     return run
 
 
-def _ready_pass(runner: Runner, shape: Shape) -> ForwardPass:
+def _ready_pass(runner: Runner, shape: Shape, x: Array | None = None) -> ForwardPass:
     def prepare() -> ForwardPass:
         ready = runner.prepared(ForwardPass, shape, None)
-        runner.device.write(ready.input, np.random.default_rng(0).random(shape.size, np.float32))
+        values = np.random.default_rng(0).random(shape.size, np.float32) if x is None else x[: shape.n]
+        runner.device.write(ready.input, values)
         ready.plan.run()
         ready.read()
         return ready
