@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from functools import cache
+from itertools import chain, repeat
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -58,24 +59,32 @@ def share_out(work: Callable[[T], object], items: Sequence[T], threads: int) -> 
         take_items(None)
     finally:
         waiting.clear()
-        concurrent.futures.wait(started := [each for each in helpers if not each.cancel()])
+        if started := [each for each in helpers if not each.cancel()]:
+            concurrent.futures.wait(started)
     for each in started:
         each.result()
 
 
-def map_ahead(work: Callable[[T], R], items: Iterable[T], depth: int) -> Items[R]:
-    """Like `map`, but the pool works up to `depth` items ahead of the reader."""
-    pending: deque[Future[R]] = deque()
+def map_ahead(
+    work: Callable[[T], R], items: Iterable[T], depth: int, pool: str = "darkcl", known: Iterable[R | None] = ()
+) -> Items[R]:
+    """Like `map`, but the pool works up to `depth` items ahead of the reader, on those whose result is not `known`."""
+    pending: deque[Future[R] | R] = deque()
+
+    def oldest() -> R:
+        return each.result() if isinstance(each := pending.popleft(), Future) else each
+
     try:
-        for item in items:
-            pending.append(submit(work, item))
+        for item, result in zip(items, chain(known, repeat(None)), strict=False):
+            pending.append(submit(work, item, pool) if result is None else result)
             if len(pending) > depth:
-                yield pending.popleft().result()
+                yield oldest()
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
     finally:
-        for future in pending:
-            future.cancel()
+        for each in pending:
+            if isinstance(each, Future):
+                each.cancel()
 
 
 def prefetch(

@@ -95,7 +95,7 @@ def test_what_follows_a_write_on_the_other_queue_sees_it():
     device = open_device()
     values, last = np.arange(1 << 22, dtype=np.int32), np.empty(16, np.int32)
     buffer = device.upload(np.zeros_like(values))
-    _in_flight = device.write_beside(buffer, values)
+    _in_flight = device.write_parts(buffer, np.split(values, [5, 1 << 21]), beside=True)
     device.read(buffer, last, offset=values.nbytes - 64)
     np.testing.assert_array_equal(last, values[-16:])
 

@@ -14,7 +14,7 @@ from darkcl.inference.executor import Done, Job, execute_shared, execute_stream
 from darkcl.inference.predictor import Predictor
 from darkcl.ranks.group import ProcessGroup
 from darkcl.video.addresses import as_video, display_name, input_files
-from darkcl.vision.images import Picture, pictures_in
+from darkcl.vision.images import Picture, picture_names_in
 
 T = TypeVar("T")
 
@@ -81,7 +81,8 @@ def find_sources(words: Sequence[str], skip: str | None = None) -> Sources:
 def _expand(word: str, skip: str | None) -> Sequence[str | Video]:
     if not os.path.isdir(word):  # noqa: PTH112 (this one never raises)
         return [word if (address := as_video(word)) is None else Video(address)]
-    if found := list(filterfalse(same_file_as(skip), map(str, pictures_in(Path(word))))):
+    prefix = str(Path(word, "_"))[:-1]  # What a Path puts before a name, which is nothing for ".".
+    if found := list(filterfalse(same_file_as(skip), (prefix + name for name in picture_names_in(Path(word))))):
         return found
     raise FormatError(f"there are no pictures in the folder {word}")
 

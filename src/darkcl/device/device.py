@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NoReturn
 
 import numpy as np
@@ -190,14 +191,21 @@ class Device:
             values = np.ascontiguousarray(values)
             return cl.enqueue_copy(self._queue, buffer.handle, values, dst_offset=offset, is_blocking=wait)
 
-    def write_beside(self, buffer: Buffer, values: NDArray[Any]) -> Event:
-        """Like `write` without `wait`, but while earlier launches still run. None of those may use `buffer`."""
+    def write_parts(self, buffer: Buffer, parts: Sequence[NDArray[Any]], beside: bool) -> list[Event]:
+        """Like `write` without `wait`, for contiguous arrays that go end to end.
+
+        With `beside`, they are written while earlier launches still run. None of those may use `buffer`.
+        """
         with self._errors():
-            queue, values = self._copying_queue, np.ascontiguousarray(values)
-            event = cl.enqueue_copy(queue, buffer.handle, values, is_blocking=False)
-            queue.flush()  # Another queue may wait only for what has been submitted.
-            cl.enqueue_barrier(self._queue, wait_for=[event])
-        return event
+            queue, offsets = self._copying_queue if beside else self._queue, accumulate(each.nbytes for each in parts)
+            events = [
+                cl.enqueue_copy(queue, buffer.handle, values, dst_offset=end - values.nbytes, is_blocking=False)
+                for values, end in zip(parts, offsets, strict=True)
+            ]
+            if beside:
+                queue.flush()  # Another queue may wait only for what has been submitted.
+                cl.enqueue_barrier(self._queue, wait_for=events[-1:])
+        return events
 
     @cached_property
     def _copying_queue(self) -> cl.CommandQueue:

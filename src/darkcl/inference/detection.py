@@ -107,7 +107,7 @@ class DetectionPass:
         if len(staging.readback) < 2 + rows:
             memory = self._device.staging((2 + rows) * 4 * self._columns)
             staging.readback = memory.view(np.float32).reshape(2 + rows, -1)
-        staging.uploader.send(job.runner, pictures, fits, self._latest is not None)
+        staging.uploader.send(job.runner, pictures, fits, self._latest is not None, job.staged and self._shape.n > 1)
         self._states.upload()
         self.plan.run()
         if suppression := self._suppression if job.device_may_suppress(self.head, fits) else None:
@@ -186,7 +186,8 @@ class DetectionJob(Job[Detections]):
 
     @cached_property
     def _name_of(self) -> Callable[[int], str]:
-        return cache(self.names.__getitem__)  # Numbers that stand in for names are made on demand.
+        # Numbers that stand in for names are made on demand.
+        return self.names.__getitem__ if isinstance(self.names, list | tuple) else cache(self.names.__getitem__)
 
     @cached_property
     def _is_rotated(self) -> bool:

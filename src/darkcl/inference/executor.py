@@ -4,25 +4,31 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Generic, NamedTuple, TypeVar
 
+from darkcl.device.discovery import usable_cores
 from darkcl.device.target import Family
+from darkcl.device.workarounds.memory_limits import memory_limit
 from darkcl.errors import ImageError, UsageError
 from darkcl.formats.text import StrPath
 from darkcl.graph.core import Shape
 from darkcl.inference.runner import Runner
 from darkcl.ranks.group import ProcessGroup
 from darkcl.threads import Items, map_ahead, prefetch, submit
+from darkcl.vision import jpeg_processes
 from darkcl.vision.geometry import Fit, Mode, Size, fit
-from darkcl.vision.images import Picture, Pixels, to_pixels
+from darkcl.vision.images import Picture, Pixels, has_jpeg_suffix, to_pixels
 
 T = TypeVar("T")
 K = TypeVar("K")
 
 _GATHERED_AT_ONCE = 32  # Results that a rank sends together. With fewer, ranks wait for each other more often.
+_FEWEST_JPEGS = 2000  # For decoding in other processes, which take a moment to start.
+_FEWEST_CORES = 6
+_MOST_PROCESSES = 16
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Job(ABC, Generic[T]):
     names: Sequence[str]
     mode: Mode
     exif: bool
+    staged: bool = field(default=True, kw_only=True)  # See Uploader.send.
 
     @abstractmethod
     def prepare(self) -> None:
@@ -131,8 +138,32 @@ def execute_list(job: Job[T], pictures: Sequence[Picture]) -> Items[Done[Picture
         yield from execute(job, (_decode(job, each) for each in pictures), live=len(pictures) <= job.shape.n)
         return
     depth = max(2 * job.shape.n + 2, os.cpu_count() or 1)
-    with closing(map_ahead(lambda each: _decode(job, each), pictures, depth)) as decoded:
-        yield from execute(job, decoded)
+    with ExitStack() as stack:
+        known: Iterable[tuple[Picture, Pixels | ImageError] | None] = ()
+        if count := _processes_worth_starting(job, pictures):
+            processes = stack.enter_context(closing(jpeg_processes.JpegProcesses(count, job.runner.device.staging)))
+            job = replace(job, staged=False)  # Their pictures are in staging memory already.
+            job.prepare()  # While they start.
+            jpegs = stack.enter_context(closing(processes.decode(pictures, job.exif)))
+            known = (None if pixels is None else (each, pixels) for each, pixels in zip(pictures, jpegs, strict=True))
+        decoded = map_ahead(lambda each: _decode(job, each), pictures, depth, known=known)
+        yield from execute(job, stack.enter_context(closing(decoded)))
+
+
+def _processes_worth_starting(job: Job[T], pictures: Sequence[Picture]) -> int:
+    """Only a GPU that runs batches, with many cores to feed it, is faster than threads can decode."""
+    cores = len(usable_cores())
+    if (
+        job.shape.n == 1
+        or job.shape.c != 3
+        or cores < _FEWEST_CORES
+        or not jpeg_processes.can_start()
+        or memory_limit()
+    ):
+        return 0
+    if any(isinstance(each, bytes) for each in pictures) or sum(map(has_jpeg_suffix, pictures)) < _FEWEST_JPEGS:
+        return 0
+    return min(cores - 1, _MOST_PROCESSES)
 
 
 def execute_stream(job: Job[T], paths: Iterable[StrPath]) -> Items[Done[Picture, T]]:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -39,37 +39,45 @@ class Uploader:
         self._device, self._op, self.into = runner.device, Resize(shape, runner.model.preprocessing.pixels), into
         self._grow(runner, self._op.table_bytes + shape.size)
         self._copying_threads = min(_MOST_COPYING_THREADS, (os.cpu_count() or 1) // 2)
-        self._in_flight: Event = None
+        self._in_flight: list[Event] = []
         self._fits: Sequence[Fit] = []
         self._resident: object = None  # The identity of the Crops whose picture is on the device.
         self._places: list[tuple[Array | None, Array | None, Array]] = []
 
     def send(
-        self, runner: Runner, pictures: Sequence[Pixels] | Crops, fits: Sequence[Fit], beside: bool = False
+        self,
+        runner: Runner,
+        pictures: Sequence[Pixels] | Crops,
+        fits: Sequence[Fit],
+        beside: bool = False,
+        staged: bool = True,
     ) -> None:
         """Enqueue the upload and the resize. If the pictures are fewer than the batch, the last is repeated.
 
-        With `beside`, the upload does not wait for the work that the device already has.
+        With `beside`, the upload does not wait for the work that the device already has. Unless `staged`, the driver
+        may be given the pictures themselves. That saves a copy if they are in staging memory, or are very few.
         """
-        size = (
-            self._stage_crops(runner, pictures, fits)
-            if isinstance(pictures, Crops)
-            else self._stage(runner, pictures, fits)
-        )
-        write = self._device.write_beside if beside else partial(self._device.write, wait=False)
-        self._in_flight = write(self._bytes, self._staging[:size])
+        if isinstance(pictures, Crops):
+            parts = self._stage_crops(runner, pictures, fits)
+        else:
+            parts = self._stage(runner, pictures, fits, staged)
+        self._in_flight = self._device.write_parts(self._bytes, parts, beside)
         self._plan.run()
 
-    def _stage(self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit]) -> int:
-        """Fill the staging memory, and return how many of its bytes to upload."""
+    def _stage(
+        self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], staged: bool = True
+    ) -> list[Array]:
+        """Fill the staging memory, and return what to upload."""
         self._resident = None
         if fits != self._fits:
             self._lay_out(runner, fits)
+        if not staged and all(map(_is_sent_whole, pictures, self._places)):
+            return [self._staging[: self._op.table_bytes], *pictures]
         threads = min(len(pictures), self._size // _BYTES_PER_THREAD, self._copying_threads)
         share_out(lambda pair: _copy(pair[0], *pair[1]), list(zip(pictures, self._places, strict=True)), threads)
-        return self._size
+        return [self._staging[: self._size]]
 
-    def _stage_crops(self, runner: Runner, crops: Crops, fits: Sequence[Fit]) -> int:
+    def _stage_crops(self, runner: Runner, crops: Crops, fits: Sequence[Fit]) -> list[Array]:
         """Once the picture is on the device, only the tables that point into it are uploaded."""
         out, start, (_, width, channels) = self._op.output, self._op.table_bytes, crops.pixels.shape
         size = start if crops.identity is self._resident else start + crops.pixels.size
@@ -85,7 +93,7 @@ class Uploader:
             table[:] = _crop_taps(each, channels, width)
             table[: out.h, :2] += start + (y * width + x) * channels
         tables[len(fits) :] = tables[len(fits) - 1]
-        return size
+        return [self._staging[:size]]
 
     def _tables(self) -> Array:
         return (
@@ -118,6 +126,10 @@ class Uploader:
         resized = graph.add(self._op, data, planar=not self._op.coding.channels_last)
         self._plan = runner.plan(graph, [resized], {resized: self.into})
         self._staging, self._bytes = self._device.staging(capacity), self._plan.buffer(data)
+
+
+def _is_sent_whole(pixels: Pixels, place: tuple[Array | None, Array | None, Array]) -> bool:
+    return place[0] is None and place[1] is None and pixels.flags.c_contiguous
 
 
 def _copy(pixels: Pixels, rows: Array | None, columns: Array | None, staged: Array) -> None:

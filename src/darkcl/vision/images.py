@@ -72,16 +72,23 @@ def to_pixels(picture: Picture, channels: int = 3, exif: bool = True) -> Pixels:
     if not isinstance(picture, str | os.PathLike | Encoded | Image.Image):
         kinds = "a path, a file's bytes, a PIL image or an RGB uint8 array"
         raise UsageError(f"a picture is {kinds}, not {type(picture).__name__}")
-    if channels == 3 and (pixels := _upright_jpeg(picture, exif)) is not None:
+    if channels == 3 and (pixels := upright_jpeg(picture, exif)) is not None:
         return pixels
     image = read_image(picture, channels, exif)
     return np.asarray(image).reshape(image.height, image.width, channels)
 
 
-def _upright_jpeg(picture: StrPath | Encoded | Image.Image, exif: bool) -> Pixels | None:
-    """The commonest kind of picture. Pillow holds Python's lock for so much of its work that few cores can share it."""
+def has_jpeg_suffix(picture: Picture) -> TypeGuard[StrPath]:
+    return isinstance(picture, str | os.PathLike) and str(picture).lower().endswith((".jpg", ".jpeg"))
+
+
+def upright_jpeg(picture: StrPath | Encoded | Image.Image, exif: bool, into: Pixels | None = None) -> Pixels | None:
+    """The commonest kind of picture. Pillow holds Python's lock for so much of its work that few cores can share it.
+
+    None if it is of any other kind, or does not fit at the start of `into`.
+    """
     data = bytes(picture) if isinstance(picture, Encoded) else b""
-    if isinstance(picture, str | os.PathLike) and str(picture).lower().endswith((".jpg", ".jpeg")):
+    if has_jpeg_suffix(picture):
         with suppress(OSError, ValueError):  # Pillow will say what is wrong.
             if 0 < (size := os.stat(picture).st_size) <= _LARGEST_READ_WHOLE:  # noqa: PTH116 (a pipe has no size)
                 with io.FileIO(picture) as file:
@@ -91,7 +98,7 @@ def _upright_jpeg(picture: StrPath | Encoded | Image.Image, exif: bool) -> Pixel
     with suppress(ImageError):
         if not (exif and jpeg.may_have_tags(data) and is_rotated(data)):
             # Pillow refuses twice its MAX_IMAGE_PIXELS, which a program may lower to guard against huge uploads.
-            return jpeg.sound_pixels(data, min(MOST_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)))
+            return jpeg.sound_pixels(data, min(MOST_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MOST_PIXELS)), into)
     return None
 
 
@@ -224,17 +231,21 @@ def centre_square(pixels: Pixels) -> Pixels:
 
 
 def pictures_in(folder: Path) -> list[Path]:
+    return [folder / name for name in picture_names_in(folder)]
+
+
+def picture_names_in(folder: Path) -> list[str]:
     """Chosen by suffix. One warning names the other files that look like pictures."""
     with file_errors("read the folder", folder):
         names = sorted((name for name in os.listdir(folder) if name[0] != "."), key=os.path.normcase)  # noqa: PTH208
-    paths = [folder / name for name in names]  # Sorting paths is ten times slower than sorting their names.
-    if left := [path.name for path in paths if path.suffix.lower() not in READABLE_SUFFIXES and _is_picture(path)]:
+    suffixes = tuple(READABLE_SUFFIXES)  # Making a Path takes ten times as long as this test.
+    if left := [name for name in names if not name.lower().endswith(suffixes) and _is_picture(folder / name)]:
         some = ", ".join(left[:5]) + f" and {len(left) - 5} more" * (len(left) > 5)
         advice = "convert or rename them, or name them one by one"
         warnings.warn(
             f"{folder} has pictures whose suffix is not read from folders: {some}; {advice}", DarkclWarning, 2
         )
-    return [path for path in paths if path.suffix.lower() in READABLE_SUFFIXES]
+    return [name for name in names if name.lower().endswith(suffixes)]
 
 
 def _is_picture(path: Path) -> bool:

@@ -21,7 +21,7 @@ def may_have_tags(data: bytes) -> bool:
     return False
 
 
-def sound_pixels(data: bytes, most_pixels: int) -> NDArray[np.uint8] | None:
+def sound_pixels(data: bytes, most_pixels: int, into: NDArray[np.uint8] | None = None) -> NDArray[np.uint8] | None:
     """The RGB pixels that Pillow would give. None unless this is an ordinary JPEG with nothing wrong."""
     import simplejpeg  # type: ignore[import-untyped]
 
@@ -29,8 +29,8 @@ def sound_pixels(data: bytes, most_pixels: int) -> NDArray[np.uint8] | None:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         if colours not in ("YCbCr", "Gray") or height * width > most_pixels:
             return None
-        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(data, "RGB", strict=True)
-    except (ValueError, KeyError):  # It has no name for some ways of sampling colour.
+        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(data, "RGB", buffer=into, strict=True)
+    except (ValueError, KeyError):  # It has no name for some ways of sampling colour, and refuses a small `into`.
         return None
     return pixels
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from darkcl.errors import FormatError
 from darkcl.formats.options import Options, suggestion
@@ -115,7 +116,7 @@ class LoweredLayers:
     def parameter_count(self) -> int:
         return sum(blob.count for blob in self.blobs)
 
-    @property
+    @cached_property  # Every call of `detect` asks for the model's task.
     def heads(self) -> list[Head]:
         return [layer.head for layer in self.layers if layer.head]
 
