@@ -173,14 +173,14 @@ def launch(
     group: int = 0,
     local_bytes: int = 0,
     turns: int = 1,
-    rough: bool = False,
 ) -> Launch:
     """A launch of `file` on `width`-wide vectors. The arguments are in the kernel's order, under its names.
 
-    With `rough`, or a `y` of halves, its maths need only be as exact as a half.
+    If `y` holds halves, or `defines` asks for ROUGH_MATHS, its maths need only be as exact as a half.
     """
     preamble: dict[str, int | str] = {"WIDTH": width, "ROW_PER_ITEM": target.family == Family.CPU}
     ordered: list[Argument] = []
+    rough = bool(defines and defines.get("ROUGH_MATHS"))
     for name, value in arguments.items():
         ordered.append(value)
         if isinstance(value, Operand):

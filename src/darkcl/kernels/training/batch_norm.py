@@ -44,10 +44,8 @@ def _shared_launch(
     # Unrolling keeps more loads in flight. Other compilers warn that they cannot do it to a loop that stores.
     unrolling = '_Pragma("unroll 4")' if summing or target.ptx else ""
     defines: dict[str, int | str] = {"RECTIFIER": function is None, "PIXEL_LOOP": unrolling}
-    turns, rough = shares["run"], site.inputs[0].half
-    return launch(
-        f"training/{file}", target, arguments | shares, items, width, defines, function, turns=turns, rough=rough
-    )
+    defines["ROUGH_MATHS"] = site.inputs[0].half
+    return launch(f"training/{file}", target, arguments | shares, items, width, defines, function, turns=shares["run"])
 
 
 def _normalizing(site: Site[Any]) -> dict[str, Argument]:
