@@ -110,3 +110,11 @@ def test_a_device_that_shares_a_context_gets_its_own_binary():
     device = reopened()
     answers = {cl.program_info.DEVICES: ["another", device._handle], cl.program_info.BINARIES: [b"theirs", b"ours"]}
     assert device.binary(SimpleNamespace(get_info=answers.get)) == b"ours"
+
+
+@pytest.mark.parametrize(("driver", "assembly"), [("3.1+debian", True), ("4.0", False), ("6.0", False), ("7.1", True)])
+def test_versions_of_pocl_that_crash_on_inline_assembly_get_none(driver, assembly, monkeypatch):
+    present = frozenset(["avx2", "avx512bf16", "neon", "fullfp16", "dotprod"])
+    monkeypatch.setattr("darkcl.device.discovery.cpu_instructions", lambda width: present)
+    target = target_of("Portable Computing Language", fake_device("cpu", "CPU", driver_version=driver))
+    assert target.instructions == (present if assembly else {"neon", "fullfp16"})

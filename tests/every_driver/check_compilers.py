@@ -43,6 +43,7 @@ VC4C_INTRINSICS = r"lifetime|fmuladd|mem(cpy|move|set)|bswap|fsh[lr]|[su](add|su
 # VC4C has been seen to miscompile these when their loops branch.
 PLAIN_LOOPS = {"videocore", "pad", "plain", "decode_scores", "decode_boxes", "softmax_totals", "suppress", "axpby"}
 
+PLAIN_X86 = replace(TARGETS["avx-512"], instructions=frozenset())
 PARTS = 4  # So that several processes can share one compiler's work.
 
 
@@ -108,6 +109,14 @@ def test_strict_clang_on_x86s_assembly(width, instructions, tmp_path):
     offers = [offer for site in integer_cases.CASES.values() for offer in variants(site, target)]
     sources = {each.source for _, launches in offers for each in launches if has_x86_assembly(each.source)}
     run(f"{front_end('clang-15', 'x86_64-linux-gnu')} -target-cpu sapphirerapids {STRICT}", *written(sources, tmp_path))
+
+
+def test_a_processor_with_no_listed_instructions_gets_no_assembly(tmp_path):
+    """Some versions of PoCL crash on it."""
+    sources = [launches[0].source for site in kernel_cases.CASES.values() for _, launches in variants(site, PLAIN_X86)]
+    clang = f"{front_end('clang-15', 'x86_64-linux-gnu')} -target-cpu skylake-avx512 -DPOCL_DEVICE_ADDRESS_BITS=64 -E"
+    code = run(clang, *written(sources, tmp_path))
+    assert "__builtin_ia32" in code and "__asm__" not in code
 
 
 @pytest.mark.parametrize("fault", ["float f(void) { return 1.0f; }", "static int g(int a, uint b) { return a < b; }"])

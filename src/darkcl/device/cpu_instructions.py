@@ -19,6 +19,7 @@ _X86 = (
 )
 # LLVM's name, and the bit in Linux's AT_HWCAP. Every 64-bit Arm has NEON, and every Apple processor has them all.
 _ARM = {"neon": 1 << 1, "fullfp16": 1 << 10, "dotprod": 1 << 20}
+WITHOUT_ASSEMBLY = frozenset(["neon", "fullfp16"])  # Kernels reach these from OpenCL C.
 _AT_HWCAP = 16
 _REQUEST_AMX = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from darkcl.device.cpu_instructions import cpu_instructions
+from darkcl.device.cpu_instructions import WITHOUT_ASSEMBLY, cpu_instructions
 from darkcl.device.cpu_targets import reported_cpu_target, widest_vector
 from darkcl.device.gpu_instructions import gpu_instructions
 from darkcl.device.target import MIB, POCL, Family, Quirk, Target
@@ -118,6 +118,8 @@ def describe(device: Any, platform: Any) -> Found:
     cpu_target = cpu_target or reported_cpu_target(_ask(device, "version", ""))
     vector_width = min(native_width, widest_vector(cpu_target))
     instructions = cpu_instructions(vector_width) if POCL in platform_name and kind == "CPU" else frozenset[str]()
+    if Quirk.NO_INLINE_ASSEMBLY in quirks:
+        instructions &= WITHOUT_ASSEMBLY
     instructions |= gpu_instructions(platform_name, name, extensions if kind == "GPU" else (), ptx)
     target = Target(
         platform=platform_name,

@@ -32,6 +32,7 @@ class Quirk(StrEnum):
     GROUP_LIMIT_UNDERSTATED = "every kernel reports the same small work-group limit"
     DEFAULTS_TO_C3 = "the compiler takes OpenCL C 3.0 unless it is asked for 1.2"
     NEEDS_LINKER = "kernels are linked with the system's ld"
+    NO_INLINE_ASSEMBLY = "inline assembly in a kernel crashes the compiler"
     TIMES_IN_MACH_TICKS = "events are timed in Mach ticks, not nanoseconds"
 
 

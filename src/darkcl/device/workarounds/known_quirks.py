@@ -16,6 +16,8 @@ def known_quirks(platform: str, device: str, driver: str) -> Iterator[Quirk]:
         yield Quirk.COMPILER_MAY_ABORT
     if POCL in platform:
         yield Quirk.NEEDS_LINKER if re.match(r"[0-4]\.", driver) else Quirk.DEFAULTS_TO_C3
+    if POCL in platform and re.match(r"[4-6]\.", driver):
+        yield Quirk.NO_INLINE_ASSEMBLY
     if "NVIDIA" in platform or (platform == "rusticl" and re.match(r"22\.|23\.[01]\b", driver)):
         yield Quirk.GROUP_LIMIT_UNDERSTATED
     if platform == "Apple":

@@ -81,13 +81,12 @@ HELPER floatv clamped_exp(const floatv x) {
     const floatv above = ROUGH_MATHS && !OWN_EXP ? x : MAX(x, SPLAT(-87.0f)), within = LESSER(above, SPLAT(87.0f));
 #if defined(POCL_DEVICE_ADDRESS_BITS) && defined(__AVX512DQ__) && WIDTH == 16
     // An activation is bound by the latency of its steps. AVX-512 splits off the fraction of a power of two in one
-    // instruction, and scales by the whole part in another. The error grows with x, to 1e-6 at 20.
+    // instruction, and scales by the whole part in another. The error grows with x, to 1e-6 at 20. These are built-ins
+    // because some versions of PoCL crash on inline assembly. Their last two arguments mean every lane and usual rounding.
     const floatv power = within * 1.44269504f;
-    floatv f, result;
-    __asm__("vreduceps $9, %1, %0" : "=v"(f) : "v"(power));
+    const floatv f = __builtin_ia32_reduceps512_mask(power, 9, power, 0xffff, 4);
     const floatv square = f * f, high = (0.240164444f + f * 0.0557999127f) + square * (0.00901702978f + f * 0.00186713017f);
-    __asm__("vscalefps %2, %1, %0" : "=v"(result) : "v"(square * high + (1.0f + f * 0.693151295f)), "v"(power));
-    return result;
+    return __builtin_ia32_scalefps512_mask(square * high + (1.0f + f * 0.693151295f), power, power, 0xffff, 4);
 #else
     return EXP(within);
 #endif
