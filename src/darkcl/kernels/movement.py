@@ -7,8 +7,8 @@ from darkcl.device.target import Family, Target
 from darkcl.graph.ops.movement import Gather, Upsample
 from darkcl.kernels.launch import Argument, Launch, Pointer, Site, Variant, ceil_div, grid_items, launch, vector_widths
 
-_LONGEST_RUN = 16
-_ITEMS_PER_UNIT = 2048
+_LONGEST_RUN = 16  # Pictures for one work-item.
+_ITEMS_PER_UNIT = 2048  # A run is shortened until each compute unit has this many work-items.
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def merge(steps: Sequence[Step], outputs: Collection[Tensor], target: Target) ->
     for _ in range(2):  # A bottleneck is a pair whose second part is a pair.
         steps = list(_pairs(steps, outputs, target, _after_conv))
     steps = list(chain_small_steps(steps, outputs, target))
-    return list(_pairs(steps, outputs, target, _whole_mean))  # Last, since a chain is faster with two means.
+    return list(_pairs(steps, outputs, target, _whole_mean))  # Last, since a chain runs the two means faster apart.
 
 
 def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target, merger: _Merger) -> Iterator[Step]:
@@ -47,7 +47,7 @@ def _pairs(steps: Sequence[Step], outputs: Collection[Tensor], target: Target, m
 
 
 def _whole_mean(first: Step, second: Step, target: Target) -> Step | None:
-    """The mean of each row, and then of those means."""
+    """Merges the mean of each row with the mean of those means."""
     _, h, w, _ = first.site.inputs[0].shape
     if (first.site.op, second.site.op) != (Pool(Window((1, w)), "mean"), Pool(Window((h, 1)), "mean")):
         return None

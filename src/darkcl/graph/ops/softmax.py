@@ -28,6 +28,6 @@ class Softmax(Op):
         return y
 
     def sample(self, inputs: tuple[Shape, ...], sampler: Sampler) -> tuple[Op, list[Array]]:
-        last = 401 if max(length for _, length in self.runs) >= LONG_RUN else 5
+        last = 401 if max(length for _, length in self.runs) >= LONG_RUN else 5  # Long runs stay long.
         x = sampler.noise(sampler.shrunk(inputs[0])._replace(c=12 + last), 3)
         return Softmax(((1, 1), (2, 7), (11, last)), self.temperature), [x]

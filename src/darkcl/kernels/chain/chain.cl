@@ -2,8 +2,8 @@
 // and each waits until all have finished the layer that it is about to read.
 //
 // A work-group has TILES_PER_GROUP warpgroups of 128 work-items. Each computes its own tile of a convolution. Where
-// tiles are few and deep, `splits` warpgroups divide one tile's depth instead. A tile may also use only half of its
-// `columns`, so that more compute units share the loading of the weights.
+// tiles are few and deep, `splits` warpgroups divide one tile's depth instead. A layer may also set `columns` to half
+// of TILE_N, so that more compute units share the loading of the weights.
 //
 // Macros:
 //   LAYER_FIELDS           The names of the ints in a row of the table. See Chained.launches in kernel.py.
@@ -11,7 +11,7 @@
 //                          Values of a layer's `kind`. See layers.py.
 //   MISH, SWISH, LOGISTIC  Values of its `activation`. Any other is a rectifier.
 
-// A small layer takes less time than its divisions would. This way is exact below 2^21, which layers.py ensures.
+// Integer division would take much of a small layer's time. This is exact for a < 2^21, which layers.py ensures.
 #define QUOTIENT(a, b) ((uint)rough_quotient((float)(int)(a) + 0.5f, (float)(int)(b)))
 
 HELPER float rough_quotient(const float a, const float b) {
@@ -128,24 +128,28 @@ HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared)
         const int first_position = row_tile * TILE_POSITIONS(layer->taps);
         const int c = panel * layer->columns + PIECE_COLUMN(LANE, 0);
         const int end = MIN((panel + 1) * layer->columns, layer->filters);
-        // The first split's sums start from the bias, permuted as in fragments.h. Nothing waits for it until then.
+        // The first split's sums start from the bias, permuted as in fragments.h. It loads during the wait below.
         float sum[BANDS][WARP_N / 2];
         UNROLL for (int j = 0; j < WARP_N / 2; j += 2)
-            load_pair_if(split == 0 && j / 16 * 32 < layer->columns, buffers->bias + (c + j / 16 * 32 + j % 16 / 4 * 2), &sum[0][j], &sum[0][j + 1]);
+            load_pair_if(split == 0 && j / 16 * 32 < layer->columns, buffers->bias + (c + j / 16 * 32 + j % 16 / 4 * 2),
+                         &sum[0][j], &sum[0][j + 1]);
         Patches patches;
-        start_patches(&patches, first_position, split * layer->copies * TILE_K, 0, layer->x_pitch, layer->wide, WINDOW_OF(layer));
+        start_patches(&patches, first_position, split * layer->copies * TILE_K, 0, layer->x_pitch, layer->wide,
+                      WINDOW_OF(layer));
         int own[2];
         UNROLL for (int lower = 0; lower < 2; lower++)
-            own[lower] = pixel_of(first_position, WARP_ROW + PIECE_ROW(LANE, lower), layer->taps, layer->wide, layer->out_w,
-                                  layer->out_pixels);
+            own[lower] = pixel_of(first_position, WARP_ROW + PIECE_ROW(LANE, lower), layer->taps, layer->wide,
+                                  layer->out_w, layer->out_pixels);
         await_inputs(layer, buffers);
 
         uint4 residuals[PIECES];
         UNROLL for (int i = 0; i < PIECES; i++)
             if ((i & (splits - 1)) == split) residuals[i] = load_residual(layer, buffers, own[i / 2], c + i % 2 * 32);
         const int steps = layer->copies * layer->taps, chunks = layer->columns * ROW_CHUNKS;
-        global const uint4 *weights = (global const uint4 *)buffers->weights + (panel * splits + split) * steps * chunks;
-        multiply_tile(sum, ring, steps, layer->taps, &patches, buffers->x, 0, layer->x_pitch, 0, weights, chunks, WINDOW_OF(layer));
+        global const uint4 *weights =
+            (global const uint4 *)buffers->weights + (panel * splits + split) * steps * chunks;
+        multiply_tile(sum, ring, steps, layer->taps, &patches, buffers->x, 0, layer->x_pitch, 0, weights, chunks,
+                      WINDOW_OF(layer));
 
         TILE_BARRIER();  // The ring is about to be written again.
         float8 pieces[PIECES];
@@ -158,13 +162,13 @@ HELPER void run_product(const Layer *layer, Buffers *buffers, const uint shared)
 }
 
 // In the other kinds of layer, a task is eight channels of a pixel. This declares where they are, and their window.
-#define FIND_TASK(task)                                                                      \
+#define FIND_TASK(task)                                                                            \
     const int pixel = QUOTIENT(task, layer->filters / 8), c = (task) * 8 - pixel * layer->filters; \
-    const int row = QUOTIENT(pixel, layer->out_w), n = QUOTIENT(row, layer->out_h);           \
-    const int top = (row - n * layer->out_h) * layer->stride_y - layer->pad_y;               \
+    const int row = QUOTIENT(pixel, layer->out_w), n = QUOTIENT(row, layer->out_h);                \
+    const int top = (row - n * layer->out_h) * layer->stride_y - layer->pad_y;                     \
     const int left = (pixel - row * layer->out_w) * layer->stride_x - layer->pad_x;
 
-// A warp shares each task's taps among its lanes.
+// A MEAN layer. A warp shares each task's taps among its lanes.
 HELPER void run_mean(const Layer *layer, Buffers *buffers) {
     await_inputs(layer, buffers);
     const int taps = layer->size_y * layer->size_x;
@@ -184,7 +188,7 @@ HELPER void run_mean(const Layer *layer, Buffers *buffers) {
     }
 }
 
-// A work-item takes a whole task.
+// A DEPTHWISE, MAXIMUM or SCALE layer. A work-item takes a whole task.
 HELPER void run_window(const Layer *layer, Buffers *buffers, const bool depthwise) {
     await_inputs(layer, buffers);
     for (int task = WARP * 32 + LANE; task < layer->tasks; task += WARPS * 32) {
@@ -211,7 +215,7 @@ HELPER void run_window(const Layer *layer, Buffers *buffers, const bool depthwis
     }
 }
 
-// Lane i holds the address of buffer i.
+// The address of buffer i, which is lane i's `held`.
 HELPER global uchar *buffer_at(const ulong held, const int i) {
     return (global uchar *)upsample((uint)from_lane(held >> 32, i, 32), (uint)from_lane(held, i, 32));
 }

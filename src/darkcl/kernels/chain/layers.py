@@ -16,7 +16,7 @@ from darkcl.kernels.launch import Site, dense
 
 FORMULAS = {name: named(name) for name in ("mish", "swish", "logistic")}
 
-_LARGEST_DIVIDEND = 1 << 21  # See QUOTIENT in chain.cl. A row of one pixel may have three positions.
+_LARGEST_DIVIDEND = 1 << 21  # See QUOTIENT in chain.cl. With shared taps, a pixel may take up to three positions.
 _SCALING = Pointwise(operand(0) * operand(1))
 
 

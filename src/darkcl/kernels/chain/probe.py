@@ -17,7 +17,7 @@ _ONE = Window((1, 1))
 
 # Each op, its filters, and the earlier layers that it reads, counted back. The depths vary, so the splits do too.
 _LAYERS: tuple[tuple[Op, int, tuple[int, ...]], ...] = (
-    (Conv(_ONE), 1352, (-1,)),  # So many tiles that each has all its columns.
+    (Conv(_ONE), 1352, (-1,)),  # It has so many tiles that none is narrowed to 32 columns.
     (Conv(_ONE, activation=named("leaky")), 72, (-1,)),
     (Conv(_SAME, activation=named("mish"), after=named("leaky")), 72, (-1, -1)),
     (Pool(Window((2, 2), (2, 2), (1, 1))), 72, (-1,)),

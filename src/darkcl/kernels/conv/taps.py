@@ -36,6 +36,7 @@ class Taps:
 
     @property
     def wide(self) -> int:
+        """The positions in one row of the output."""
         return convolved(self.site).w + self.count - 1 - self._overlap
 
     @property

@@ -157,11 +157,12 @@ def tiles_for(target: Target) -> tuple[Mma, ...]:
 
 
 def fits_masks(window: Window) -> bool:
-    """See patch_copies.h."""
+    """Whether its rows and columns, and one more bit, fit in the 32-bit masks of patch_copies.h."""
     return sum(window.size) < 32
 
 
 def can_copy(site: Site[Conv]) -> bool:
+    """Whether patch_copies.h can copy its input."""
     return site.inputs[0].half and site.inputs[0].aligned(8) and fits_masks(site.op.window)
 
 

@@ -1,6 +1,6 @@
 // Convolution of halves or bytes on Hopper, as tensor_cores.cl computes it, but with work-groups that stay for many
-// tiles. One warpgroup, the producer, only fills the ring. Each of the others multiplies 64 rows of the tile and
-// stores them, while the producer is already loading the next tile.
+// tiles. One warpgroup, the producer, only fills the ring. Each of the others, the consumers, multiplies 64 rows of
+// the tile and stores them, while the producer is already loading the next tile.
 //
 // Macros:
 //   TAPS         The taps that share a stage. See taps.h.
@@ -19,7 +19,7 @@
 #define TAP_BYTES (TILE_N * ROW_BYTES)
 #define SLOT_BYTES (LEFT_BYTES + TAPS * TAP_BYTES)
 
-// Each stage has two barriers, which lie after the ring.
+// Each stage has two barriers, which lie after the ring. Consumers wait on FILLED, and the producer on EMPTIED.
 #define FILLED(stage) (ring + STAGES * SLOT_BYTES + (stage) * MBARRIER_BYTES)
 #define EMPTIED(stage) FILLED(STAGES + (stage))
 
@@ -28,6 +28,7 @@
 #define TILES_ARGUMENTS wide, out_pixels, panels, steps, tiles, groups
 #define FOR_ITS_TILES ROLLED for (uint tile = UNIFORM((uint)ITEM / GROUP_SIZE); tile < (uint)tiles; tile += groups)
 
+// A place in the ring. The number of whole laps gives the parity of the barriers' phase.
 typedef struct {
     uint stage, laps;
 } Cursor;
@@ -59,7 +60,8 @@ HELPER void produce(const uint ring, READS(x), const int zero_word, global const
     AWAIT_ALL_COPIES();
 }
 
-HELPER void multiply_steps(SUM_TYPE sum[TILE_N / 2], const uint ring, const int first_row, const int steps, Cursor *at) {
+HELPER void multiply_steps(SUM_TYPE sum[TILE_N / 2], const uint ring, const int first_row, const int steps,
+                           Cursor *at) {
     UNROLL for (int j = 0; j < TILE_N / 2; j++) sum[j] = (SUM_TYPE)0;
     PIN_SUMS(sum);
     uint before = 0;
@@ -93,7 +95,8 @@ HELPER void consume(const uint ring, const int first_row, TILES, EPILOGUE) {
         uint4 held[2][TILE_N / 32];
 #endif
         UNROLL for (int lower = 0; lower < 2; lower++) {
-            own[lower] = pixel_of(first_position, first_row + WARP_ROW + PIECE_ROW(LANE, lower), TAPS, wide, out_w, out_pixels);
+            own[lower] = pixel_of(first_position, first_row + WARP_ROW + PIECE_ROW(LANE, lower), TAPS, wide, out_w,
+                                  out_pixels);
 #if HOLDS_RESIDUAL
             global const half *from = residual + AT(residual, MAX(own[lower], 0), first_filter + PIECE_COLUMN(LANE, 0));
             UNROLL for (int block = 0; block < TILE_N / 32; block++) held[lower][block] = load_now(from + 32 * block);
@@ -110,7 +113,8 @@ HELPER void consume(const uint ring, const int first_row, TILES, EPILOGUE) {
                 const int c = first_filter + PIECE_COLUMN(LANE, block);
 #if HOLDS_RESIDUAL
                 const float8 v = activate(piece(sum, block, lower), c, EPILOGUE_ARGUMENTS);
-                store_output(rectify(v + unpack_eight_halves(held[lower][block]), after_slope), own[lower], c, EPILOGUE_ARGUMENTS);
+                store_output(rectify(v + unpack_eight_halves(held[lower][block]), after_slope), own[lower], c,
+                             EPILOGUE_ARGUMENTS);
 #else
                 if (WHOLE_TILES || c < filters) FINISH_SUMS(piece(sum, block, lower), own[lower], c);
 #endif

@@ -56,9 +56,8 @@ class Pipeline(Variant[Conv]):
         tiles, panels = self.tiles(site), ceil_div(convolved(site).c, self.tile_n)
         groups = min(tiles, target.compute_units)
         sizes = {"panels": panels, "steps": self.steps(site), "tiles": tiles, "groups": groups}
-        defines = Wgmma(self.tile_m, self.tile_n, self.tile_k, self.stages, 16, self.tile_n, self.lag).conv_defines(
-            site
-        )
+        layout = Wgmma(self.tile_m, self.tile_n, self.tile_k, self.stages, 16, self.tile_n, self.lag)
+        defines = layout.conv_defines(site)
         del defines["GROUPED"], defines["PARTS"]
         defines |= {"THREADS": _WARPGROUP, "SHARED_BYTES": self.stages * (self.stage_bytes + _BARRIER_BYTES)}
         defines |= {"TAPS": self.taps, "HOLDS_RESIDUAL": self._holds_residual(site)}

@@ -78,6 +78,7 @@ HELPER floatv own_floor(const floatv x) {
 
 // Some devices have no infinity, so nothing may overflow.
 HELPER floatv clamped_exp(const floatv x) {
+    // rough_exp needs no lower limit, since it gives zero there.
     const floatv above = ROUGH_MATHS && !OWN_EXP ? x : MAX(x, SPLAT(-87.0f)), within = LESSER(above, SPLAT(87.0f));
 #if defined(POCL_DEVICE_ADDRESS_BITS) && defined(__AVX512DQ__) && WIDTH == 16
     // An activation is bound by the latency of its steps. AVX-512 splits off the fraction of a power of two in one

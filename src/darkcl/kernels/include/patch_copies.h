@@ -15,7 +15,8 @@
 #define LEFT_TRANSPOSED 0
 #define RIGHT_TRANSPOSED 0
 
-// A mask has a bit for each row of the window, one for the depth's padding, and then one for each column.
+// A mask has a bit for each row of the window, one for the depth's padding, and then one for each column. Python offers
+// only windows whose masks fit in 32 bits.
 typedef struct {
     int corner[PATCH_ROWS];    // Where the window's top left corner would be in x.
     uint outside[PATCH_ROWS];  // A mask of what lies outside the picture.
@@ -49,7 +50,8 @@ HELPER void start_patches(Patches *patches, const int first_pixel, const int dep
     patches->c = depth + chunk * CHUNK;
     patches->ky = patches->kx = patches->shift = 0;
 #if POINTWISE
-    UNROLL for (int i = 0; i < PATCH_ROWS; i++) patches->corner[i] = origin + MIN(first + i * PATCH_ROW_STEP, pixels - 1) * pitch;
+    UNROLL for (int i = 0; i < PATCH_ROWS; i++)
+        patches->corner[i] = origin + MIN(first + i * PATCH_ROW_STEP, pixels - 1) * pitch;
 #else
     // ROW_CHUNKS neighbouring lanes have the same rows, so each finds only some of them.
     UNROLL for (int done = 0; done < PATCH_ROWS; done += ROW_CHUNKS) {
@@ -58,7 +60,8 @@ HELPER void start_patches(Patches *patches, const int first_pixel, const int dep
         const int top = (int)(row - picture * (uint)out_h) * stride_y - pad_y;
         const int left = (int)(pixel - row * (uint)out_w) * stride_x - pad_x;
         const int corner = origin + (((int)picture * in_h + top) * in_w + left) * pitch;
-        const uint inside = taps_inside(top, in_h, size_y, dilation) | taps_inside(left, in_w, size_x, dilation) << size_y << 1;
+        const uint inside =
+            taps_inside(top, in_h, size_y, dilation) | taps_inside(left, in_w, size_x, dilation) << size_y << 1;
         UNROLL for (int i = done; i < MIN(done + ROW_CHUNKS, PATCH_ROWS); i++) {
             patches->corner[i] = from_lane(corner, i - done, ROW_CHUNKS);
             patches->outside[i] = from_lane(~inside, i - done, ROW_CHUNKS);

@@ -77,21 +77,22 @@ HELPER uint shuffle_xor(const uint value, const int mask) {
 // The value held by one lane of this lane's block of `lanes`, which is a power of two.
 HELPER int from_lane(const int value, const int lane, const int lanes) {
     int other;
-    __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;" : "=r"(other) : "r"(value), "r"(lane), "r"((32 - lanes) << 8 | 31));
+    __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
+                     : "=r"(other) : "r"(value), "r"(lane), "r"((32 - lanes) << 8 | 31));
     return other;
 }
 
 // Shows the compiler that the whole warp has this value. wgmma's operands are otherwise converted again at each use.
 #define UNIFORM(value) from_lane(value, 0, 32)
 
-// The compiler would move a plain load down to where its value is used.
+// A load that starts here. The compiler would move a plain one down to where its value is used.
 HELPER uint4 load_now(global const void *p) {
     uint x, y, z, w;
     __asm__ volatile("ld.global.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p));
     return (uint4)(x, y, z, w);
 }
 
-// Two floats, or else zeros. A selection would have to wait for the load.
+// Loads two floats if `wanted`, and else gives zeros. Unlike `?:`, this does not wait for the load.
 HELPER void load_pair_if(const int wanted, global const float *p, float *first, float *second) {
     *first = *second = 0.0f;
     __asm__ volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %2, 0; @wanted ld.global.v2.f32 {%0,%1}, [%3]; }"

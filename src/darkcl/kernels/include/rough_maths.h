@@ -1,6 +1,6 @@
-// The maths of a kernel that works in halves, on an NVIDIA GPU. A half keeps only 11 bits, so the hardware's approximate
-// instructions will do. OpenCL's native_ functions use the same ones, but add three more each for subnormal numbers.
-// source.py adds this header before maths.h.
+// The maths of a kernel that works in halves, on an NVIDIA GPU. A half keeps only 11 bits, so the hardware's
+// approximate instructions will do. OpenCL's native_ functions use the same ones, but add three more each for subnormal
+// numbers. source.py adds this header before maths.h.
 //
 // Macros: none of its own.
 
@@ -15,7 +15,7 @@
         return load_float(first);                                                  \
     }
 
-BY_LANES(rough_exp2, "ex2.approx.ftz.f32 %0, %1;")
+BY_LANES(rough_exp2, "ex2.approx.ftz.f32 %0, %1;")  // It ignores b.
 BY_LANES(rough_divide, "div.approx.ftz.f32 %0, %1, %2;")
 
 HELPER floatv rough_exp(const floatv x) {

@@ -28,7 +28,8 @@ HELPER void next_step(Step *at, const uint ring, const int taps) {
 
 // Adds `steps` steps of the depth to `sum`, while the copies for the next AHEAD steps are under way. Each `taps` steps
 // in turn share their left matrix, as taps.h explains. Only wgmma can have more than one.
-HELPER void multiply_tile(SUM_TYPE sum[BANDS][WARP_N / 2], const uint ring, const int steps, const int taps, STAGE_SOURCE) {
+HELPER void multiply_tile(SUM_TYPE sum[BANDS][WARP_N / 2], const uint ring, const int steps, const int taps,
+                          STAGE_SOURCE) {
     Step writing = {ring, ring + LEFT_BYTES, 0, 0}, reading = writing;
     UNROLL for (int k = 0; k < AHEAD; k++) {
         if (k < steps) copy_stage(writing, STAGE_SOURCE_ARGUMENTS);

@@ -19,7 +19,8 @@ HELPER void end_step(SUM_TYPE sum[BANDS][WARP_N / 2], const Step at) {
     UNROLL for (int part = 0; part < TILE_K / 16; part++) {
         uint a[BANDS][4], b[WARP_N / 16][4];
         UNROLL for (int i = 0; i < BANDS; i++)
-            load_square(a[i], at.left, LEFT_TRANSPOSED, WARP_ROW + i * 16 + LANE / 8 % 2 * 8, part * 16 + LANE / 16 * 8);
+            load_square(a[i], at.left, LEFT_TRANSPOSED, WARP_ROW + i * 16 + LANE / 8 % 2 * 8,
+                        part * 16 + LANE / 16 * 8);
         UNROLL for (int j = 0; j < WARP_N / 16; j++)
             load_square(b[j], at.right, RIGHT_TRANSPOSED, WARP_COLUMN + j * 16 + LANE / 16 * 8,
                         part * 16 + LANE / 8 % 2 * 8);

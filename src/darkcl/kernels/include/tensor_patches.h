@@ -6,7 +6,8 @@
 #include "patch_copies.h"
 
 #define WEIGHT_CHUNKS (TILE_N * ROW_CHUNKS)
-#define STAGE_SOURCE Patches *patches, READS(x), const int zero_word, global const uint4 *weights, const int chunks, WINDOW
+#define STAGE_SOURCE \
+    Patches *patches, READS(x), const int zero_word, global const uint4 *weights, const int chunks, WINDOW
 #define STAGE_SOURCE_ARGUMENTS patches, READ_ARGUMENTS(x), zero_word, weights, chunks, WINDOW_ARGUMENTS
 
 // The host packed the weights tile by tile and already swizzled, so they are copied in order.

@@ -39,7 +39,7 @@
 #define TRANSPOSED_BYTES (TILE_K * 128)
 #define SWIZZLED_TRANSPOSED(k, line) ((line) / 64 * TRANSPOSED_BYTES + (k) * 128 + (((line) / 8 % 8 ^ (k) % 8) << 4))
 
-// One step of the depth, and the addresses of its two matrices. See tensor_loop.h.
+// One step of the depth: the addresses of its two matrices, its number, and its tap as taps.h uses the word.
 typedef struct {
     uint left, right;
     int number, tap;

@@ -12,7 +12,8 @@ HELPER void begin_step(SUM_TYPE sum[BANDS][WARP_N / 2], const Step at) {
     FENCE_ASYNC_PROXY();
     TILE_BARRIER();
     BEGIN_WGMMA();
-    const ulong left = tile_descriptor(at.left + ((THREADS > 128 ? UNIFORM(THREAD / 128) : 0) * 64 + at.tap) * ROW_BYTES);
+    const int warpgroup = THREADS > 128 ? UNIFORM(THREAD / 128) : 0;
+    const ulong left = tile_descriptor(at.left + (warpgroup * 64 + at.tap) * ROW_BYTES);
     const ulong right = tile_descriptor(at.right);
     // A descriptor counts in units of 16 bytes.
     UNROLL for (int part = 0; part < TILE_K / 16; part++)

@@ -10,6 +10,8 @@
 //   TILING          Declares the parameters that divide the work. `run` is the pixels in one split of the depth.
 //   FIND_TILE       Declares this work-group's split, first_row, first_filter, end and steps.
 //   MEMBER          This work-item's local id.
+//   FETCHED_CHUNK(i)
+//                   Which chunk of its pixel this work-item's load i takes. The includer may define another order.
 #include "window.h"
 
 #define FETCHERS (THREADS / TILE_K)  // The work-items that share a pixel.

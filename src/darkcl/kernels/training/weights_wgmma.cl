@@ -1,5 +1,5 @@
-// The weight gradient on Hopper's tensor cores; see weight_gradient.h. Each stage holds TILE_K pixels of the input, then
-// of the gradient, and wgmma reads both transposed.
+// The weight gradient on Hopper's tensor cores; see weight_gradient.h. Each stage holds TILE_K pixels of the input,
+// then of the gradient, and wgmma reads both transposed.
 //
 // Macros: none of its own.
 #include "tensor_tiles.h"
@@ -10,8 +10,9 @@
 
 #define LEFT_TRANSPOSED 1
 #define RIGHT_TRANSPOSED 1
-#define STAGE_SOURCE \
-    Walk *walk, READS(x), READS(gradient), const int end, const int first_filter, const int filters, const int out_w, WINDOW
+#define STAGE_SOURCE                                                                                 \
+    Walk *walk, READS(x), READS(gradient), const int end, const int first_filter, const int filters, \
+    const int out_w, WINDOW
 #define STAGE_SOURCE_ARGUMENTS \
     walk, READ_ARGUMENTS(x), READ_ARGUMENTS(gradient), end, first_filter, filters, out_w, WINDOW_ARGUMENTS
 #define PLACE_OF(i) SWIZZLED_TRANSPOSED(THREAD / FETCHERS, (uint)FETCHED_CHUNK(i) * CHUNK)
