@@ -68,7 +68,10 @@ def share_out(work: Callable[[T], object], items: Sequence[T], threads: int) -> 
 def map_ahead(
     work: Callable[[T], R], items: Iterable[T], depth: int, pool: str = "darkcl", known: Iterable[R | None] = ()
 ) -> Items[R]:
-    """Like `map`, but the pool works up to `depth` items ahead of the reader, on those whose result is not `known`."""
+    """Like `map`, but the pool works up to `depth` items ahead of the reader.
+
+    `known` may give each item's result, in order, with None for an item that still needs `work`.
+    """
     pending: deque[Future[R] | R] = deque()
 
     def oldest() -> R:

@@ -21,14 +21,14 @@ def test_each_tile_gets_the_boxes_of_its_crop(gpu, detector, monkeypatch, letter
     monkeypatch.setattr("darkcl.inference.predictor.GPU_BATCH", 4)
     network, picture, per_view, uploads = darkcl.load(*detector), random_picture(400, 300), [], []
     network.detect(picture, 0.6, tile=(150, 150))
-    suppressed, write, device = DetectionJob._suppressed, Device.write, network._predictor.runner.device
+    suppressed, write, device = DetectionJob._suppressed, Device.write_parts, network._predictor.runner.device
     with monkeypatch.context() as patch:
         if small_device:
             patch.setattr(device, "target", replace(device.target, largest_buffer=picture.size * 2))
         patch.setattr(DetectionJob, "_suppressed", lambda *args: per_view.extend(got := suppressed(*args)) or got)
-        patch.setattr(Device, "write", lambda *args, **keys: uploads.append(args[2].nbytes) or write(*args, **keys))
+        patch.setattr(Device, "write_parts", lambda *args: uploads.extend(args[2]) or write(*args))
         network.detect(picture, 0.6, letterbox=letterbox, tile=(150, 150))
-    assert small_device or picture.size < sum(uploads) < 1.1 * picture.size
+    assert small_device or picture.size < sum(each.nbytes for each in uploads) < 1.1 * picture.size
     for found, (x, y, right, bottom) in zip(per_view, views_of((400, 300), (150, 150)), strict=True):
         alone = network.detect(picture[y:bottom, x:right], 0.6, letterbox=letterbox)
         assert len(alone)

@@ -81,7 +81,7 @@ def find_sources(words: Sequence[str], skip: str | None = None) -> Sources:
 def _expand(word: str, skip: str | None) -> Sequence[str | Video]:
     if not os.path.isdir(word):  # noqa: PTH112 (this one never raises)
         return [word if (address := as_video(word)) is None else Video(address)]
-    prefix = str(Path(word, "_"))[:-1]  # What a Path puts before a name, which is nothing for ".".
+    prefix = str(Path(word, "_"))[:-1]  # Spelled as `Path(word, name)` would be, which is slow for each name.
     if found := list(filterfalse(same_file_as(skip), (prefix + name for name in picture_names_in(Path(word))))):
         return found
     raise FormatError(f"there are no pictures in the folder {word}")

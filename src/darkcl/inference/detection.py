@@ -107,7 +107,8 @@ class DetectionPass:
         if len(staging.readback) < 2 + rows:
             memory = self._device.staging((2 + rows) * 4 * self._columns)
             staging.readback = memory.view(np.float32).reshape(2 + rows, -1)
-        staging.uploader.send(job.runner, pictures, fits, self._latest is not None, job.staged and self._shape.n > 1)
+        direct = job.pinned or self._shape.n == 1
+        staging.uploader.send(job.runner, pictures, fits, beside=self._latest is not None, direct=direct)
         self._states.upload()
         self.plan.run()
         if suppression := self._suppression if job.device_may_suppress(self.head, fits) else None:
@@ -124,6 +125,7 @@ class DetectionPass:
     def collect(self, job: "DetectionJob", batch: _Enqueued) -> Candidates | None:
         """None if some were lost, and the batch must run again."""
         self._device.wait(batch.reads[-1])
+        batch.staging.uploader.release_pictures()
         is_latest, table = batch is self._latest, batch.staging.readback[1:]
         self._latest = None if is_latest else self._latest
         if batch.staging.uploader.into is not self._input:

@@ -26,7 +26,9 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 _GATHERED_AT_ONCE = 32  # Results that a rank sends together. With fewer, ranks wait for each other more often.
-_FEWEST_JPEGS = 2000  # For decoding in other processes, which take a moment to start.
+
+# For decoding in other processes, which take a moment to start.
+_FEWEST_JPEGS = 2000
 _FEWEST_CORES = 6
 _MOST_PROCESSES = 16
 
@@ -40,7 +42,7 @@ class Job(ABC, Generic[T]):
     names: Sequence[str]
     mode: Mode
     exif: bool
-    staged: bool = field(default=True, kw_only=True)  # See Uploader.send.
+    pinned: bool = field(default=False, kw_only=True)  # Whether most pictures arrive in `Device.staging` memory.
 
     @abstractmethod
     def prepare(self) -> None:
@@ -142,8 +144,8 @@ def execute_list(job: Job[T], pictures: Sequence[Picture]) -> Items[Done[Picture
         known: Iterable[tuple[Picture, Pixels | ImageError] | None] = ()
         if count := _processes_worth_starting(job, pictures):
             processes = stack.enter_context(closing(jpeg_processes.JpegProcesses(count, job.runner.device.staging)))
-            job = replace(job, staged=False)  # Their pictures are in staging memory already.
-            job.prepare()  # While they start.
+            job = replace(job, pinned=True)
+            job.prepare()  # The processes start meanwhile.
             jpegs = stack.enter_context(closing(processes.decode(pictures, job.exif)))
             known = (None if pixels is None else (each, pixels) for each, pixels in zip(pictures, jpegs, strict=True))
         decoded = map_ahead(lambda each: _decode(job, each), pictures, depth, known=known)
@@ -151,7 +153,7 @@ def execute_list(job: Job[T], pictures: Sequence[Picture]) -> Items[Done[Picture
 
 
 def _processes_worth_starting(job: Job[T], pictures: Sequence[Picture]) -> int:
-    """Only a GPU that runs batches, with many cores to feed it, is faster than threads can decode."""
+    """0 if threads will do. They fall behind only a GPU that runs batches, and processes need many cores to gain."""
     cores = len(usable_cores())
     if (
         job.shape.n == 1
@@ -185,9 +187,9 @@ def execute_shared(job: Job[T], paths: Sequence[StrPath], process_group: Process
     process_group.require_same("the batch size", job.shape.n)
 
     def work(batches: Sequence[Sequence[StrPath]]) -> Iterator[list[Done[Picture, T]]]:
-        results = execute_list(job, list(chain.from_iterable(batches)))
-        for batch in batches:
-            yield [done._replace(pixels=None) for done in islice(results, len(batch))]
+        with closing(execute_list(job, list(chain.from_iterable(batches)))) as results:
+            for batch in batches:
+                yield [done._replace(pixels=None) for done in islice(results, len(batch))]
 
     # The batch size can change a result's last bits, so ranks take the same batches as one process would.
     batches = [paths[first : first + job.shape.n] for first in range(0, len(paths), job.shape.n)]

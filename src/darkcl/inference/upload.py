@@ -33,7 +33,7 @@ class Crops(NamedTuple):
 
 
 class Uploader:
-    """Its staging memory is in use from `send` until the device has next been waited for."""
+    """From `send` until the device has next been waited for, it reads the staging memory and any `direct` pictures."""
 
     def __init__(self, runner: Runner, shape: Shape, into: Buffer) -> None:
         self._device, self._op, self.into = runner.device, Resize(shape, runner.model.preprocessing.pixels), into
@@ -50,28 +50,32 @@ class Uploader:
         pictures: Sequence[Pixels] | Crops,
         fits: Sequence[Fit],
         beside: bool = False,
-        staged: bool = True,
+        direct: bool = False,
     ) -> None:
         """Enqueue the upload and the resize. If the pictures are fewer than the batch, the last is repeated.
 
-        With `beside`, the upload does not wait for the work that the device already has. Unless `staged`, the driver
-        may be given the pictures themselves. That saves a copy if they are in staging memory, or are very few.
+        With `beside`, the upload does not wait for the work that the device already has. With `direct`, the driver
+        may read the pictures where they are. That is faster than a staging copy for a lone picture, or pinned ones.
         """
         if isinstance(pictures, Crops):
             parts = self._stage_crops(runner, pictures, fits)
         else:
-            parts = self._stage(runner, pictures, fits, staged)
+            parts = self._stage(runner, pictures, fits, direct)
         self._in_flight = self._device.write_parts(self._bytes, parts, beside)
         self._plan.run()
 
+    def release_pictures(self) -> None:
+        """Call it once the device has been waited for. An upload's event keeps its array alive."""
+        self._in_flight = []
+
     def _stage(
-        self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], staged: bool = True
+        self, runner: Runner, pictures: Sequence[Pixels], fits: Sequence[Fit], direct: bool = False
     ) -> list[Array]:
         """Fill the staging memory, and return what to upload."""
         self._resident = None
         if fits != self._fits:
             self._lay_out(runner, fits)
-        if not staged and all(map(_is_sent_whole, pictures, self._places)):
+        if direct and all(map(_is_sent_whole, pictures, self._places)):
             return [self._staging[: self._op.table_bytes], *pictures]
         threads = min(len(pictures), self._size // _BYTES_PER_THREAD, self._copying_threads)
         share_out(lambda pair: _copy(pair[0], *pair[1]), list(zip(pictures, self._places, strict=True)), threads)

@@ -79,13 +79,13 @@ def to_pixels(picture: Picture, channels: int = 3, exif: bool = True) -> Pixels:
 
 
 def has_jpeg_suffix(picture: Picture) -> TypeGuard[StrPath]:
-    return isinstance(picture, str | os.PathLike) and str(picture).lower().endswith((".jpg", ".jpeg"))
+    return isinstance(picture, str | os.PathLike) and os.fsdecode(picture).lower().endswith((".jpg", ".jpeg"))
 
 
 def upright_jpeg(picture: StrPath | Encoded | Image.Image, exif: bool, into: Pixels | None = None) -> Pixels | None:
     """The commonest kind of picture. Pillow holds Python's lock for so much of its work that few cores can share it.
 
-    None if it is of any other kind, or does not fit at the start of `into`.
+    None if it is of any other kind. With `into`, the pixels go at its start, and the result is None if they do not fit.
     """
     data = bytes(picture) if isinstance(picture, Encoded) else b""
     if has_jpeg_suffix(picture):
@@ -238,7 +238,7 @@ def picture_names_in(folder: Path) -> list[str]:
     """Chosen by suffix. One warning names the other files that look like pictures."""
     with file_errors("read the folder", folder):
         names = sorted((name for name in os.listdir(folder) if name[0] != "."), key=os.path.normcase)  # noqa: PTH208
-    suffixes = tuple(READABLE_SUFFIXES)  # Making a Path takes ten times as long as this test.
+    suffixes = tuple(READABLE_SUFFIXES)  # For `endswith`, which is ten times as fast as making a Path of each name.
     if left := [name for name in names if not name.lower().endswith(suffixes) and _is_picture(folder / name)]:
         some = ", ".join(left[:5]) + f" and {len(left) - 5} more" * (len(left) > 5)
         advice = "convert or rename them, or name them one by one"

@@ -30,7 +30,7 @@ def sound_pixels(data: bytes, most_pixels: int, into: NDArray[np.uint8] | None =
         if colours not in ("YCbCr", "Gray") or height * width > most_pixels:
             return None
         pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(data, "RGB", buffer=into, strict=True)
-    except (ValueError, KeyError):  # It has no name for some ways of sampling colour, and refuses a small `into`.
+    except (ValueError, KeyError):  # simplejpeg refuses a small `into`, and some ways of sampling colour.
         return None
     return pixels
 
