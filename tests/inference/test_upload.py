@@ -1,4 +1,4 @@
-"""A lone picture is uploaded from the caller's own memory."""
+"""Lone pictures, and pinned ones, are uploaded from where they are."""
 
 import weakref
 
@@ -8,6 +8,7 @@ from support import random_picture, rows_of
 
 import darkcl
 from darkcl.inference.executor import execute_list
+from darkcl.inference.upload import _joined
 from darkcl.network import predictor_of
 
 PICTURE = random_picture()
@@ -39,3 +40,14 @@ def test_a_picture_is_not_kept_once_it_has_its_result(detector):
     assert len(list(execute_list(job, [picture]))) == 1
     del picture
     assert alive() is None
+
+
+@pytest.mark.parametrize(
+    ("order", "uploads"), [([0, 1, 2], 1), ([1, 0, 2], 3), ([0, 0, 2], 3), ([0, 1], 2), ([1, 2], 2), ([0, 1, 2] * 2, 6)]
+)
+def test_only_views_that_fill_an_array_in_order_are_joined(order, uploads):
+    whole = np.stack([random_picture(seed=seed) for seed in range(3)])
+    pictures = [PICTURE.copy(), PICTURE.copy(), *(whole[index] for index in order)]
+    parts = list(_joined(pictures))
+    assert len(parts) == 2 + uploads
+    assert b"".join(map(bytes, parts)) == b"".join(map(bytes, pictures))

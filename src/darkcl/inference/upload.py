@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ class Uploader:
         if fits != self._fits:
             self._lay_out(runner, fits)
         if direct and all(map(_is_sent_whole, pictures, self._places)):
-            return [self._staging[: self._op.table_bytes], *pictures]
+            return [self._staging[: self._op.table_bytes], *_joined(pictures)]
         threads = min(len(pictures), self._size // _BYTES_PER_THREAD, self._copying_threads)
         share_out(lambda pair: _copy(pair[0], *pair[1]), list(zip(pictures, self._places, strict=True)), threads)
         return [self._staging[: self._size]]
@@ -134,6 +135,17 @@ class Uploader:
 
 def _is_sent_whole(pixels: Pixels, place: tuple[Array | None, Array | None, Array]) -> bool:
     return place[0] is None and place[1] is None and pixels.flags.c_contiguous
+
+
+def _joined(pictures: Sequence[Pixels]) -> Iterator[Array]:
+    """The same bytes in fewer uploads. Views that fill one array from end to end are replaced by that array."""
+    for _, group in groupby(pictures, lambda each: id(each.base)):
+        views = list(group)
+        if len(views) > 1 and isinstance(whole := views[0].base, np.ndarray) and whole.flags.c_contiguous:
+            bounds = [each.ctypes.data - whole.ctypes.data for each in views] + [whole.nbytes]
+            if bounds == list(accumulate((each.nbytes for each in views), initial=0)):
+                views = [whole]
+        yield from views
 
 
 def _copy(pixels: Pixels, rows: Array | None, columns: Array | None, staged: Array) -> None:

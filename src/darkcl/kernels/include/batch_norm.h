@@ -10,6 +10,7 @@
 //   FOR_EACH_SHARE          Declares `share` and `c`.
 //   FOR_ITS_PIXELS          Loops `pixel` over that share.
 //   LOAD_CHANNEL_CONSTANTS  Declares mean, variance, bias, scale, and `shrink`, which is 1 / the standard deviation.
+//   ROOT                    The square root.
 //   ACTIVATED(v), SLOPE_AT(v)
 //                           The activation, and its derivative.
 
@@ -24,12 +25,19 @@
     PIXEL_LOOP for (int turn = 0, pixel = share + once; turn < turns; turn++, pixel += shares)
 #endif
 
+// A work-item has so few pixels that exact roots and quotients of its constants would take much of its time.
+#if ROUGH_MATHS
+#define ROOT native_sqrt
+#else
+#define ROOT SQRT
+#endif
+
 #define NORMALIZING READS(x), READS(moments), READS(affine), const float epsilon, const float slope
 
 #define LOAD_CHANNEL_CONSTANTS                                                              \
     const floatv mean = LOAD(moments, AT(moments, 0, c)), variance = LOAD(moments, AT(moments, 1, c)); \
     const floatv bias = LOAD(affine, AT(affine, 0, c)), scale = LOAD(affine, AT(affine, 1, c));        \
-    const floatv shrink = 1.0f / SQRT(variance + epsilon);
+    const floatv shrink = DIVIDE(SPLAT(1.0f), ROOT(variance + epsilon));
 
 // In the backward kernels, Python generates the activation's derivative as formula().
 #if RECTIFIER

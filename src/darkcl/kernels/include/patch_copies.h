@@ -75,10 +75,10 @@ HELPER void start_patches(Patches *patches, const int first_pixel, const int dep
 HELPER void copy_patches(const uint stage, Patches *patches, READS(x), const int zero_word, WINDOW) {
     const uint first = stage + SWIZZLED(THREAD / ROW_CHUNKS, THREAD % ROW_CHUNKS);
     const int bytes = WHOLE_CHUNKS ? 16 : 2 * MIN(CHUNK, channels - patches->c);
-    global const half *tap = x + (patches->shift + patches->c);
+    const int tap = patches->shift + patches->c;
     UNROLL for (int i = 0; i < PATCH_ROWS; i++) {
         const bool exists = POINTWISE ? patches->c < channels : !(patches->outside[i] & patches->tap);
-        global const half *from = PTX >= 80 || exists ? tap + patches->corner[i] : x;  // Turing reads even 0 bytes.
+        global const half *from = PTX >= 80 || exists ? x + (tap + patches->corner[i]) : x;  // Turing reads even 0 bytes.
         const uint to = first + i * PATCH_ROW_STEP * ROW_BYTES;
 #ifdef INTEGER  // A copy can only pad with zeros, and bytes are padded with their zero point.
         if (exists) COPY_ASYNC(to, from, 16); else store_shared((float4)(as_float(zero_word)), to);

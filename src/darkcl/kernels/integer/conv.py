@@ -162,11 +162,16 @@ class Direct(Variant[IntegerConv]):
         return [integer_launch("integer/direct", site, target, arguments, items, self.width, defines, turns=turns)]
 
 
+def _is_shallow(site: Site[IntegerConv]) -> bool:
+    """In such a layer, most of the time goes to the epilogue."""
+    return site.inputs[1].shape.size <= 576 * site.output.shape.c
+
+
 def _tensor_tiles(site: Site[IntegerConv], target: Target) -> list[Mma]:
-    """Best first. In a large, shallow layer most of the time goes to the epilogue, which small rings overlap best."""
+    """Best first. Small rings best overlap the epilogue of a large, shallow layer."""
     seen, out = _in_units(site, 2), site.output.shape
     ranked = sorted(tiles_for(target), key=lambda tiles: tile_cycles(tiles, seen, target))
-    is_shallow = site.inputs[1].shape.size <= 576 * out.c and out.size >= _LARGE_OUTPUT * target.compute_units
+    is_shallow = _is_shallow(site) and out.size >= _LARGE_OUTPUT * target.compute_units
     if is_shallow and 32 < out.c <= 64:
         return [Mma(128, 64, 32, 3, 32, 64), *ranked]
     return [wgmma(64, 128, 2), *ranked] if is_shallow and out.c > 64 and target.ptx == HOPPER_PTX else ranked
@@ -178,7 +183,7 @@ def _on_gpu(site: Site[IntegerConv], target: Target) -> Iterator[Variant[Integer
         site.inputs[0].aligned(_CHUNK) and site.inputs[0].shape.c > 4,
     )
     if is_tiled and target.ptx >= _FIRST_INTEGER_PTX and fits_masks(site.op.conv.window):
-        if site.op.parts == 1:
+        if site.op.parts == 1 and site.op.conv.window.taps > 1 and not _is_shallow(site):
             yield from map(IntegerPipeline, ranked_pipelines(_in_units(site, 2), target, faster=True))
         yield from map(IntegerMma, _tensor_tiles(site, target))
     whole = [each for each in tilings(_in_units(site, 4), target) if each.splits == 1] if is_tiled else []

@@ -6,7 +6,7 @@ kernel void normalize_gradient(NORMALIZING, READS(gradient), READS(sums), const 
                                WRITES_Y, SHARES) {
     FOR_EACH_SHARE {
         LOAD_CHANNEL_CONSTANTS
-        const floatv deviation = SQRT(variance) + epsilon, gain = scale / MAX(deviation, SPLAT(least));
+        const floatv deviation = ROOT(variance) + epsilon, gain = DIVIDE(scale, MAX(deviation, SPLAT(least)));
         const floatv plain = LOAD(sums, AT(sums, 0, c)) * part * shrink * scale;
         const floatv weighted = LOAD(sums, AT(sums, 1, c)) * part * shrink * scale;
         FOR_ITS_PIXELS {
