@@ -163,7 +163,8 @@ def _processes_worth_starting(job: Job[T], pictures: Sequence[Picture]) -> int:
         or memory_limit()
     ):
         return 0
-    if any(isinstance(each, bytes) for each in pictures) or sum(map(has_jpeg_suffix, pictures)) < _FEWEST_JPEGS:
+    jpegs = list(islice(filter(has_jpeg_suffix, pictures), _FEWEST_JPEGS))
+    if len(jpegs) < _FEWEST_JPEGS or any(isinstance(each, bytes) for each in pictures):
         return 0
     return min(cores - 1, _MOST_PROCESSES)
 

@@ -19,6 +19,7 @@ from darkcl.kernels.training.common import add_layers, layered
 
 _VALUES_IN_CACHE = 8192
 _ITEMS_PER_UNIT = 1024
+_SUMMING_ITEMS_PER_UNIT = 512  # Fewer, since each leaves partial sums for another launch to add.
 _MOST_SHARES = 16384
 
 
@@ -27,7 +28,7 @@ def _shares(x: Shape, width: int, summing: bool, target: Target) -> dict[str, in
     if target.family == Family.CPU:
         run = min(256, max(32 if summing else 16, _VALUES_IN_CACHE // x.c))
     else:
-        run = x.size // (width * _ITEMS_PER_UNIT * target.compute_units)
+        run = x.size // (width * (_SUMMING_ITEMS_PER_UNIT if summing else _ITEMS_PER_UNIT) * target.compute_units)
         run = min(4096, max(16, run, x.pixels // _MOST_SHARES)) if summing else min(16, max(4, run))
     return {"pixels": x.pixels, "channels": x.c, "shares": ceil_div(x.pixels, run), "run": run}
 
