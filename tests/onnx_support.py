@@ -1,5 +1,6 @@
 """What the ONNX tests share: ONNX's own node cases, small graphs, and ways to run a model."""
 
+import copy
 import re
 import runpy
 import warnings
@@ -57,7 +58,21 @@ def by_onnxruntime(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    return onnxruntime.InferenceSession(_with_unsigned_weights(model).SerializeToString(), options).run(None, inputs)
+
+
+def _with_unsigned_weights(model):
+    """The same arithmetic. Without VNNI, ONNX Runtime's sums of uint8 inputs times int8 weights saturate."""
+    model = copy.deepcopy(model)
+    constants = {each.name: each for each in model.graph.initializer}
+    for conv in (each for each in model.graph.node if each.op_type == "QLinearConv"):
+        types = [constants[name].data_type if name in constants else None for name in conv.input[2:6]]
+        if types == [onnx.TensorProto.UINT8, onnx.TensorProto.INT8, onnx.TensorProto.FLOAT, onnx.TensorProto.INT8]:
+            for index in (3, 5):  # The weights, and their zero point.
+                shifted = numpy_helper.to_array(constants[conv.input[index]]).view(np.uint8) ^ np.uint8(128)
+                conv.input[index] = f"{conv.output[0]} unsigned {index}"
+                model.graph.initializer.append(numpy_helper.from_array(np.asarray(shifted), conv.input[index]))
+    return model
 
 
 def node(operator, inputs, outputs, **attributes):

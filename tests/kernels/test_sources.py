@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -90,7 +91,10 @@ def test_a_cpus_kernels_call_no_built_in_that_pocl_may_not_inline():
         pytest.skip("this needs PoCL")
     names = ["fabs", *map("".join, product(("vload", "vstore", "convert_int", "convert_float"), ("2", "4", "8", "16")))]
     hidden = "".join(f"#undef {name}\n#define {name} {name}_is_called\n" for name in names)
-    best = [launch for _, offers in offered(TARGETS["avx-512"], nets=False) for launch in offers[0][1]]
+    target = TARGETS["avx-512"]
+    if device.target.vector_width < target.vector_width:  # This processor's assembly cannot take such wide vectors.
+        target = replace(target, instructions=frozenset())
+    best = [launch for _, offers in offered(target, nets=False) for launch in offers[0][1]]
     by_kernel = {launch.source.name: launch for launch in best if "_type half" not in launch.source.text}
     assert {"blocked", "separable", "stem", "resize", "augment", "yolo_loss", "reduction"} <= by_kernel.keys()
     assert built(device, list(by_kernel.values()), lambda source: hidden + source)

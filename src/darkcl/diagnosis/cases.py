@@ -78,6 +78,7 @@ def cases(precision: Precision = Precision.FP32) -> dict[str, Site[Op]]:
         "upsample": site(Upsample(2), features),
         "rearrangement": site(Gather(), features, dense(1, table, "int32"), dense(2, table, "int32")),
         "softmax": site(Softmax(((0, 64),)), features),
+        "long softmax": site(Softmax(((0, 1000),)), dense(0, Shape(1, 1, 1, 1000), stored)),
         "class tree": site(PathProducts(SAMPLE_PARENTS, SAMPLE_STARTS), dense(0, Shape(1, 13, 13, 11), stored)),
         "class tree descent": site(Descend(SAMPLE_PARENTS, 0.5, False), dense(0, Shape(1, 13, 13, 32), stored)),
     }

@@ -53,7 +53,9 @@ def test_heads_decode_and_suppress(name, fork, monkeypatch):
     net, folder, answer = load_case(name, fork, fork)
     # The case's input is not a picture, so it takes the place of the resized one.
     x = np.load(folder / "input.npy")
-    monkeypatch.setattr("darkcl.inference.upload.Uploader.send", lambda self, *_: self._device.write(self.into, x))
+    monkeypatch.setattr(
+        "darkcl.inference.upload.Uploader.send", lambda self, *_, **__: self._device.write(self.into, x)
+    )
     net._predictor.detection().prepare()
     expected = json.loads((folder / answer["boxes"]).read_text())
     blank = np.zeros((100, 200, 3), np.uint8)
