@@ -18,10 +18,11 @@ from support import random_picture, rows_of
 
 import darkcl
 from darkcl.device.device import OutOfMemoryError
+from darkcl.evaluation.accuracy import _CropFirst
 from darkcl.inference import executor
 from darkcl.network import predictor_of
 from darkcl.vision import jpeg_processes
-from darkcl.vision.images import has_jpeg_suffix, to_pixels
+from darkcl.vision.images import centre_square, has_jpeg_suffix, to_pixels
 from darkcl.vision.jpeg_processes import JpegProcesses
 
 pytestmark = pytest.mark.skipif(not jpeg_processes.can_start(), reason="this needs Linux")
@@ -237,6 +238,15 @@ def test_a_long_list_gives_what_its_arrays_give(gpu, detector, jpegs, photo, sta
     for got, wanted in zip(network.detect(paths, 0.6), network.detect(list(map(to_pixels, paths)), 0.6), strict=True):
         np.testing.assert_array_equal(rows_of(got), rows_of(wanted))
     assert [each.returncode is not None for each in started] == [True] * 2
+
+
+def test_a_job_that_crops_as_it_reads_gets_its_crops(gpu, classifier, jpegs, started):
+    job = predictor_of(darkcl.load(*classifier)).classification(3, batch=4)
+    got = list(executor.execute_list(_CropFirst(**vars(job)), jpegs))
+    expected = executor.execute_list(job, [centre_square(to_pixels(path)) for path in jpegs])
+    assert len(started) == 2
+    for done, wanted in zip(got, expected, strict=True):
+        np.testing.assert_array_equal(done.result.confidence, wanted.result.confidence)
 
 
 def test_a_run_that_stops_early_ends_its_processes(gpu, detector, jpegs, started):

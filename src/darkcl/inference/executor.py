@@ -147,7 +147,11 @@ def execute_list(job: Job[T], pictures: Sequence[Picture]) -> Items[Done[Picture
             job = replace(job, pinned=True)
             job.prepare()  # The processes start meanwhile.
             jpegs = stack.enter_context(closing(processes.decode(pictures, job.exif)))
-            known = (None if pixels is None else (each, pixels) for each, pixels in zip(pictures, jpegs, strict=True))
+            # A job may do more than decode as it reads, such as crop.
+            known = (
+                None if pixels is None else (each, job.read(pixels))
+                for each, pixels in zip(pictures, jpegs, strict=True)
+            )
         decoded = map_ahead(lambda each: _decode(job, each), pictures, depth, known=known)
         yield from execute(job, stack.enter_context(closing(decoded)))
 
