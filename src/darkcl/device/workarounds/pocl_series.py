@@ -30,7 +30,9 @@ from darkcl.device.workarounds.forks import is_forked_child
 from darkcl.device.workarounds.pocl_cache import pocl_environment
 from darkcl.errors import DeviceError
 
-_KNOWN_VERSIONS = r"[345]\."  # Their work-group functions take the arguments that `_table` lays out.
+# Their work-group functions take the arguments that `_table` lays out. PoCL 5 crashes on other assembly, but not on
+# pocl_series.cl's. PoCL 4 has the same fault and is untried.
+_KNOWN_VERSIONS = r"[35]\."
 _KNOWN_MACHINES = ("x86_64", "aarch64")  # pocl_series.cl has assembly for these.
 _CONTEXT_WORDS = 16
 _LINE_BYTES = 64
