@@ -52,7 +52,7 @@ class Ours:
 
 
 def batched(model, inputs, batch):
-    """Changes a model that was exported for one picture. Each picture of the batch is shifted, so no two are alike."""
+    """Changes an Ultralytics export for one picture. Each picture of the batch is shifted, so no two are alike."""
     targets = {node.input[1] for node in model.graph.node if node.op_type == "Reshape"}
     for each in model.graph.initializer:
         if each.name in targets:
@@ -98,7 +98,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device")
     parser.add_argument("--models", nargs="+", choices=[*FLOAT_MODELS, HALF_MODEL, *INTEGER_MODELS])
-    parser.add_argument("--batch", nargs="+", type=int, default=[1, 32], help="on a GPU")
+    parser.add_argument("--batch", nargs="+", type=int, default=[1, 32], help="for yolov8n and yolo11n, on a GPU")
     parser.add_argument("--seconds", type=float, default=2, help="to time each engine for, in each case")
     parser.add_argument("--steps", action="store_true", help="also show each step's time")
     options = parser.parse_args()
@@ -111,7 +111,8 @@ def main():
         from torch_onnx_peer import TorchOnnxPeer
 
         for precision, name, batch in product(("fp32", "fp16"), options.models or FLOAT_MODELS[:2], options.batch):
-            compare(name, precision, device, [TorchOnnxPeer], options, batch)
+            if batch == 1 or name in FLOAT_MODELS[:2]:
+                compare(name, precision, device, [TorchOnnxPeer], options, batch)
         return
     for name in options.models or [*FLOAT_MODELS, HALF_MODEL, *INTEGER_MODELS]:
         with_openvino = name in FLOAT_MODELS[:2] and find_spec("openvino")
