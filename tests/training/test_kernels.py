@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from absent_devices import RDNA
 from kernel_cases import inputs_for, site, view
 from support import needs_nvidia
 
@@ -126,6 +127,13 @@ def test_winograds_weight_gradient(shape, padding, units):
     best = next(variants(case, target))
     assert best[1][-1].source.name == "winograd_taps"
     check(case, [best], target)
+
+
+@pytest.mark.parametrize(("memory", "offered"), [(1 << 30, False), (8 << 30, True)])
+def test_winograds_weight_gradient_needs_room_for_its_sums(memory, offered):
+    """They take 144 MiB here, twice over, though the transformed tiles take only 18 MiB."""
+    case, target = weight_gradient((8, 13, 13, 1024), 1024), replace(RDNA, memory=memory)
+    assert any(launches[-1].source.name == "winograd_taps" for _, launches in variants(case, target)) == offered
 
 
 def test_winograds_weights_are_transformed_on_the_device():

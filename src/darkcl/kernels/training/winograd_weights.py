@@ -75,6 +75,7 @@ def offer(site: Site[WeightGradient], target: Target) -> Iterator[Variant[Weight
         return
     tiles, products = _grid(site)["tiles"], _products(site)
     saves_half = 2 * _POINTS * tiles <= 9 * site.inputs[1].shape.pixels
-    fits = max(each.bytes for each in products.inputs) <= gpu_workspace(target)
+    sums_bytes = _POINTS * products.output.bytes
+    fits = max(sums_bytes, *(each.bytes for each in products.inputs)) <= gpu_workspace(target)
     if saves_half and fits and tiles >= _FEWEST_TILES and min(channels, filters) >= _FEWEST_CHANNELS:
         yield from map(WinogradWeights, tilings(products))
