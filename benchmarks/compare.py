@@ -62,7 +62,7 @@ def compare(net, weights, precision, batch, device, peer_types, seconds):
             runs["cuDNN convolutions"] = peer.convolutions_alone()
     if on_gpu and batch == 1 and ours.task == "detect":
         photo = (pictures("dog.png", 640)[0, :, :480] * 255).astype(np.uint8).transpose(1, 2, 0).copy()
-        thresh = float(ours.detect(photo, 0.05, nms=0).confidence[100])
+        thresh = float(ours.detect(photo, 0.05, nms=0).confidence[:101].min(initial=1))
         runs["to boxes"] = lambda: ours.detect(photo, thresh)
     # The engines take turns, so that a busy moment on the machine falls on all alike.
     rounds = [{name: median_ms(run, seconds / ROUNDS) for name, run in runs.items()} for _ in range(ROUNDS)]
