@@ -62,8 +62,9 @@ def compare(net, weights, precision, batch, device, peer_types, seconds):
             runs["cuDNN convolutions"] = peer.convolutions_alone()
     if on_gpu and batch == 1 and ours.task == "detect":
         photo = (pictures("dog.png", 640)[0, :, :480] * 255).astype(np.uint8).transpose(1, 2, 0).copy()
-        thresh = float(ours.detect(photo, 0.05, nms=0).confidence[:101].min(initial=1))
-        runs["to boxes"] = lambda: ours.detect(photo, thresh)
+        best = ours.detect(photo, 0.05, nms=0).confidence[:101]  # Random weights score more boxes than a photo has.
+        if len(best):
+            runs["to boxes"] = lambda: ours.detect(photo, float(best[-1]))
     # The engines take turns, so that a busy moment on the machine falls on all alike.
     rounds = [{name: median_ms(run, seconds / ROUNDS) for name, run in runs.items()} for _ in range(ROUNDS)]
     return {name: median(each[name] for each in rounds) for name in runs}, errors

@@ -113,6 +113,8 @@ def main():
         for precision, name, batch in product(("fp32", "fp16"), options.models or FLOAT_MODELS[:2], options.batch):
             if batch == 1 or name in FLOAT_MODELS[:2]:
                 compare(name, precision, device, [TorchOnnxPeer], options, batch)
+            else:
+                print(f"{name} {precision} | batch {batch} | skipped: it is timed at batch 1 only")
         return
     for name in options.models or [*FLOAT_MODELS, HALF_MODEL, *INTEGER_MODELS]:
         with_openvino = name in FLOAT_MODELS[:2] and find_spec("openvino")

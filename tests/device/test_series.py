@@ -2,6 +2,7 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,3 +69,8 @@ def test_other_processors_do_not_get_its_assembly(machine, monkeypatch):
     target = open_device().target
     monkeypatch.setattr("platform.machine", lambda: machine)
     assert not pocl_series.is_possible(target)
+
+
+@pytest.mark.parametrize(("driver", "expected"), [("3.1", True), ("4.0", False), ("5.0+debian", True), ("6.0", False)])
+def test_only_the_versions_that_it_has_run_on_get_it(driver, expected):
+    assert pocl_series.is_possible(replace(open_device().target, driver=driver)) == expected

@@ -30,8 +30,8 @@ from darkcl.device.workarounds.forks import is_forked_child
 from darkcl.device.workarounds.pocl_cache import pocl_environment
 from darkcl.errors import DeviceError
 
-# Their work-group functions take the arguments that `_table` lays out. PoCL 5 crashes on other assembly, but not on
-# pocl_series.cl's. PoCL 4 has the same fault and is untried.
+# Their work-group functions take the arguments that `_table` lays out. PoCL 4 to 6 crash on some inline assembly.
+# That of pocl_series.cl has run on 5, and is untried on 4.
 _KNOWN_VERSIONS = r"[35]\."
 _KNOWN_MACHINES = ("x86_64", "aarch64")  # pocl_series.cl has assembly for these.
 _CONTEXT_WORDS = 16

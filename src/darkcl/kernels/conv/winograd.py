@@ -78,7 +78,7 @@ def input_transform(
 
 
 def gpu_workspace(target: Target) -> int:
-    """The most bytes to spend on transformed tiles."""
+    """The most bytes to spend on one buffer of transformed tiles, or of their sums."""
     return min(_GPU_WORKSPACE, target.largest_buffer // 2, target.memory // 16)
 
 
