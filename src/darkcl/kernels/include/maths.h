@@ -78,8 +78,12 @@ HELPER floatv own_floor(const floatv x) {
 
 // Some devices have no infinity, so nothing may overflow.
 HELPER floatv clamped_exp(const floatv x) {
-    // rough_exp needs no lower limit, since it gives zero there.
-    const floatv above = ROUGH_MATHS && !OWN_EXP ? x : MAX(x, SPLAT(-87.0f)), within = LESSER(above, SPLAT(87.0f));
+#if ROUGH_MATHS && !OWN_EXP
+    const floatv above = x;  // rough_exp needs no lower limit, since it gives zero there.
+#else
+    const floatv above = MAX(x, SPLAT(-87.0f));
+#endif
+    const floatv within = LESSER(above, SPLAT(87.0f));
 #if defined(POCL_DEVICE_ADDRESS_BITS) && defined(__AVX512DQ__) && WIDTH == 16
     // An activation is bound by the latency of its steps. AVX-512 splits off the fraction of a power of two in one
     // instruction, and scales by the whole part in another. The error grows with x, to 1e-6 at 20. These are built-ins
